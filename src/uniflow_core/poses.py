@@ -1,0 +1,48 @@
+"""Rigid poses as float64 4 x 4 matrices, named `target_from_source`."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
+
+from uniflow_core.arrays import Float32, Float64
+from uniflow_core.jit import serial
+
+
+def make_pose(translation_m: ArrayLike, quaternion_xyzw: ArrayLike) -> Float64:
+    """Build a pose from a translation and a quaternion in ROS order."""
+    pose = np.eye(4)
+    pose[:3, :3] = Rotation.from_quat(quaternion_xyzw).as_matrix()
+    pose[:3, 3] = translation_m
+    return pose
+
+
+def quaternion_of(pose: Float64) -> Float64:
+    """Return the pose's rotation as x, y, z, w."""
+    return np.asarray(Rotation.from_matrix(pose[:3, :3]).as_quat())
+
+
+def invert(pose: Float64) -> Float64:
+    """Return the inverse of a rigid pose."""
+    inverse = np.eye(4)
+    inverse[:3, :3] = pose[:3, :3].T
+    inverse[:3, 3] = -inverse[:3, :3] @ pose[:3, 3]
+    return inverse
+
+
+def levelling(up: Float64) -> Float64:
+    """Return the smallest rotation, as a pose, that turns the unit vector `up` onto z."""
+    x, y, z = up
+    if z < -1 + 1e-9:  # Exactly upside down: every horizontal axis gives a smallest rotation.
+        return np.diag([1.0, -1.0, -1.0, 1.0])
+    return make_pose((0, 0, 0), (y, -x, 0.0, 1 + z))
+
+
+@serial
+def transform(pose: Float64, xyz: Float32) -> Float32:
+    """Apply a pose to (N, 3) points."""
+    moved = np.empty((len(xyz), 3), np.float32)
+    for i in range(len(xyz)):
+        x, y, z = xyz[i, 0], xyz[i, 1], xyz[i, 2]
+        for axis in range(3):
+            moved[i, axis] = pose[axis, 0] * x + pose[axis, 1] * y + pose[axis, 2] * z + pose[axis, 3]
+    return moved

@@ -1,0 +1,137 @@
+"""A simulated drive: a rig in a world, yielding labelled sweeps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from uniflow_core.arrays import Array, Float64
+from uniflow_core.poses import invert
+from uniflow_train.datasets.records import Boxes, FlowLabels, SourceSweep
+from uniflow_train.simulation.layout import Place, make_world
+from uniflow_train.simulation.raycast import GROUND, Rays, cast
+from uniflow_train.simulation.sensors import Lidar, make_rig
+from uniflow_train.simulation.world import displacements, poses_at
+
+_FIRST_STAMP_NS = 1_700_000_000 * 10**9
+
+
+@dataclass(frozen=True)
+class DriveOptions:
+    """What to fix about a drive. Whatever is None is drawn from the seed."""
+
+    sweeps: int = 6
+    place: Place | None = None
+    beams: int | None = None
+    height_m: float | None = None
+    rate_hz: float | None = None
+    grade: float | None = None
+    compensated: bool | None = None
+    """Whether the ego motion during a scan has been removed from its points, as datasets do."""
+
+
+class _Returns(NamedTuple):
+    """N returns of one unit."""
+
+    world_xyz: Float64
+    reported_xyz: Float64
+    """In the base frame."""
+    body: Array
+    delay_s: Float64
+    intensity: Array
+    beam_id: Array
+
+
+class Drive:
+    """One reproducible scene. Sweeps are in the base frame, whose origin is on the road."""
+
+    def __init__(self, seed: int, options: DriveOptions) -> None:
+        rng = Random(seed)
+        self.seed, self.sweeps = seed, options.sweeps
+        self.place = options.place or rng.choices(list(Place), (0.45, 0.17, 0.13, 0.25))[0]
+        rate_hz = options.rate_hz or rng.choices((10, 20, 5, rng.uniform(5, 20)), (0.65, 0.12, 0.06, 0.17))[0]
+        self.interval_ns = round(1e9 / rate_hz)
+        self.interval_s = self.interval_ns / 1e9
+        self.compensated = rng.random() < 0.7 if options.compensated is None else options.compensated
+        self.rig = make_rig(rng, options.beams, options.height_m)
+        self.world = make_world(rng, self.place, self.sweeps * self.interval_s, options.grade)
+        # The suspension rocks the sensors, so that their rings wander over what they hit.
+        self._rock_rad = np.array([1, 1, 0]) * rng.uniform(0, 0.006) * (self.world.bodies[0]["speed"] > 0)
+        self._rock_hz = np.array([rng.uniform(0.5, 2) for _ in range(3)])
+
+    def __iter__(self) -> Iterator[SourceSweep]:
+        return (self.sweep(index) for index in range(self.sweeps))
+
+    def sweep(self, index: int) -> SourceSweep:
+        """Scan the world. The last sweep has no successor, and so no flow."""
+        rng = np.random.default_rng((self.seed, index))
+        time_s = index * self.interval_s
+        world_from_base, world_from_next = self.ego_poses(np.array([time_s, time_s + self.interval_s]))
+        scans = [self._scan(lidar, time_s, world_from_base, rng) for lidar in self.rig]
+        returns = _Returns(*(np.concatenate(parts) for parts in zip(*scans, strict=True)))
+        labelled = index + 1 < self.sweeps
+        return SourceSweep(
+            stamp_ns=_FIRST_STAMP_NS + index * self.interval_ns,
+            xyz=returns.reported_xyz.astype(np.float32),
+            world_from_frame=world_from_base,
+            labels=self._labels(returns, time_s, world_from_base, world_from_next) if labelled else None,
+            boxes=self._boxes(time_s, world_from_base),
+            intensity=returns.intensity,
+            beam_id=returns.beam_id.astype(np.uint8),
+            sensor_id=np.repeat(np.arange(len(scans), dtype=np.uint8), [len(scan.body) for scan in scans]),
+            point_time_s=returns.delay_s.astype(np.float32),
+        )
+
+    def ego_poses(self, times_s: Float64) -> Float64:
+        """Return (N, 4, 4) `world_from_base` at N times after the first stamp."""
+        poses = poses_at(self.world.terrain, self.world.bodies, np.zeros(len(times_s), np.int64), times_s)
+        rocking = self._rock_rad * np.sin(2 * np.pi * self._rock_hz * (times_s[:, None] + 10))
+        poses[:, :3, :3] = poses[:, :3, :3] @ Rotation.from_rotvec(rocking).as_matrix()
+        return poses
+
+    def _scan(self, lidar: Lidar, time_s: float, world_from_base: Float64, rng: np.random.Generator) -> _Returns:
+        delays_s = lidar.delays_s(self.interval_s)
+        poses, mount_m = self.ego_poses(time_s + delays_s), lidar.base_from_lidar[:3, 3]
+        in_base = lidar.directions(rng)
+        origins = poses[:, :3, :3] @ mount_m + poses[:, :3, 3]
+        rays = Rays(origins, in_base @ poses[:, :3, :3].transpose(0, 2, 1), time_s + delays_s)
+        hits = cast(*self.world, rays, lidar.max_range_m, int(rng.integers(2**31)))
+        range_m, returned, stray = lidar.measure(hits, rng)
+        kept = np.flatnonzero(returned)
+        column, beam = np.divmod(kept, returned.shape[1])
+        range_m = range_m.take(kept)[:, None]
+        world_xyz = origins.take(column, 0) + range_m * rays.directions.reshape(-1, 3).take(kept, 0)
+        if self.compensated:
+            reported_xyz = (world_xyz - world_from_base[:3, 3]) @ world_from_base[:3, :3]
+        else:
+            reported_xyz = mount_m + range_m * in_base.reshape(-1, 3).take(kept, 0)
+        body = np.where(stray, GROUND, hits.body).take(kept)
+        return _Returns(world_xyz, reported_xyz, body, delays_s[column], hits.reflectance.take(kept), beam)
+
+    def _labels(
+        self, returns: _Returns, time_s: float, world_from_base: Float64, world_from_next: Float64
+    ) -> FlowLabels:
+        """Each point moves with the body that its ray hit, from the instant of the hit. Limbs go with the body."""
+        terrain, bodies, _ = self.world
+        moved = displacements(terrain, bodies, returns.body, returns.world_xyz, time_s + returns.delay_s, self.interval_s)
+        next_from_base = invert(world_from_next) @ world_from_base
+        pose_flow = returns.reported_xyz @ (next_from_base[:3, :3] - np.eye(3)).T + next_from_base[:3, 3]
+        category = np.where(returns.body == GROUND, 0, bodies["category"][returns.body]).astype(np.uint8)
+        return FlowLabels(
+            total_flow_m=(pose_flow + moved @ world_from_next[:3, :3]).astype(np.float32),
+            is_valid=np.ones(len(category), bool),
+            category=category,
+            track_id=np.where(category > 0, returns.body, 0),
+        )
+
+    def _boxes(self, time_s: float, world_from_base: Float64) -> Boxes:
+        terrain, bodies, _ = self.world
+        tracks = np.flatnonzero(bodies["category"])
+        size_m = np.stack([bodies[name][tracks] for name in ("length", "width", "height")], axis=1)
+        poses = poses_at(terrain, bodies, tracks, np.full(len(tracks), time_s))
+        poses[:, :3, 3] += poses[:, :3, 2] * size_m[:, 2:] / 2
+        category = bodies["category"][tracks].astype(np.uint8)
+        return Boxes(invert(world_from_base) @ poses, size_m.astype(np.float32), category, tracks)

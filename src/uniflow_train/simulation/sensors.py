@@ -1,0 +1,120 @@
+"""Random LiDAR rigs: where each unit looks and when, and how it errs."""
+
+import math
+from dataclasses import dataclass, replace
+from random import Random
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from uniflow_core.arrays import Bool, Float64
+from uniflow_core.poses import make_pose
+from uniflow_train.simulation.raycast import GROUND, NOTHING, Hits
+
+MIN_BEAMS, MAX_BEAMS = 16, 128
+_MAX_RAYS = 135_000
+
+
+@dataclass(frozen=True)
+class Lidar:
+    """One scanning unit."""
+
+    base_from_lidar: Float64
+    elevations: Float64
+    """(B,) radians, ascending."""
+    range_bias_m: Float64
+    """(B,): each laser's calibration error."""
+    columns: int
+    first_azimuth: float
+    azimuth_span: float
+    """Radians; negative for a clockwise scan."""
+    shutter: float
+    """The share of the interval that a scan takes: 1 for a spinning unit, 0 for a flash."""
+    repeats: bool
+    """Whether each sweep fires along the same rays."""
+    wander: float
+    """Radians by which the beams wave up and down, differently in each sweep."""
+    max_range_m: float
+    noise_m: float
+    dropout: float
+    strays: float
+    """The share of returns that come from dust, or from a reflection under the road."""
+
+    def directions(self, rng: np.random.Generator) -> Float64:
+        """Return one sweep's (C, B, 3) unit rays in the base frame."""
+        steps = np.arange(self.columns) + (0.5 if self.repeats else rng.random())
+        azimuth = self.first_azimuth + self.azimuth_span * steps / self.columns
+        wave = self.wander * np.sin(9 * azimuth + rng.uniform(0, 2 * math.pi))[:, None]
+        cos, sin = np.cos(self.elevations), np.sin(self.elevations)
+        flat, up = cos * np.cos(wave) - sin * np.sin(wave), sin * np.cos(wave) + cos * np.sin(wave)
+        rays = np.stack([flat * np.cos(azimuth)[:, None], flat * np.sin(azimuth)[:, None], up], axis=-1)
+        return np.asarray(rays.reshape(-1, 3) @ self.base_from_lidar[:3, :3].T).reshape(rays.shape)
+
+    def delays_s(self, interval_s: float) -> Float64:
+        """Return how long after the sweep's stamp each column fires."""
+        return np.linspace(0, self.shutter * interval_s, self.columns, endpoint=False)
+
+    def measure(self, hits: Hits, rng: np.random.Generator) -> tuple[Float64, Bool, Bool]:
+        """Return (C, B) measured ranges, which rays returned, and which of those are strays."""
+        shape = hits.range_m.shape
+        range_m = hits.range_m + self.range_bias_m + self.noise_m * rng.standard_normal(shape, np.float32)
+        too_faint = 0.02 * (hits.range_m / self.max_range_m) ** 2 / np.maximum(hits.reflectance, 1e-3) * 12
+        returned = (hits.body != NOTHING) & (rng.random(shape, np.float32) > self.dropout + too_faint)
+        # A beam that straddles an edge may report a range between the two surfaces.
+        behind_m = np.roll(hits.range_m, 1, axis=0) - hits.range_m
+        chance = rng.random(shape, np.float32)
+        veiled = (behind_m > 0.15) & (behind_m < 1.5) & (chance < 0.15)
+        range_m[veiled] += behind_m[veiled] * rng.random(veiled.sum())
+        stray = chance > 1 - self.strays
+        count = stray.sum()
+        mirrored = (hits.body[stray] == GROUND) & (rng.random(count) < 0.5)
+        range_m[stray] *= np.where(mirrored, rng.uniform(1.1, 2, count), rng.uniform(0.1, 1, count))
+        return range_m, returned, stray
+
+
+def make_rig(rng: Random, beams: int | None = None, height_m: float | None = None) -> list[Lidar]:
+    """Draw one spinning unit, two of them, or up to four that each scan a sector."""
+    u = rng.uniform
+    if height_m is None:
+        height_m = rng.choices((u(0.3, 1.5), u(1.5, 2.3), u(2.3, 3.5)), (0.2, 0.65, 0.15))[0]
+    kind = "single" if beams else rng.choices(("single", "pair", "sectors"), (0.62, 0.2, 0.18))[0]
+    if kind == "single":
+        return [_make_lidar(rng, beams or rng.choice((16, 16, 32, 32, 40, 64, 64, 64, 128)), height_m, _MAX_RAYS)]
+    if kind == "pair":
+        first = _make_lidar(rng, rng.choice((16, 32, 32)), height_m, _MAX_RAYS // 2)
+        offset = rng.choice(((0, 0, -0.12), (0, u(0.6, 1.6), 0)))
+        mount = make_pose(offset, Rotation.from_rotvec([rng.gauss(0, 0.015) for _ in range(3)]).as_quat())
+        azimuth = first.first_azimuth + rng.choice((math.pi, u(0, 2 * math.pi)))
+        return [first, replace(first, base_from_lidar=first.base_from_lidar @ mount, first_azimuth=azimuth)]
+    count, span = rng.choice((1, 2, 4, 4)), math.radians(u(90, 125))
+    unit = _make_lidar(rng, rng.choice((32, 48, 64, 96)), height_m, _MAX_RAYS)
+    wander = rng.choice((0, 1)) * float(np.diff(unit.elevations).mean())
+    unit = replace(unit, columns=rng.randint(150, 450), azimuth_span=span, wander=wander, shutter=rng.choice((0, 1, 1)))
+    return [replace(unit, first_azimuth=2 * math.pi * i / count - span / 2) for i in range(count)]
+
+
+def _make_lidar(rng: Random, beams: int, height_m: float, max_rays: int) -> Lidar:
+    u = rng.uniform
+    low, high = rng.choice(((-25, 3), (-25, 15), (-15, 15), (-30, 10), (-22, 22), (-17, 3), (u(-35, -12), u(2, 20))))
+    even = np.linspace(low, high, beams)
+    # Many sensors crowd their beams near the horizon.
+    crowding = rng.choice((0.0, u(0, 0.4), u(0.4, 0.8)))
+    degrees = even * (1 - crowding + crowding * (even / np.where(even < 0, low, high)) ** 2)
+    degrees += np.array([rng.gauss(0, 0.05) for _ in range(beams)])
+    tilt = Rotation.from_rotvec([rng.gauss(0, 0.012), rng.gauss(0, 0.012), 0]).as_quat()
+    bias_m = rng.choice((0.003, u(0, 0.03)))
+    return Lidar(
+        base_from_lidar=make_pose((rng.choice((0, u(0, 1.6))), 0, height_m), tilt),
+        elevations=np.radians(np.sort(degrees)),
+        range_bias_m=np.array([rng.gauss(0, bias_m) for _ in range(beams)]),
+        columns=min(rng.choice((512, 900, 1024, 1800, 1800, 2048)), max_rays // beams),
+        first_azimuth=u(0, 2 * math.pi),
+        azimuth_span=rng.choice((-2, 2)) * math.pi,
+        shutter=float(rng.random() < 0.85),
+        repeats=rng.random() < 0.3,
+        wander=0.0,
+        max_range_m=u(60, 120),
+        noise_m=u(0.004, 0.035),
+        dropout=rng.choice((0.0, u(0, 0.1), u(0, 0.3))),
+        strays=rng.choice((0.0, u(0, 0.0005), u(0, 0.004))),
+    )

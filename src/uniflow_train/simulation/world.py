@@ -1,0 +1,181 @@
+"""The simulated world as plain arrays: terrain, rigid bodies, and the solids they are made of."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from uniflow_core.arrays import Array, Float64
+from uniflow_core.jit import inline, serial
+
+TERRAIN_HALF_WIDTH_M = 400.0
+TERRAIN_STEP_M = 0.1
+
+BODY = np.dtype(
+    [(name, "f8") for name in ("x", "y", "yaw", "speed", "acceleration", "curvature")]
+    + [(name, "f8") for name in ("length", "width", "height", "radius")]
+    + [(name, "i8") for name in ("category", "first_solid", "end_solid")]
+)
+"""A rigid body at time 0, which follows a circular arc. `radius` bounds its solids from above."""
+
+
+class Solid(NamedTuple):
+    """A tapered box cut by an ellipsoid, in its body's frame: x forward, z up from the ground."""
+
+    x: float
+    y: float
+    z: float
+    half_x: float
+    half_y: float
+    half_z: float
+    roundness: float = 0.0
+    """0 is a box, 1 the ellipsoid inside it."""
+    column: bool = False
+    """Round only the upright edges: at roundness 1, a cylinder."""
+    taper_x: float = 0.0
+    """The share of the length that the top loses."""
+    taper_y: float = 0.0
+    pitch: float = 0.0
+    swing: float = 0.0
+    """The amplitude, in radians, of a pendulum's swing about the top: limbs and branches."""
+    swing_hz: float = 0.0
+    swing_phase: float = 0.0
+    leaf_m: float = 0.0
+    """If positive, the solid is foliage or mesh: cubes of this size, of which `fill` stop a ray."""
+    fill: float = 1.0
+    """Without leaves, the chance that a ray stops: below 1 for glass."""
+    reflectance: float = 0.4
+
+
+SOLID = np.dtype([(name, "f8") for name in Solid._fields])
+
+
+class Terrain(NamedTuple):
+    """Height is a profile along x plus a cross-section that follows the road's bend."""
+
+    along_m: Float64
+    across_m: Float64
+    """Smooth, for bodies to stand on."""
+    kerbs_m: Float64
+    """The cross-section with its steps, for rays to hit."""
+    bend: float
+    """The road's centre line is y = bend * x^2 / 2."""
+    road_half_width_m: float
+    roughness_m: float
+    """The height of the grass off the road."""
+    max_slope: float
+
+
+class World(NamedTuple):
+    """Body 0 carries the sensors and has no solids."""
+
+    terrain: Terrain
+    bodies: Array
+    solids: Array
+
+
+@inline
+def _profile(table: Float64, coordinate_m: float) -> float:
+    position = min(max((coordinate_m + TERRAIN_HALF_WIDTH_M) / TERRAIN_STEP_M, 0.0), len(table) - 1.001)
+    i = int(position)
+    return float(table[i] + (table[i + 1] - table[i]) * (position - i))
+
+
+@inline
+def height_at(along_m: Float64, across_m: Float64, bend: float, x: float, y: float) -> float:
+    """Return the terrain's height, given one of its two cross-sections."""
+    return _profile(along_m, x) + _profile(across_m, y - 0.5 * bend * x * x)
+
+
+@inline
+def track_at(body: Array, time_s: float) -> tuple[float, float, float]:
+    """Return a body's x, y and yaw. One that brakes to a halt stays there."""
+    speed, acceleration = body["speed"], body["acceleration"]
+    if speed + acceleration * time_s < 0:
+        time_s = -speed / acceleration
+    distance = speed * time_s + 0.5 * acceleration * time_s * time_s
+    half_turn = 0.5 * body["curvature"] * distance
+    chord = distance * (math.sin(half_turn) / half_turn if abs(half_turn) > 1e-6 else 1.0)
+    heading = body["yaw"] + half_turn
+    return body["x"] + chord * math.cos(heading), body["y"] + chord * math.sin(heading), heading + half_turn
+
+
+@serial
+def place(terrain: Terrain, body: Array, time_s: float, world_from_body: Float64) -> None:
+    """Write the top three rows of a body's pose. Long objects pitch with the slope under them."""
+    x, y, yaw = track_at(body, time_s)
+    c, s = math.cos(yaw), math.sin(yaw)
+    front = height_at(terrain.along_m, terrain.across_m, terrain.bend, x + 1.3 * c, y + 1.3 * s)
+    rear = height_at(terrain.along_m, terrain.across_m, terrain.bend, x - 1.3 * c, y - 1.3 * s)
+    rise = (front - rear) / 2.6 if body["length"] > 1.5 else 0.0
+    cp = 1 / math.sqrt(1 + rise * rise)
+    sp = rise * cp
+    pose = world_from_body
+    pose[0, 0], pose[0, 1], pose[0, 2], pose[0, 3] = c * cp, -s, -c * sp, x
+    pose[1, 0], pose[1, 1], pose[1, 2], pose[1, 3] = s * cp, c, -s * sp, y
+    pose[2, 0], pose[2, 1], pose[2, 2], pose[2, 3] = sp, 0.0, cp, 0.5 * (front + rear)
+
+
+@serial
+def poses_at(terrain: Terrain, bodies: Array, indices: Array, times_s: Float64) -> Float64:
+    """Return (N, 4, 4) `world_from_body` for N pairs of body index and time."""
+    poses = np.zeros((len(indices), 4, 4))
+    for i in range(len(indices)):
+        place(terrain, bodies[indices[i]], times_s[i], poses[i])
+        poses[i, 3, 3] = 1.0
+    return poses
+
+
+@serial
+def displacements(
+    terrain: Terrain, bodies: Array, indices: Array, xyz: Float64, times_s: Float64, interval_s: float
+) -> Float64:
+    """Return how far each world point moves with its body (-1: none) from its own time onwards."""
+    moved = np.zeros((len(xyz), 3))
+    before, after = np.empty((4, 4)), np.empty((4, 4))
+    for i in range(len(xyz)):
+        if indices[i] < 0 or bodies[indices[i]]["speed"] == bodies[indices[i]]["acceleration"] == 0:
+            continue
+        place(terrain, bodies[indices[i]], times_s[i], before)
+        place(terrain, bodies[indices[i]], times_s[i] + interval_s, after)
+        for a in range(3):
+            local = 0.0
+            for b in range(3):
+                local += before[b, a] * (xyz[i, b] - before[b, 3])
+            for b in range(3):
+                moved[i, b] += (after[b, a] - before[b, a]) * local
+            moved[i, a] += after[a, 3] - before[a, 3]
+    return moved
+
+
+@serial
+def collides(candidate: Array, others: Array, start_s: float, end_s: float) -> bool:
+    """Say whether the one body in `candidate` touches any of the others at some time in the span."""
+    body = candidate[0]
+    for other in others:
+        reach = 0.5 * (body["length"] + body["width"] + other["length"] + other["width"])
+        closing = body["speed"] + other["speed"] + 3.0
+        time_s = start_s
+        while time_s <= end_s:
+            x, y, yaw = track_at(body, time_s)
+            other_x, other_y, other_yaw = track_at(other, time_s)
+            dx, dy = other_x - x, other_y - y
+            gap = math.hypot(dx, dy) - reach
+            if gap < 0 and not (
+                _separates(body, yaw, other, other_yaw, dx, dy) or _separates(other, other_yaw, body, yaw, dx, dy)
+            ):
+                return True
+            time_s += max(0.05, 0.5 * gap / closing)
+    return False
+
+
+@inline
+def _separates(body: Array, yaw: float, other: Array, other_yaw: float, dx: float, dy: float) -> bool:
+    """Say whether one of the first body's sides lies between the two footprints."""
+    c, s = abs(math.cos(other_yaw - yaw)), abs(math.sin(other_yaw - yaw))
+    along = abs(dx * math.cos(yaw) + dy * math.sin(yaw))
+    across = abs(dy * math.cos(yaw) - dx * math.sin(yaw))
+    return bool(
+        2 * along > body["length"] + c * other["length"] + s * other["width"]
+        or 2 * across > body["width"] + s * other["length"] + c * other["width"]
+    )
