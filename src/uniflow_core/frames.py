@@ -1,0 +1,96 @@
+"""Sweeps as the network sees them: levelled, without ground, thinned, and aligned with the newest."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from uniflow_core.arrays import Float32, Float64, Int32
+from uniflow_core.ground import GROUND_MARGIN_M, GroundSurface, fit_ground
+from uniflow_core.jit import serial
+from uniflow_core.poses import invert, transform
+
+UNUSED, GROUND = -1, -2
+"""Values of `Frame.rows` for points that are not among the frame's."""
+
+_VOXEL_M = 0.1
+_MAX_HEIGHT_M = 50.0
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One sweep's points above the ground, one per 0.1 m voxel, in a z-up frame at the sensor."""
+
+    xyz: Float32
+    rows: Int32
+    """For each point of the sweep, its voxel's row in `xyz`, or UNUSED or GROUND."""
+    ground: GroundSurface
+    odom_from_frame: Float64
+    stamp_ns: int
+
+
+@dataclass(frozen=True)
+class Window:
+    """The newest frame, the one before it and perhaps an older one, all in the newest one's axes."""
+
+    points: tuple[Float32, ...]
+    """Per frame, newest first, (N, 3): x, y, and height above the ground."""
+    ages_s: tuple[float, ...]
+    ego_shift_m: Float64
+    """(2,): where the sensor was in the previous frame."""
+
+
+def make_frame(xyz: Float32, odom_from_frame: Float64, stamp_ns: int, range_m: float) -> Frame:
+    """Reduce (N, 3) levelled points, NaN where missing, to those off the ground and within range."""
+    ground = fit_ground(xyz)
+    centroids, rows = _thin(xyz, ground.height_above(xyz), range_m)
+    return Frame(centroids, rows, ground, odom_from_frame, stamp_ns)
+
+
+def make_window(frames: Sequence[Frame]) -> Window:
+    """Remove the ego motion from two or three frames, newest first. Time may run either way."""
+    newest = frames[0]
+    poses = [invert(newest.odom_from_frame) @ frame.odom_from_frame for frame in frames]
+    points = tuple(transform(pose, frame.xyz) for pose, frame in zip(poses, frames, strict=True))
+    for xyz in points:
+        xyz[:, 2] = newest.ground.height_above(xyz)
+    return Window(points, tuple(abs(newest.stamp_ns - frame.stamp_ns) / 1e9 for frame in frames), poses[1][:2, 3])
+
+
+@serial
+def _thin(xyz: Float32, height_m: Float32, range_m: float) -> tuple[Float32, Int32]:
+    """Return the centroid of each occupied voxel, and each point's row among them."""
+    above = 0
+    for i in range(len(xyz)):
+        above += height_m[i] >= GROUND_MARGIN_M
+    bits = int(math.log2(above + 1)) + 2
+    slots = np.full(1 << bits, -1, np.int32)  # Open addressing, at most half full.
+    keys, sums = np.empty(above, np.int64), np.empty((above, 4), np.float32)
+    rows = np.full(len(xyz), UNUSED, np.int32)
+    count = 0
+    for i in range(len(xyz)):
+        x, y, z = xyz[i, 0], xyz[i, 1], xyz[i, 2]
+        if not (x * x + y * y < range_m * range_m and abs(height_m[i]) < _MAX_HEIGHT_M):
+            continue
+        if height_m[i] < GROUND_MARGIN_M:
+            rows[i] = GROUND
+            continue
+        key = (math.floor(x / _VOXEL_M) << 40) + (math.floor(y / _VOXEL_M) << 20) + math.floor(z / _VOXEL_M)
+        slot = (key * 0x2545F4914F6CDD1D >> 64 - bits) & len(slots) - 1
+        while slots[slot] >= 0 and keys[slots[slot]] != key:
+            slot = slot + 1 & len(slots) - 1
+        if slots[slot] < 0:
+            slots[slot], keys[count] = count, key
+            sums[count, 0] = sums[count, 1] = sums[count, 2] = sums[count, 3] = 0
+            count += 1
+        row = rows[i] = slots[slot]
+        sums[row, 0] += x
+        sums[row, 1] += y
+        sums[row, 2] += z
+        sums[row, 3] += 1
+    centroids = np.empty((count, 3), np.float32)
+    for row in range(count):
+        for axis in range(3):
+            centroids[row, axis] = sums[row, axis] / sums[row, 3]
+    return centroids, rows

@@ -1,0 +1,137 @@
+"""The default network, from a window to the newest frame's motion. docs/model.md explains it."""
+
+from dataclasses import dataclass
+
+import torch
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from torch import Tensor, nn
+
+from uniflow_core.arrays import Array, Float32
+from uniflow_core.frames import Window
+from uniflow_core.models.lite.matching import Matcher
+from uniflow_core.models.lite.objects import Objects, find_objects
+from uniflow_core.models.lite.pillars import BANDS, FEATURES, HALF_WIDTH_M, Pillars, make_pillars, pillar_features
+from uniflow_core.models.lite.registration import WIDTH, Evidence, Probes, Step
+from uniflow_core.models.lite.unet import UNet
+from uniflow_core.sparse.tables import Sites
+
+_HIDDEN = 64
+_MAX_OBJECTS, _MAX_OBJECTS_IN_TRAINING = 512, 64
+
+
+class LiteConfig(BaseModel):
+    """The network's shape and geometry."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    widths: tuple[PositiveInt, ...] = Field((32, 64, 64, 96, 96), min_length=1, max_length=8)
+    steps: int = Field(3, ge=1, le=8)
+    range_m: float = Field(100.0, gt=0, le=HALF_WIDTH_M)
+    history: int = Field(3, ge=1, le=8)
+    """How many sweeps back the oldest frame of a window may lie."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """For the newest frame's N points, and the M of them that belong to an object.
+
+    A shift leads from a point to where it was in the previous frame, in x and y.
+    """
+
+    logit: Tensor
+    """(N,): may the point be moving?"""
+    cell: Tensor
+    """(N,)."""
+    guesses: Tensor
+    """(C, 5): each cell's shift, the expected error of that, and the way to its object's centre."""
+    members: Tensor
+    """(M,) rows among the N."""
+    member_object: Tensor
+    shifts_m: Tensor
+    """(steps, M, 2), after each step of registration."""
+    gate: Tensor
+    """(M,) logit: is the last shift nearer the truth than none?"""
+
+    def shift_m(self) -> Tensor:
+        """Return the (N, 2) result, exactly zero for whatever stands still."""
+        moving = self.gate > 0
+        return self.guesses.new_zeros(len(self.cell), 2).index_put((self.members[moving],), self.shifts_m[-1, moving])
+
+
+class Lite(nn.Module):
+    """Finds what may be moving, groups it into objects, and registers each against the earlier frames."""
+
+    def __init__(self, config: LiteConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.embed = nn.Linear(FEATURES, _HIDDEN)
+        self.narrow = nn.Linear(_HIDDEN, config.widths[0])
+        self.unet = UNet(config.widths)
+        self.widen = nn.Linear(config.widths[0], _HIDDEN)
+        self.recall = nn.Linear(_HIDDEN, _HIDDEN, bias=False)
+        self.head = nn.Linear(_HIDDEN, BANDS + 5)
+        self.describe = nn.Linear(_HIDDEN + 2, WIDTH)
+        self.at_rest = Evidence()
+        self.steps = nn.ModuleList(Step() for _ in range(config.steps))
+        self.verdict = Evidence()
+        self.gate_point = nn.Linear(_HIDDEN + 2, WIDTH)
+        self.gate_object = nn.Linear(WIDTH, WIDTH)
+        self.gate = nn.Linear(WIDTH, 1)
+        for layer in (self.embed, self.narrow):
+            nn.init.kaiming_normal_(layer.weight)
+
+    def forward(self, window: Window) -> Prediction:
+        """Estimate how the newest frame's points moved since the previous frame."""
+        xyz, pillars = window.points[0], make_pillars(window)
+        hidden, band_logits, guesses = self._propose(pillars, window)
+        cell = self._tensor(pillars.cell).long()
+        logit = band_logits.flatten().index_select(0, cell * BANDS + self._tensor(pillars.band))
+        limit = _MAX_OBJECTS_IN_TRAINING if self.training else _MAX_OBJECTS
+        objects = find_objects(xyz, _array(logit), _array(guesses), pillars, limit)
+
+        def point_features(rows: Array) -> Tensor:
+            index = self._tensor(rows)
+            own = torch.stack([logit.detach()[index] / 4, self._tensor(xyz[rows, 2]).clamp(max=5) - 1], 1)
+            return torch.cat([hidden.index_select(0, cell[index]), own], 1)
+
+        matcher = Matcher(xyz, objects, pillars, window.ages_s)
+        motions, state = self._register(matcher, objects, self.describe(point_features(objects.probes)))
+        members, owner = self._tensor(objects.members), self._tensor(objects.member_object)
+        arm_m = self._tensor(xyz[objects.members, :2] - objects.centre_m[objects.member_object])
+        motions = motions.index_select(1, owner)
+        shifts_m = motions[..., :2] + motions[..., 2:] * torch.stack([-arm_m[:, 1], arm_m[:, 0]], 1)
+        judged = self.gate_point(point_features(objects.members)) + self.gate_object(state).index_select(0, owner)
+        return Prediction(logit, cell, guesses, members, owner, shifts_m, self.gate(torch.relu(judged))[:, 0])
+
+    def _propose(self, pillars: Pillars, window: Window) -> tuple[Tensor, Tensor, Tensor]:
+        """Return each cell's features, its bands' logits, and its guesses."""
+        embedded = torch.relu_(self.embed(self._tensor(pillar_features(pillars, window))))
+        features = self.unet(torch.relu_(self.narrow(embedded)), Sites(pillars.coordinates))
+        hidden = torch.relu_(torch.addmm(self.widen(features), embedded, self.recall.weight.T))
+        logits, shift, sigma, centre = self.head(hidden).split([BANDS, 2, 1, 2], 1)
+        # Quadratic, to resolve a walker's centimetres and still reach a motorway's metres.
+        shift_m = shift * (0.25 + 0.25 * shift.abs())
+        return hidden, logits - 2, torch.cat([shift_m, 0.01 + 4 * torch.sigmoid(sigma - 2), centre], 1)
+
+    def _register(self, matcher: Matcher, objects: Objects, context: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (steps, O, 3) motions, and (O, WIDTH) evidence for and against the last."""
+        count = self._tensor(objects.probe_starts).diff()[:, None].float()
+        guess = nn.functional.pad(self._tensor(objects.shift_m), (0, 1))
+        probes = Probes(self._tensor(objects.probe_object), count, guess, self._tensor(objects.sigma_m)[:, None])
+        rest = torch.zeros_like(guess)
+        at_rest, state = self.at_rest(matcher.match(_array(rest)), rest, probes, context, probes.total(context) / count)
+        context = context + at_rest
+        motion, motions = self._tensor(matcher.search()), []
+        for step in self.steps:
+            motion, state = step(matcher.match(_array(motion)), motion, probes, context, state)
+            motions.append(motion)
+            motion = motion.detach()
+        _, state = self.verdict(matcher.match(_array(motion)), motion, probes, context, state)
+        return torch.stack(motions), state
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.head.weight.device)
+
+
+def _array(tensor: Tensor) -> Float32:
+    return tensor.detach().cpu().contiguous().numpy()

@@ -1,0 +1,97 @@
+"""Grouping the points that may be moving into rigid objects."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from uniflow_core.arrays import Array, Float32, Int32
+from uniflow_core.jit import inline, serial
+from uniflow_core.models.lite.pillars import CELL_M, HALF_WIDTH_M, Pillars
+
+_CANDIDATE_LOGIT = -1.5
+_MAX_PROBES = 80
+_MAX_VOTE_M = 12.0
+
+
+class Objects(NamedTuple):
+    """O objects, the M points of the newest frame that belong to one, and P probes among those."""
+
+    members: Array
+    """(M,) rows of the newest frame."""
+    member_object: Array
+    probes: Array
+    """(P,) rows of the newest frame, grouped by object: the points that registration uses."""
+    probe_object: Array
+    probe_starts: Array
+    """(O + 1,)."""
+    centre_m: Float32
+    """(O, 2)."""
+    shift_m: Float32
+    """(O, 2): the mean of the members' guesses."""
+    sigma_m: Float32
+    """(O,): the mean of their expected errors."""
+
+
+def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillars, limit: int) -> Objects:
+    """Group the newest frame's likely movers, keeping the `limit` likeliest groups.
+
+    `guesses` is (C, 5): each cell's shift, the expected error of that, and the way to its object's centre.
+    """
+    members = np.flatnonzero(logit > _CANDIDATE_LOGIT)
+    cells, member_cell = np.unique(pillars.cell[members], return_inverse=True)
+    position_m = ((pillars.coordinates[cells] + 0.5) * CELL_M - HALF_WIDTH_M).astype(np.float32)
+    group = _link(position_m, guesses[cells])[member_cell]
+    belief = 1 / (1 + np.exp(-logit[members]))
+    mass = np.bincount(group, belief**2)
+    kept = np.argsort(-mass, kind="stable")[:limit]
+    kept = kept[mass[kept] > 0.25]
+    number = np.full(len(mass), -1)
+    number[kept] = np.arange(len(kept))
+    # Ordered by cell within each object, so that evenly spaced probes cover it whatever the cloud's order.
+    order = np.lexsort((xyz[members, 2], member_cell, number[group]))
+    order = order[number[group[order]] >= 0]
+    members, member_object, belief = members[order], number[group[order]], belief[order]
+
+    counts = np.bincount(member_object, minlength=len(kept))
+    firsts, probe_counts = np.cumsum(counts) - counts, np.minimum(counts, _MAX_PROBES)
+    probe_starts = np.concatenate([[0], np.cumsum(probe_counts)])
+    probe_object = np.repeat(np.arange(len(kept)), probe_counts)
+    rank = np.arange(len(probe_object)) - probe_starts[probe_object]
+    probes = members[firsts[probe_object] + rank * counts[probe_object] // probe_counts[probe_object]]
+
+    values = np.column_stack([xyz[members, :2], guesses[pillars.cell[members], :3], np.ones_like(belief)])
+    sums = np.add.reduceat(values * belief[:, None], firsts)
+    centre_m, shift_m, sigma_m = (np.ascontiguousarray(sums[:, a:b] / sums[:, 5:]) for a, b in ((0, 2), (2, 4), (4, 5)))
+    return Objects(members, member_object, probes, probe_object, probe_starts, centre_m, shift_m, sigma_m[:, 0])
+
+
+@inline
+def _root(parent: Int32, i: int) -> int:
+    while parent[i] != i:
+        parent[i] = parent[parent[i]]
+        i = parent[i]
+    return i
+
+
+@serial
+def _link(position_m: Float32, guesses: Float32) -> Int32:
+    """Label the cells, joining any two that agree on their object's centre and on its shift."""
+    vote_m = position_m + guesses[:, 3:]
+    reach_m = 0.25 + 0.12 * np.minimum(np.hypot(guesses[:, 3], guesses[:, 4]), _MAX_VOTE_M)
+    slack_m = 0.04 + 0.7 * guesses[:, 2] + 0.1 * np.hypot(guesses[:, 0], guesses[:, 1])
+    order = np.argsort(vote_m[:, 0])
+    parent = np.arange(len(order)).astype(np.int32)
+    for a in range(len(order)):
+        i = order[a]
+        for j in order[a + 1 :]:
+            dx, dy = vote_m[j, 0] - vote_m[i, 0], vote_m[j, 1] - vote_m[i, 1]
+            if dx > reach_m[i] + 0.25 + 0.12 * _MAX_VOTE_M:
+                break
+            if dx * dx + dy * dy < (reach_m[i] + reach_m[j]) ** 2:
+                apart_m = math.sqrt((guesses[i, 0] - guesses[j, 0]) ** 2 + (guesses[i, 1] - guesses[j, 1]) ** 2)
+                if apart_m < slack_m[i] + slack_m[j]:
+                    parent[_root(parent, i)] = _root(parent, j)
+    for i in range(len(parent)):
+        parent[i] = _root(parent, i)
+    return parent

@@ -1,0 +1,86 @@
+"""One step of learned registration: a network weighs the matches, and least squares moves the object."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from uniflow_core.models.lite.matching import MATCH_FEATURES, RESIDUALS, Matches
+
+WIDTH = 48
+
+
+class Probes(NamedTuple):
+    """What stays the same through the steps, for O objects and their P probes."""
+
+    owner: Tensor
+    """(P,)."""
+    count: Tensor
+    """(O, 1)."""
+    guess: Tensor
+    """(O, 3): the U-Net's motion, which acts as a prior."""
+    sigma_m: Tensor
+    """(O, 1)."""
+
+    def total(self, values: Tensor) -> Tensor:
+        """Sum (P, F) values over each object."""
+        return values.new_zeros(len(self.count), values.shape[1]).index_add(0, self.owner, values)
+
+
+class Evidence(nn.Module):
+    """Reads matches into features of each match, and of each object."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.read = nn.Linear(MATCH_FEATURES, WIDTH)
+        self.think = nn.Linear(WIDTH, WIDTH)
+        self.summarise = nn.Sequential(nn.Linear(3 * WIDTH + 5, WIDTH), nn.ReLU())
+
+    def forward(
+        self, matches: Matches, motion: Tensor, probes: Probes, context: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Take (R, P, WIDTH) context and (O, WIDTH) state, and return the next of each."""
+        hidden = torch.relu(self.think(torch.relu(self.read(_like(motion, matches.features)) + context)))
+        previous = probes.total(hidden[0]) / probes.count
+        older = probes.total(hidden[1]) / probes.count if len(hidden) > 1 else torch.zeros_like(previous)
+        lengths = torch.stack([motion[:, :2], (motion - probes.guess)[:, :2], probes.guess[:, :2]], 1).norm(dim=2)
+        scalars = torch.cat([lengths + 0.02, probes.sigma_m, probes.count / 200], 1).log() / 2 + 1
+        return hidden, state + self.summarise(torch.cat([previous, older, state, scalars], 1))
+
+
+class Step(nn.Module):
+    """Improves every object's motion once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.evidence = Evidence()
+        self.advise = nn.Linear(WIDTH, WIDTH + 2)
+        self.weigh = nn.Linear(WIDTH, 2 * (1 + RESIDUALS))
+        for layer in (self.advise, self.weigh):
+            nn.init.zeros_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+    def forward(
+        self, matches: Matches, motion: Tensor, probes: Probes, context: Tensor, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Return the next (O, 3) motion and (O, WIDTH) state."""
+        hidden, state = self.evidence(matches, motion, probes, context, state)
+        advice = self.advise(state)
+        outputs = self.weigh(torch.relu(hidden + advice[:, :WIDTH].index_select(0, probes.owner)))
+        outputs = outputs.unflatten(2, (2, 1 + RESIDUALS))
+        jacobian = _like(motion, matches.jacobian)
+        residual_m = ((outputs[..., 1:] + 0.6) * _like(motion, matches.residual_m)).sum(3, keepdim=True)
+        weighted = jacobian * _positive(outputs[..., :1])
+        products = weighted[..., None] * torch.cat([jacobian, residual_m], 3)[..., None, :]
+        equations = probes.total(products.sum((0, 2)).flatten(1)).unflatten(1, (3, 4))
+        pull = _positive(advice[:, [WIDTH, WIDTH, WIDTH + 1]]) * motion.new_tensor([3.0, 3.0, 100.0])
+        matrix = equations[..., :3] + torch.diag_embed(pull + 1e-4 * equations[..., :3].diagonal(0, 1, 2))
+        return motion + torch.linalg.solve(matrix, equations[..., 3] + pull * (probes.guess - motion)), state
+
+
+def _like(tensor: Tensor, array: object) -> Tensor:
+    return torch.as_tensor(array, device=tensor.device)
+
+
+def _positive(raw: Tensor) -> Tensor:
+    return torch.exp(5 * torch.tanh(raw / 5))

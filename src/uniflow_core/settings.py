@@ -1,0 +1,61 @@
+"""The settings behind the node's parameters, the command line's options and their reference page."""
+
+import difflib
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from uniflow_core.errors import UniflowError
+
+Self = TypeVar("Self", bound="Settings")
+
+
+class Settings(BaseModel):
+    """How clouds and transforms become velocities."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    model: str = Field("", description="A weights file. Empty means the shipped model.")
+    device: str = Field(
+        "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N. auto prefers a GPU."
+    )
+    backend: Literal["auto", "numba", "torch"] = Field(
+        "auto", description="Sparse convolution: auto, numba (CPU only) or torch."
+    )
+    ego_motion: Literal["tf", "none"] = Field(
+        "tf", description="Where the sensor's own motion comes from: tf, or none for a fixed sensor."
+    )
+    odom_frame: str = Field("odom", min_length=1, description="A TF frame that stays put and never jumps.")
+    base_frame: str = Field("base_link", description="A TF frame whose z is up. Without it, up is odom_frame's z.")
+    moving_speed_m_s: float = Field(0.5, gt=0, description="Points this fast, or faster, are moving.")
+    min_range_m: float = Field(0.5, gt=0, description="Points nearer than this to the sensor are not estimated.")
+    max_gap_s: float = Field(0.5, gt=0, description="A longer gap between two sweeps starts the history afresh.")
+    tf_timeout_s: float = Field(0.5, ge=0, le=10, description="How long a cloud waits for its transform.")
+
+    @field_validator("device", "backend", "ego_motion", mode="before")
+    @classmethod
+    def _ignore_case(cls, value: object) -> object:
+        return value.strip().lower() if isinstance(value, str) else value
+
+    @classmethod
+    def checked(cls: type[Self], **values: Any) -> Self:
+        """Build the settings, or raise a one-line error."""
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            raise UniflowError(explain(error, cls)) from None
+
+
+def explain(error: ValidationError, schema: type[BaseModel]) -> str:
+    """Say in one line what is wrong with one value. A misspelt key comes first, as it causes missing ones."""
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    name = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "missing":
+        return f"{name} is missing: add it"
+    if problem["type"] != "extra_forbidden":
+        return f"{name} cannot be {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}"
+    section: Any = schema
+    for key in problem["loc"][:-1]:
+        section = section.model_fields[key].annotation
+    nearest = difflib.get_close_matches(str(problem["loc"][-1]).lower(), section.model_fields, 1, 0)[0]
+    return f"{name} is not a setting: did you mean {nearest}?"

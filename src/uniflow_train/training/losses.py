@@ -1,0 +1,76 @@
+"""The default network's loss, and the errors that validation reports."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from uniflow_core.models.lite.network import Prediction
+from uniflow_core.models.lite.pillars import CELL_M
+from uniflow_train.training.samples import Sample
+
+_MOVING_M_S = 0.3  # Below the reported 0.5 m/s, so that the threshold does not sit on the decision's edge.
+_POINTS_PER_UNIT = 1000  # A constant, so that a point counts the same in a full scene and an empty one.
+
+
+class Losses(NamedTuple):
+    """The terms of the loss, already weighted."""
+
+    candidate: Tensor
+    guess: Tensor
+    sigma: Tensor
+    centre: Tensor
+    registration: Tensor
+    gate: Tensor
+
+
+def lite_losses(prediction: Prediction, sample: Sample) -> Losses:
+    """Compare every stage with the truth. Small objects weigh more per point, and slow ones per metre of error."""
+    device = prediction.logit.device
+    length = np.linalg.norm(sample.shift_m, axis=1)
+    is_moving = sample.is_valid & (length >= _MOVING_M_S * sample.window.ages_s[1])
+    rows = np.flatnonzero(is_moving)
+    _, track, sizes = np.unique(sample.track_id[rows], return_inverse=True, return_counts=True)
+    balance = sample.is_valid.astype(np.float32)
+    balance[rows] = np.clip(30 / np.sqrt(sizes), 1, 6)[track]
+    xy = sample.window.points[0][rows, :2]
+    centres = np.stack([np.bincount(track, xy[:, axis]) / sizes for axis in range(2)], 1)[track]
+    to_centre = (centres - (np.floor(xy / CELL_M) + 0.5) * CELL_M).astype(np.float32)
+    arrays = (sample.shift_m, length, is_moving, rows, balance, to_centre)
+    truth_m, length_m, moving, movers, weight, to_centre_m = (torch.as_tensor(a, device=device) for a in arrays)
+    scale_m = 0.02 + 0.25 * length_m.sqrt()
+
+    candidate = binary_cross_entropy_with_logits(prediction.logit, moving.float(), weight, reduction="sum")
+    guesses, share = prediction.guesses.index_select(0, prediction.cell[movers]), weight[movers]
+    error_m = _length(guesses[:, :2] - truth_m[movers])
+    guess = (share * error_m / scale_m[movers]).sum()
+    sigma = (share * (error_m.detach() / guesses[:, 2] + guesses[:, 2].log())).sum()
+    centre = (share * torch.log1p(_length(guesses[:, 3:] - to_centre_m))).sum()
+
+    members = prediction.members
+    errors_m, share = _length(prediction.shifts_m - truth_m[members]), weight[members]
+    relative = torch.where(moving[members], errors_m / scale_m[members], errors_m)
+    registration = (share * torch.log1p(relative / 2) * 2).sum() / len(errors_m)
+    helps = moving[members] & (errors_m[-1].detach() < length_m[members])
+    gate = binary_cross_entropy_with_logits(prediction.gate, helps.float(), share.sqrt(), reduction="sum")
+    terms = (candidate, 0.5 * guess, 0.1 * sigma, 0.4 * centre, 0.5 * registration, 0.5 * gate)
+    return Losses(*(term / _POINTS_PER_UNIT for term in terms))
+
+
+def error_sums(prediction: Prediction, sample: Sample) -> Tensor:
+    """Return (3, 2) sums and counts, within 35 m: movers' relative error, others' error in cm, false movers."""
+    truth = sample.shift_m / sample.window.ages_s[1]
+    estimate = prediction.shift_m().detach().cpu().numpy() / sample.window.ages_s[1]
+    scored = sample.is_valid & (np.linalg.norm(sample.window.points[0][:, :2], axis=1) < 35)
+    speed, error = np.linalg.norm(truth, axis=1), np.linalg.norm(estimate - truth, axis=1)
+    moving, still = scored & (speed >= 0.5), scored & (speed < 0.5)
+    _, track, sizes = np.unique(sample.track_id[moving], return_inverse=True, return_counts=True)
+    per_object = (np.bincount(track, error[moving]) / np.bincount(track, speed[moving]))[sizes >= 10]
+    values = (per_object, 10 * error[still], np.linalg.norm(estimate[still], axis=1) >= 0.5)
+    return torch.tensor([[float(value.sum()), len(value)] for value in values], device=prediction.logit.device)
+
+
+def _length(vectors: Tensor) -> Tensor:
+    return (vectors.square().sum(-1) + 1e-6).sqrt()
