@@ -1,0 +1,21 @@
+"""LiDAR scene flow without ROS. The names below are the whole public interface; see docs/python.md."""
+
+from typing import TYPE_CHECKING, Any
+
+from uniflow_core.errors import UniflowError
+from uniflow_core.sweeps import Flow, State, Sweep
+
+if TYPE_CHECKING:
+    from uniflow_core.estimator import FlowEstimator
+
+__version__ = "0.1.0"
+__all__ = ["Flow", "FlowEstimator", "State", "Sweep", "UniflowError"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import the estimator on first use, as PyTorch takes seconds to load."""
+    if name != "FlowEstimator":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from uniflow_core.estimator import FlowEstimator
+
+    return FlowEstimator

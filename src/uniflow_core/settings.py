@@ -7,11 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from uniflow_core.errors import UniflowError
 
-Self = TypeVar("Self", bound="Settings")
+Self = TypeVar("Self", bound="EstimatorSettings")
 
 
-class Settings(BaseModel):
-    """How clouds and transforms become velocities."""
+class EstimatorSettings(BaseModel):
+    """How sweeps become velocities."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -22,20 +22,14 @@ class Settings(BaseModel):
     backend: Literal["auto", "numba", "torch"] = Field(
         "auto", description="Sparse convolution: auto, numba (CPU only) or torch."
     )
-    ego_motion: Literal["tf", "none"] = Field(
-        "tf", description="Where the sensor's own motion comes from: tf, or none for a fixed sensor."
-    )
-    odom_frame: str = Field("odom", min_length=1, description="A TF frame that stays put and never jumps.")
-    base_frame: str = Field("base_link", description="A TF frame whose z is up. Without it, up is odom_frame's z.")
     moving_speed_m_s: float = Field(0.5, gt=0, description="Points this fast, or faster, are moving.")
     min_range_m: float = Field(0.5, gt=0, description="Points nearer than this to the sensor are not estimated.")
-    max_gap_s: float = Field(0.5, gt=0, description="A longer gap between two sweeps starts the history afresh.")
-    tf_timeout_s: float = Field(0.5, ge=0, le=10, description="How long a cloud waits for its transform.")
+    max_gap_s: float = Field(0.5, ge=0.05, description="A longer gap between two sweeps starts the history afresh.")
 
-    @field_validator("device", "backend", "ego_motion", mode="before")
+    @field_validator("device", "backend", "ego_motion", "input_reliability", mode="before", check_fields=False)
     @classmethod
     def _ignore_case(cls, value: object) -> object:
-        return value.strip().lower() if isinstance(value, str) else value
+        return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
 
     @classmethod
     def checked(cls: type[Self], **values: Any) -> Self:
@@ -44,6 +38,17 @@ class Settings(BaseModel):
             return cls(**values)
         except ValidationError as error:
             raise UniflowError(explain(error, cls)) from None
+
+
+class Settings(EstimatorSettings):
+    """How clouds and transforms become velocities."""
+
+    ego_motion: Literal["tf", "none"] = Field(
+        "tf", description="Where the sensor's own motion comes from: tf, or none for a fixed sensor."
+    )
+    odom_frame: str = Field("odom", min_length=1, description="A TF frame that stays put and never jumps.")
+    base_frame: str = Field("base_link", description="A TF frame whose z is up. Without it, up is odom_frame's z.")
+    tf_timeout_s: float = Field(0.5, ge=0, le=10, description="How long a cloud waits for its transform.")
 
 
 def explain(error: ValidationError, schema: type[BaseModel]) -> str:

@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 LANES = 16
-ROWS_BY_VECTORS = (0, 6, 8, 8, 6)
+ROWS_BY_VECTORS = (0, 6, 6, 6, 6)
 """Rows per block, by the block's width in vectors: as many as the registers hold."""
 
 _WIDE = llvmlite.binding.get_host_cpu_features().get("avx512f", False)

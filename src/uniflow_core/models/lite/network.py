@@ -16,7 +16,7 @@ from uniflow_core.models.lite.unet import UNet
 from uniflow_core.sparse.tables import Sites
 
 _HIDDEN = 64
-_MAX_OBJECTS, _MAX_OBJECTS_IN_TRAINING = 512, 64
+_OBJECTS_IN_TRAINING = 28  # Registration learns sooner than the U-Net, and costs as much.
 
 
 class LiteConfig(BaseModel):
@@ -86,8 +86,8 @@ class Lite(nn.Module):
         hidden, band_logits, guesses = self._propose(pillars, window)
         cell = self._tensor(pillars.cell).long()
         logit = band_logits.flatten().index_select(0, cell * BANDS + self._tensor(pillars.band))
-        limit = _MAX_OBJECTS_IN_TRAINING if self.training else _MAX_OBJECTS
-        objects = find_objects(xyz, _array(logit), _array(guesses), pillars, limit)
+        sample = _OBJECTS_IN_TRAINING if self.training else None
+        objects = find_objects(xyz, _array(logit), _array(guesses), pillars, sample)
 
         def point_features(rows: Array) -> Tensor:
             index = self._tensor(rows)

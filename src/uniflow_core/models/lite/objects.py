@@ -10,6 +10,7 @@ from uniflow_core.jit import inline, serial
 from uniflow_core.models.lite.pillars import CELL_M, HALF_WIDTH_M, Pillars
 
 _CANDIDATE_LOGIT = -1.5
+_MAX_OBJECTS = 512
 _MAX_PROBES = 80
 _MAX_VOTE_M = 12.0
 
@@ -33,8 +34,8 @@ class Objects(NamedTuple):
     """(O,): the mean of their expected errors."""
 
 
-def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillars, limit: int) -> Objects:
-    """Group the newest frame's likely movers, keeping the `limit` likeliest groups.
+def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillars, sample: int | None) -> Objects:
+    """Group the newest frame's likely movers. `sample` keeps at most that many groups, likely and unlikely alike.
 
     `guesses` is (C, 5): each cell's shift, the expected error of that, and the way to its object's centre.
     """
@@ -44,8 +45,10 @@ def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillar
     group = _link(position_m, guesses[cells])[member_cell]
     belief = 1 / (1 + np.exp(-logit[members]))
     mass = np.bincount(group, belief**2)
-    kept = np.argsort(-mass, kind="stable")[:limit]
+    kept = np.argsort(-mass, kind="stable")[:_MAX_OBJECTS]
     kept = kept[mass[kept] > 0.25]
+    if sample and len(kept) > sample:
+        kept = kept[(np.arange(sample) * len(kept) + len(members) % len(kept)) // sample]
     number = np.full(len(mass), -1)
     number[kept] = np.arange(len(kept))
     # Ordered by cell within each object, so that evenly spaced probes cover it whatever the cloud's order.

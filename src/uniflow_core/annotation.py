@@ -1,0 +1,80 @@
+"""The fields that carry flow in a PointCloud2."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from uniflow_core.arrays import Array, Float32, UInt8
+from uniflow_core.clouds import FLOAT32, UINT8, Cloud, Field
+from uniflow_core.jit import inline, prange, threaded
+from uniflow_core.sweeps import Flow, State
+
+VELOCITY_FIELDS = ("flow_vx", "flow_vy", "flow_vz")
+FULL_COLOUR_M_S = 10.0
+
+_FLOW_FIELDS = (*VELOCITY_FIELDS, "flow_speed", "flow_state")
+_GREYS = (0x3A4250, 0x404040, 0xA8A8A8)  # By state.
+_LEAST_SATURATION = 0.55  # So that a walker stands out from the greys.
+
+
+def annotate(cloud: Cloud, flow: Flow) -> Cloud:
+    """Return the cloud with the flow fields after each point's own bytes. Earlier flow fields are superseded."""
+    superseded = (*_FLOW_FIELDS, "rgb") if cloud.has("flow_state") else _FLOW_FIELDS
+    fields = [field for field in cloud.fields if field.name not in superseded]
+    has_colour = any(field.name in ("rgb", "rgba") for field in fields)
+    names = _FLOW_FIELDS if has_colour else (*_FLOW_FIELDS, "rgb")
+    first = -(-cloud.point_step // 4)  # In four-byte words, so that the new fields are aligned.
+    fields += [Field(name, 4 * (first + i), UINT8 if name == "flow_state" else FLOAT32) for i, name in enumerate(names)]
+
+    words = np.empty((len(cloud), first + len(names)), np.uint32)
+    step = 4 * words.shape[1]
+    if len(cloud):
+        words[:, first - 1] = 0
+        np.ndarray((cloud.height, cloud.width), f"V{cloud.point_step}", words, 0, (cloud.width * step, step))[:] = (
+            cloud.records()
+        )
+    _write(flow.velocities, flow.states, words, words.view(np.float32), first)
+    if cloud.is_bigendian:
+        floats = [first + i for i, name in enumerate(names) if name != "flow_state"]
+        words[:, floats] = words[:, floats].byteswap()
+    data = words.reshape(-1).view(np.uint8)
+    # Dense promises that no field is NaN.
+    is_dense = cloud.is_dense and bool(flow.states.all())
+    return replace(cloud, fields=tuple(fields), point_step=step, row_step=cloud.width * step, data=data, is_dense=is_dense)
+
+
+def read_flow(cloud: Cloud) -> Flow:
+    """Return the flow that an annotated cloud carries."""
+    return Flow(cloud.stamp_ns, cloud.columns(*VELOCITY_FIELDS), cloud.columns("flow_state")[:, 0].astype(np.uint8))
+
+
+def colours(velocities: Float32, states: UInt8) -> UInt8:
+    """Return (N, 3) red, green and blue, as in the `rgb` field."""
+    words = np.empty((len(states), 6), np.uint32)
+    _write(np.ascontiguousarray(velocities, np.float32), states, words, words.view(np.float32), 0)
+    return (words[:, 5:] >> np.array([16, 8, 0], np.uint32)).astype(np.uint8)
+
+
+@inline
+def _colour(vx: float, vy: float, speed: float) -> int:
+    """Pack direction as hue, with red along x, and speed as saturation."""
+    sixths = math.atan2(vy, vx) * 3 / math.pi + 6
+    saturation = _LEAST_SATURATION + (1 - _LEAST_SATURATION) * min(speed / FULL_COLOUR_M_S, 1)
+    packed = 0
+    for phase in (5, 3, 1):
+        k = (phase + sixths) % 6
+        packed = packed << 8 | int(255.5 - 255 * saturation * max(0, min(k, 4 - k, 1)))
+    return packed
+
+
+@threaded
+def _write(velocities: Float32, states: UInt8, words: Array, floats: Float32, first: int) -> None:
+    """Fill in each row from word `first` on. `floats` is the same memory as `words`."""
+    for i in prange(len(states)):
+        x, y, z = velocities[i, 0], velocities[i, 1], velocities[i, 2]
+        speed = np.sqrt(x * x + y * y + z * z)
+        floats[i, first], floats[i, first + 1], floats[i, first + 2], floats[i, first + 3] = x, y, z, speed
+        words[i, first + 4] = states[i]
+        if words.shape[1] > first + 5:
+            words[i, first + 5] = _GREYS[states[i]] if states[i] < State.MOVING.value else _colour(x, y, speed)

@@ -1,0 +1,117 @@
+"""A buffer of the TF tree that answers as tf2 does, without ROS."""
+
+import bisect
+import math
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from uniflow_core.arrays import Float64
+from uniflow_core.clouds import stamp_ns
+from uniflow_core.errors import UniflowError
+from uniflow_core.poses import invert, make_pose
+
+_HISTORY_NS = 30 * 10**9
+_JUMP_BACK_NS = 10**9  # A transform this much older than its link's newest means that time has restarted.
+
+
+class TransformError(UniflowError):
+    """The tree cannot give a transform, or not yet."""
+
+
+@dataclass
+class _Link:
+    parent: str
+    is_static: bool
+    stamps_ns: list[int] = field(default_factory=list)
+    poses: list[tuple[float, ...]] = field(default_factory=list)
+    """x, y, z, and a quaternion."""
+
+
+class TransformBuffer:
+    """Safe to fill from one thread while another looks up."""
+
+    def __init__(self) -> None:
+        self._links: dict[str, _Link] = {}
+        self._lock = threading.Lock()
+
+    def add(self, message: Any, is_static: bool) -> None:
+        """Store a TFMessage from rclpy or rosbags. Invalid transforms raise, after the others are stored."""
+        invalid = []
+        for item in message.transforms:
+            parent, child = item.header.frame_id.lstrip("/"), item.child_frame_id.lstrip("/")
+            t, q = item.transform.translation, item.transform.rotation
+            pose = (t.x, t.y, t.z, q.x, q.y, q.z, q.w)
+            if parent and child and parent != child and math.isfinite(sum(pose)) and abs(math.hypot(*pose[3:]) - 1) < 0.1:
+                self._insert(parent, child, stamp_ns(item.header.stamp), pose, is_static)
+            else:
+                invalid.append(f"{parent!r} to {child!r}")
+        if invalid:
+            raise UniflowError(
+                f"the transform from {invalid[0]} is invalid: it needs two frames, finite values and a unit quaternion"
+            )
+
+    def _insert(self, parent: str, child: str, time_ns: int, pose: tuple[float, ...], is_static: bool) -> None:
+        with self._lock:
+            link = self._links.get(child)
+            if (
+                link is None
+                or is_static
+                or link.is_static
+                or link.parent != parent
+                or time_ns < link.stamps_ns[-1] - _JUMP_BACK_NS
+            ):
+                link = self._links[child] = _Link(parent, is_static)
+            at = slice(bisect.bisect_left(link.stamps_ns, time_ns), bisect.bisect_right(link.stamps_ns, time_ns))
+            link.stamps_ns[at], link.poses[at] = [time_ns], [pose]
+            stale = bisect.bisect_left(link.stamps_ns, link.stamps_ns[-1] - _HISTORY_NS)
+            del link.stamps_ns[:stale], link.poses[:stale]
+
+    def lookup(self, target: str, source: str, time_ns: int) -> Float64:
+        """Return `target_from_source`, interpolated to a time and never extrapolated."""
+        target, source = target.lstrip("/"), source.lstrip("/")
+        with self._lock:
+            up, down = self._ancestry(source), self._ancestry(target)
+            common = next((frame for frame in up if frame in down), None)
+            if common is None:
+                frames = sorted({*self._links, *(link.parent for link in self._links.values())})
+                known = ", ".join(frames[:12]) + (", ..." if len(frames) > 12 else "") or "none"
+                raise TransformError(
+                    f"TF does not join {source!r} to {target!r} (its frames: {known}): "
+                    "publish odometry, set odom_frame, or set ego_motion to none for a fixed sensor"
+                )
+            common_from_source = self._chain(up[: up.index(common)], time_ns)
+            return invert(self._chain(down[: down.index(common)], time_ns)) @ common_from_source
+
+    def _ancestry(self, frame: str) -> list[str]:
+        frames = [frame]
+        while (link := self._links.get(frames[-1])) and link.parent not in frames:
+            frames.append(link.parent)
+        return frames
+
+    def _chain(self, children: list[str], time_ns: int) -> Float64:
+        pose = np.eye(4)
+        for child in children:
+            pose = _pose_at(self._links[child], child, time_ns) @ pose
+        return pose
+
+
+def _pose_at(link: _Link, child: str, time_ns: int) -> Float64:
+    stamps_ns = link.stamps_ns
+    if not link.is_static and not stamps_ns[0] <= time_ns <= stamps_ns[-1]:
+        raise TransformError(
+            f"the cloud is stamped {time_ns / 1e9:.3f} s, but TF from {link.parent!r} to {child!r} covers "
+            f"{stamps_ns[0] / 1e9:.3f} to {stamps_ns[-1] / 1e9:.3f} s: put both on one clock, or raise tf_timeout_s"
+        )
+    after = 0 if link.is_static else bisect.bisect_left(stamps_ns, time_ns)
+    end = np.array(link.poses[after])
+    if link.is_static or stamps_ns[after] == time_ns:
+        return make_pose(end[:3], end[3:])
+    start = np.array(link.poses[after - 1])
+    share = (time_ns - stamps_ns[after - 1]) / (stamps_ns[after] - stamps_ns[after - 1])
+    first = Rotation.from_quat(start[3:])
+    turn = Rotation.from_rotvec(share * (first.inv() * Rotation.from_quat(end[3:])).as_rotvec())
+    return make_pose(start[:3] + share * (end[:3] - start[:3]), (first * turn).as_quat())
