@@ -1,5 +1,12 @@
 """The one exception that callers are expected to catch."""
 
+import sys
+
 
 class UniflowError(Exception):
     """A problem that the user can mend. The message is one line: the cause, then the remedy."""
+
+
+def missing_module(error: ModuleNotFoundError, remedy: str) -> str:
+    """Name the interpreter too, as the module is often installed in another one."""
+    return f"the Python at {sys.executable} has no module {error.name}: {remedy}"

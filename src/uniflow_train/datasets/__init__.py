@@ -1,0 +1,1 @@
+"""Labelled sweeps, and the store that holds them."""

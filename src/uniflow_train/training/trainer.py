@@ -28,8 +28,8 @@ _METRICS = ("moving_error", "static_cm", "false_moving")
 _FREE_ON_RESUME = {"output", "steps", "checkpoint_steps", "accelerator", "loader_workers"}
 
 
-def train(config: TrainConfig, force: bool = False) -> Path:
-    """Train, or carry on from the output folder's checkpoint unless `force`. Return the weights file."""
+def train(config: TrainConfig, force: bool = False) -> Path | None:
+    """Train, or carry on from the output's checkpoint unless `force`. The first process returns the weights file."""
     if config.accelerator == "cuda" and torch.cuda.device_count() < config.processes:
         raise UniflowError(f"PyTorch finds {torch.cuda.device_count()} GPUs: lower `processes`, or use accelerator cpu")
     checkpoint = config.output / CHECKPOINT
@@ -61,7 +61,7 @@ def train(config: TrainConfig, force: bool = False) -> Path:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")  # Advice on loader workers and resuming mid-epoch.
         trainer.fit(task, ckpt_path=checkpoint if done else None, weights_only=True)
-    return config.output / WEIGHTS
+    return config.output / WEIGHTS if trainer.is_global_zero else None
 
 
 def _steps_done(config: TrainConfig) -> int:

@@ -1,0 +1,73 @@
+"""The node's results as rclpy messages."""
+
+import array
+
+import numpy as np
+from builtin_interfaces.msg import Time
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from geometry_msgs.msg import Point, Vector3
+from sensor_msgs.msg import PointCloud2, PointField
+from std_msgs.msg import ColorRGBA, Header
+from visualization_msgs.msg import Marker, MarkerArray
+
+from uniflow_core.annotation import colours
+from uniflow_core.clouds import Cloud
+from uniflow_core.movers import find_movers
+from uniflow_core.stream import Annotated
+from uniflow_core.sweeps import State
+from uniflow_ros.health import Status
+
+_MAX_ARROWS = 64  # Each is a tree of Python objects.
+_ARROW_S = 1.0
+
+
+def cloud_message(cloud: Cloud) -> PointCloud2:
+    """Return a cloud as a message."""
+    data = array.array("B")  # rclpy checks any other type one byte at a time, which takes seconds.
+    data.frombytes(cloud.data.data)
+    return PointCloud2(
+        header=_header(cloud),
+        height=cloud.height,
+        width=cloud.width,
+        fields=[PointField(name=f.name, offset=f.offset, datatype=f.datatype, count=f.elements) for f in cloud.fields],
+        is_bigendian=cloud.is_bigendian,
+        point_step=cloud.point_step,
+        row_step=cloud.row_step,
+        data=data,
+        is_dense=cloud.is_dense,
+    )
+
+
+def marker_message(annotated: Annotated) -> MarkerArray:
+    """Return an arrow for each moving object, replacing the last sweep's."""
+    header = _header(annotated.cloud)
+    centres_m, velocities = find_movers(annotated.xyz, annotated.flow, _MAX_ARROWS)
+    shades = colours(velocities.astype(np.float32), np.full(len(velocities), State.MOVING, np.uint8)) / 255
+    markers = [Marker(header=header, action=Marker.DELETEALL)]
+    for number, (centre, velocity, (r, g, b)) in enumerate(zip(centres_m, velocities, shades.tolist(), strict=True)):
+        ends = (centre.tolist(), (centre + _ARROW_S * velocity).tolist())
+        markers.append(
+            Marker(
+                header=header,
+                ns="velocity",
+                id=number,
+                type=Marker.ARROW,
+                points=[Point(x=x, y=y, z=z) for x, y, z in ends],
+                scale=Vector3(x=0.15, y=0.4, z=0.4),
+                color=ColorRGBA(r=r, g=g, b=b, a=1.0),
+            )
+        )
+    return MarkerArray(markers=markers)
+
+
+def diagnostics_message(name: str, stamp: Time, status: Status, facts: dict[str, str]) -> DiagnosticArray:
+    """Return the node's status, with some facts that do not change."""
+    values = [KeyValue(key=key, value=value) for key, value in (status.values | facts).items()]
+    level = bytes([status.level])
+    item = DiagnosticStatus(level=level, name=name, message=status.message, hardware_id=facts["device"], values=values)
+    return DiagnosticArray(header=Header(stamp=stamp), status=[item])
+
+
+def _header(cloud: Cloud) -> Header:
+    seconds, nanoseconds = divmod(cloud.stamp_ns, 10**9)
+    return Header(stamp=Time(sec=seconds, nanosec=nanoseconds), frame_id=cloud.frame_id)

@@ -1,0 +1,66 @@
+"""PointCloud2 and TFMessage, to and from bytes."""
+
+from functools import cache
+from typing import Any
+
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from rosbags.typesys.store import Typestore
+
+from uniflow_core.arrays import Float64
+from uniflow_core.clouds import Cloud
+from uniflow_core.poses import quaternion_of
+
+CLOUD, TF = "sensor_msgs/msg/PointCloud2", "tf2_msgs/msg/TFMessage"
+TF_TOPIC, STATIC_TF_TOPIC, FLOW_TOPIC = "/tf", "/tf_static", "/flow/points"
+
+
+@cache
+def typestore(is_ros1: bool = False) -> Typestore:
+    """Return the message types. These two have been the same in every ROS 2 release."""
+    store = get_typestore(Stores.ROS1_NOETIC if is_ros1 else Stores.ROS2_HUMBLE)
+    if TF not in store.types:
+        store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", TF))
+    return store
+
+
+def decode(data: bytes, kind: str, is_ros1: bool = False) -> Any:
+    """Return the message in some bytes."""
+    store = typestore(is_ros1)
+    return store.deserialize_ros1(data, kind) if is_ros1 else store.deserialize_cdr(data, kind)
+
+
+def encode(message: Any, kind: str) -> memoryview:
+    """Return a message's ROS 2 bytes."""
+    return typestore().serialize_cdr(message, kind)
+
+
+def cloud_message(cloud: Cloud) -> Any:
+    """Return a cloud as a PointCloud2."""
+    return _make(
+        CLOUD,
+        header=_header(cloud.stamp_ns, cloud.frame_id),
+        height=cloud.height,
+        width=cloud.width,
+        fields=[_make("sensor_msgs/msg/PointField", *field) for field in cloud.fields],
+        is_bigendian=cloud.is_bigendian,
+        point_step=cloud.point_step,
+        row_step=cloud.row_step,
+        data=cloud.data,
+        is_dense=cloud.is_dense,
+    )
+
+
+def transform_message(parent: str, child: str, stamp_ns: int, parent_from_child: Float64) -> Any:
+    """Return one pose as a TFMessage."""
+    translation = _make("geometry_msgs/msg/Vector3", *parent_from_child[:3, 3].tolist())
+    rotation = _make("geometry_msgs/msg/Quaternion", *quaternion_of(parent_from_child).tolist())
+    transform = _make("geometry_msgs/msg/Transform", translation, rotation)
+    return _make(TF, [_make("geometry_msgs/msg/TransformStamped", _header(stamp_ns, parent), child, transform)])
+
+
+def _header(stamp_ns: int, frame_id: str) -> Any:
+    return _make("std_msgs/msg/Header", _make("builtin_interfaces/msg/Time", *divmod(stamp_ns, 10**9)), frame_id)
+
+
+def _make(kind: str, *values: Any, **named: Any) -> Any:
+    return typestore().types[kind](*values, **named)

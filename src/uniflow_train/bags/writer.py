@@ -1,0 +1,58 @@
+"""Writing a rosbag2 that Humble and Jazzy both accept: SQLite, with version 8 metadata."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+from rosbags.interfaces import Connection, Qos, QosDurability, QosHistory, QosLiveliness, QosReliability, QosTime
+from rosbags.rosbag2 import Writer
+
+from uniflow_core.clouds import Cloud
+from uniflow_core.errors import UniflowError
+from uniflow_train.bags.messages import CLOUD, STATIC_TF_TOPIC, TF, cloud_message, encode, typestore
+
+CONTENTS = ("metadata.yaml", "*.db3")
+
+_FOREVER = QosTime(0, 0)
+# Without this, a subscriber that starts after playback does would miss the static transforms.
+_LATCHED = Qos(
+    QosHistory.KEEP_LAST, 100, QosReliability.RELIABLE, QosDurability.TRANSIENT_LOCAL, _FOREVER, _FOREVER,
+    QosLiveliness.AUTOMATIC, _FOREVER, avoid_ros_namespace_conventions=False,
+)  # fmt: skip
+
+
+class BagWriter:
+    """Adds each topic when its first message comes."""
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._connections: dict[str, Connection] = {}
+
+    def write_cloud(self, topic: str, time_ns: int, cloud: Cloud) -> None:
+        """Record a cloud at a time."""
+        self._write(topic, CLOUD, time_ns, cloud_message(cloud))
+
+    def write_transforms(self, topic: str, time_ns: int, message: Any) -> None:
+        """Record a TFMessage, from ROS 1 or ROS 2, at a time."""
+        self._write(topic, TF, time_ns, message)
+
+    def _write(self, topic: str, kind: str, time_ns: int, message: Any) -> None:
+        if topic not in self._connections:
+            offered = [_LATCHED] if topic == STATIC_TF_TOPIC else []
+            self._connections[topic] = self._writer.add_connection(
+                topic, kind, typestore=typestore(), offered_qos_profiles=offered
+            )
+        self._writer.write(self._connections[topic], time_ns, encode(message, kind))
+
+
+@contextmanager
+def create_bag(path: Path) -> Iterator[BagWriter]:
+    """Write a new bag folder."""
+    try:
+        with Writer(path, version=8) as writer:
+            yield BagWriter(writer)
+    except sqlite3.Error as error:
+        raise UniflowError(f"cannot write the bag {path.name} ({error}): free some disk space") from None

@@ -1,0 +1,101 @@
+"""What a bag, a store or a weights file holds, and what this installation will run on."""
+
+import importlib.metadata
+import json
+import platform
+import sys
+from collections import Counter
+from pathlib import Path
+
+from uniflow_core import __version__
+from uniflow_core.clouds import Cloud
+from uniflow_core.errors import UniflowError
+from uniflow_train.bags.messages import CLOUD, TF
+from uniflow_train.bags.reader import open_bag
+from uniflow_train.progress import progress
+
+Rows = list[tuple[str, object]]
+
+_TF_MESSAGES_READ = 1000
+
+
+def describe(path: Path | None) -> Rows:
+    """Return labelled facts about a path, or about the installation."""
+    if path is None:
+        return _installation()
+    if not path.exists():
+        raise UniflowError(f"{path} does not exist: give a bag, a store, a scene or a weights file")
+    if path.suffix.lower() == ".safetensors":
+        return _weights(path)
+    if path.suffix.lower() == ".h5":
+        return _scenes([path])
+    scenes = sorted(path.glob("*.h5"))
+    return _scenes(scenes) if scenes else _bag(path)
+
+
+def _installation() -> Rows:
+    import numba
+
+    from uniflow_core.devices import resolve_device
+    from uniflow_core.models.weights import DEFAULT_WEIGHTS
+    from uniflow_core.sparse.conv import resolve_backend
+
+    device = resolve_device("auto")
+    return [
+        ("uniflow_ros", __version__),
+        ("python", f"{platform.python_version()} at {sys.executable}"),
+        *((name, importlib.metadata.version(name)) for name in ("torch", "numpy", "numba", "rosbags")),
+        ("device", device),
+        ("backend", resolve_backend("auto", device)),
+        ("threads", numba.get_num_threads()),
+        ("model", DEFAULT_WEIGHTS),
+    ]
+
+
+def _weights(path: Path) -> Rows:
+    from uniflow_core.models.weights import ARCHITECTURE, load_model
+
+    model = load_model(path)
+    return [
+        ("architecture", ARCHITECTURE),
+        ("parameters", f"{sum(tensor.numel() for tensor in model.network.parameters()):,}"),
+        *model.network.config.model_dump().items(),
+        *((f"training {name}", json.dumps(value)) for name, value in model.training.items()),
+    ]
+
+
+def _scenes(paths: list[Path]) -> Rows:
+    from uniflow_train.datasets.store import Scene
+
+    sources: Counter[str] = Counter()
+    sweeps = labelled = 0
+    for path in progress(paths, "Reading", len(paths)):
+        with Scene(path) as scene:
+            sources[scene.source] += 1
+            sweeps += len(scene)
+            labelled += sum(scene.is_labelled(index) for index in range(len(scene)))
+    return [
+        ("scenes", ", ".join(f"{count:,} from {source}" for source, count in sources.items())),
+        ("sweeps", f"{sweeps:,}, of which {labelled:,} labelled"),
+        ("size", f"{sum(path.stat().st_size for path in paths) / 1e6:,.1f} MB"),
+    ]
+
+
+def _bag(path: Path) -> Rows:
+    with open_bag(path) as bag:
+        rows: Rows = [("duration", f"{bag.duration_s:.2f} s")]
+        for name, topic in sorted(bag.topics.items()):
+            rows.append((name, f"{topic.messages:,} x {topic.kind}"))
+            if topic.kind == CLOUD and topic.messages:
+                message = next(bag.read([name])).message
+                fields = " ".join(field.name for field in message.fields)
+                rows.append(("", f"first: {message.height} x {message.width} in {message.header.frame_id}; {fields}"))
+                try:
+                    Cloud.from_message(message)
+                except UniflowError as error:
+                    rows.append(("", f"unusable: {error}"))
+            elif topic.kind == TF:
+                records = zip(range(_TF_MESSAGES_READ), bag.read([name]), strict=False)
+                links = {(t.header.frame_id, t.child_frame_id) for _, r in records for t in r.message.transforms}
+                rows += [("", f"{parent} -> {child}") for parent, child in sorted(links)]
+    return rows
