@@ -3,7 +3,7 @@ stores: [data/sim-train]
 validation_stores: [data/sim-val]
 output: runs/default
 
-steps: 24000
+steps: 12000
 batch_size: 2
 processes: 2
 learning_rate: 2.0e-3

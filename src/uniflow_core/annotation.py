@@ -41,7 +41,9 @@ def annotate(cloud: Cloud, flow: Flow) -> Cloud:
     data = words.reshape(-1).view(np.uint8)
     # Dense promises that no field is NaN.
     is_dense = cloud.is_dense and bool(flow.states.all())
-    return replace(cloud, fields=tuple(fields), point_step=step, row_step=cloud.width * step, data=data, is_dense=is_dense)
+    return replace(
+        cloud, fields=tuple(fields), point_step=step, row_step=cloud.width * step, data=data, is_dense=is_dense
+    )
 
 
 def read_flow(cloud: Cloud) -> Flow:

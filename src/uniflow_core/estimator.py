@@ -52,7 +52,7 @@ class FlowEstimator:
         level_from_first = _level_from_lidar(first)
         poses = [level_from_first, *(level_from_first @ _first_from_lidar(first, other) for other in sweeps[1:])]
         parts = [
-            _level(pose, np.require(sweep.xyz, np.float32, "CWE"), self._settings.min_range_m)
+            _level(pose, np.require(sweep.xyz, np.float32, ["C", "A", "W", "E"]), self._settings.min_range_m)
             for pose, sweep in zip(poses, sweeps, strict=True)
         ]
         odom_from_level = invert(level_from_first)
@@ -109,7 +109,12 @@ class FlowEstimator:
         road = rng.uniform((-20, -20, -1.5), (20, 20, -1.5), (4000, 3))
         box = rng.uniform((5, 3, -1.2), (9, 3.1, 0), (500, 3))
         frames = [
-            make_frame(_level(np.eye(4), np.vstack([road, box + (i, 0, 0)]).astype(np.float32), 0.5), np.eye(4), i * 10**8, 50.0)
+            make_frame(
+                _level(np.eye(4), np.vstack([road, box + (i, 0, 0)]).astype(np.float32), 0.5),
+                np.eye(4),
+                i * 10**8,
+                50.0,
+            )
             for i in (2, 1, 0)
         ]
         self._velocity(frames[0], frames[1:])

@@ -146,9 +146,7 @@ def _fit_plane(seeds: Float64, residual_m: Float64) -> Float32:
 
 
 @serial
-def _plane_equations(
-    seeds: Float64, weights: Float64, plane: Float64, tolerance_m: float
-) -> tuple[Float64, Float64]:
+def _plane_equations(seeds: Float64, weights: Float64, plane: Float64, tolerance_m: float) -> tuple[Float64, Float64]:
     """Return the normal equations of one reweighted step, with a slight pull towards level."""
     matrix, vector = np.zeros((3, 3)), np.zeros(3)
     matrix[0, 0], matrix[1, 1], matrix[2, 2], vector[2] = 10.0, 10.0, 1e-9, 1e-9 * plane[2]

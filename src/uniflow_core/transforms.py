@@ -45,7 +45,13 @@ class TransformBuffer:
             parent, child = item.header.frame_id.lstrip("/"), item.child_frame_id.lstrip("/")
             t, q = item.transform.translation, item.transform.rotation
             pose = (t.x, t.y, t.z, q.x, q.y, q.z, q.w)
-            if parent and child and parent != child and math.isfinite(sum(pose)) and abs(math.hypot(*pose[3:]) - 1) < 0.1:
+            if (
+                parent
+                and child
+                and parent != child
+                and math.isfinite(sum(pose))
+                and abs(math.hypot(*pose[3:]) - 1) < 0.1
+            ):
                 self._insert(parent, child, stamp_ns(item.header.stamp), pose, is_static)
             else:
                 invalid.append(f"{parent!r} to {child!r}")

@@ -25,7 +25,9 @@ class Job(NamedTuple):
 class Inbox:
     """Hands out the newest cloud whose transform is there. With late TF that is not the newest cloud."""
 
-    def __init__(self, place: Callable[[Cloud], Placement], timeout_s: float, drop: Callable[[Drop, str], None]) -> None:
+    def __init__(
+        self, place: Callable[[Cloud], Placement], timeout_s: float, drop: Callable[[Drop, str], None]
+    ) -> None:
         self._place, self._timeout_s, self._drop = place, timeout_s, drop
         self._waiting: list[tuple[Cloud, float]] = []
         self._changed = threading.Condition()

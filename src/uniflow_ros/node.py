@@ -13,9 +13,9 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import PointCloud2
-from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import MarkerArray
 
+from tf2_msgs.msg import TFMessage
 from uniflow_core.clouds import Cloud
 from uniflow_core.errors import UniflowError
 from uniflow_core.stream import FlowStream
@@ -56,7 +56,9 @@ class FlowNode(Node):  # type: ignore[misc]
         try:
             self._input = self.create_subscription(PointCloud2, settings.cloud_topics[0], self._on_cloud, quality)
         except InvalidTopicNameException:
-            raise UniflowError(f"cloud_topics cannot hold {settings.cloud_topics[0]!r}: give a ROS topic name") from None
+            raise UniflowError(
+                f"cloud_topics cannot hold {settings.cloud_topics[0]!r}: give a ROS topic name"
+            ) from None
         self.create_timer(1.0, self._report, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
         self._worker = threading.Thread(target=self._work, name="flow", daemon=True)
@@ -118,7 +120,9 @@ class FlowNode(Node):  # type: ignore[misc]
         topic = self._input.topic_name
         publishers = self.get_publishers_info_by_topic(topic)
         if publishers:
-            offers = ", ".join(f"{each.topic_type} ({each.qos_profile.reliability.name.lower()})" for each in publishers)
+            offers = ", ".join(
+                f"{each.topic_type} ({each.qos_profile.reliability.name.lower()})" for each in publishers
+            )
             return f"no clouds arrive on {topic}, whose publishers offer {offers}: check the type and input_reliability"
         clouds = [
             name

@@ -43,7 +43,9 @@ def record_drive(drive: Drive, path: Path) -> None:
             if index == 0:
                 mount = transform_message("base_link", "lidar", stamp_ns, base_from_lidar)
                 bag.write_transforms(STATIC_TF_TOPIC, stamp_ns, mount)
-            bag.write_transforms(TF_TOPIC, stamp_ns, transform_message("odom", "base_link", stamp_ns, sweep.world_from_frame))
+            bag.write_transforms(
+                TF_TOPIC, stamp_ns, transform_message("odom", "base_link", stamp_ns, sweep.world_from_frame)
+            )
             points = np.empty((count, 4), "<f4")
             points[:, :3], points[:, 3] = transform(invert(base_from_lidar), sweep.xyz), sweep.intensity
             cloud = Cloud(stamp_ns, "lidar", 1, count, _FIELDS, 16, 16 * count, points.reshape(-1).view(np.uint8))

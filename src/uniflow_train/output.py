@@ -1,6 +1,5 @@
 """Outputs that appear whole or not at all."""
 
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -27,8 +26,8 @@ def staged(path: Path, force: bool, contents: Sequence[str] = ()) -> Iterator[Pa
         yield draft
         _check_replaceable(path, force, contents)
         if target.exists():
-            os.replace(target, scratch / "old")
-        os.replace(draft, target)
+            target.replace(scratch / "old")
+        draft.replace(target)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 

@@ -56,7 +56,12 @@ def _raster(shot: Shot, range_m: float) -> UInt8:
         place = shot.xyz[:, 1::-1] * (-1, 1) * (_WIDTH / 2 / range_m) + (_HEIGHT / 2, _WIDTH / 2)
     inside = ((place >= 1) & (place < (_HEIGHT - 1, _WIDTH - 1))).all(axis=1)
     rgb = colours(shot.flow.velocities, shot.flow.states)
-    for state, offsets in ((State.GROUND, [0]), (State.NOT_ESTIMATED, [0]), (State.STATIC, [0]), (State.MOVING, [-1, 0, 1])):
+    for state, offsets in (
+        (State.GROUND, [0]),
+        (State.NOT_ESTIMATED, [0]),
+        (State.STATIC, [0]),
+        (State.MOVING, [-1, 0, 1]),
+    ):
         chosen = inside & (shot.flow.states == state.value)
         rows, columns = place[chosen].astype(int).T
         for down in offsets:

@@ -9,8 +9,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 LANES = 16
-ROWS_BY_VECTORS = (0, 6, 6, 6, 6)
-"""Rows per block, by the block's width in vectors: as many as the registers hold."""
+ROWS = 6
+"""Per block. With more, the rows' pointers no longer fit in the integer registers."""
 
 _WIDE = llvmlite.binding.get_host_cpu_features().get("avx512f", False)
 
@@ -33,7 +33,7 @@ def add_products(
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         arrays = [context.make_array(signature.args[i])(context, builder, arguments[i]).data for i in range(1, 8)]
-        for count in range(1, len(ROWS_BY_VECTORS)):
+        for count in range(1, 5):
             with builder.if_then(builder.icmp_signed("==", arguments[0], arguments[0].type(count))):
                 _emit_block(builder, count, arrays, *arguments[8:])
 
@@ -52,7 +52,7 @@ def _emit_block(builder: Any, vectors: int, arrays: list[Any], first_row: Any, s
     def vector_at(row: Any, v: int) -> Any:
         return builder.bitcast(builder.gep(row, [builder.add(column, index(v * LANES))]), vector.as_pointer())
 
-    rows = [builder.add(first_row, index(r)) for r in range(ROWS_BY_VECTORS[vectors])]
+    rows = [builder.add(first_row, index(r)) for r in range(ROWS)]
     starts = [shifted(a, a_rows, row) for row in rows]
     sums = [[cgutils.alloca_once_value(builder, vector(None)) for _ in range(vectors)] for _ in rows]
     with cgutils.for_range(builder, steps) as loop:

@@ -8,12 +8,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from uniflow_core.arrays import Float32, Int32
-from uniflow_core.jit import prange, threaded
-from uniflow_core.sparse.microkernel import LANES, ROWS_BY_VECTORS, add_products, block_vectors
+from uniflow_core.jit import prange, serial, threaded
+from uniflow_core.sparse.microkernel import LANES, ROWS, add_products, block_vectors
 from uniflow_core.sparse.tables import Table
 
 _TILE = 128  # Output rows that one thread owns at a time, so no two threads add to the same row.
-_SPARE = max(ROWS_BY_VECTORS)  # A last block is filled up with rows that write to scratch space.
 
 
 def convolve(features: Tensor, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None) -> Tensor:
@@ -63,49 +62,63 @@ def _convolve(
     features: Float32, weight: Float32, bias: Float32, sources: Int32, skip: Float32, floor: np.float32, vectors: int,
     out: Float32,
 ) -> None:  # fmt: skip
-    offsets, inputs, outputs = weight.shape
-    channels = np.arange(inputs)
-    weight_rows = (np.arange(offsets * inputs) * outputs).reshape(offsets, inputs)
     for tile in prange((len(out) + _TILE - 1) // _TILE):
-        first = np.int64(tile) * _TILE
-        size = min(_TILE, len(out) - first)
-        sums = np.zeros((_TILE + 1, outputs), np.float32)
-        reads, writes = np.empty(_TILE + _SPARE, np.int64), np.empty(_TILE + _SPARE, np.int64)
-        for k in range(offsets):
-            pairs = 0
-            for i in range(size):
-                reads[pairs], writes[pairs] = np.int64(sources[first + i, k]) * inputs, i * outputs
-                pairs += sources[first + i, k] >= 0
-            for i in range(pairs, pairs + _SPARE):
-                reads[i], writes[i] = 0, _TILE * outputs
-            steps = weight_rows[k]
-            for column in range(0, outputs, vectors * LANES):
-                for row in range(0, pairs, ROWS_BY_VECTORS[vectors]):
-                    add_products(vectors, features, reads, channels, weight, steps, sums, writes, row, inputs, column)
-        for i in range(size):
-            if len(skip):
-                for c in range(outputs):
-                    sums[i, c] += skip[first + i, c]
-            for c in range(outputs):
-                total = sums[i, c] + bias[c]
-                out[first + i, c] = floor if total < floor else total
+        rows = slice(tile * _TILE, (tile + 1) * _TILE)
+        _finish(_tile_sums(features, weight, sources[rows], vectors), bias, skip[rows], floor, out[rows])
+
+
+@serial
+def _tile_sums(features: Float32, weight: Float32, sources: Int32, vectors: int) -> Float32:
+    offsets, inputs, outputs = weight.shape
+    sums = np.zeros((_TILE + 1, outputs), np.float32)
+    reads, writes = np.empty(_TILE + ROWS, np.int64), np.empty(_TILE + ROWS, np.int64)
+    channels, weight_rows = np.arange(inputs), np.empty(inputs, np.int64)
+    for k in range(offsets):
+        pairs = 0
+        for i in range(len(sources)):
+            reads[pairs], writes[pairs] = sources[i, k] * inputs, i * outputs
+            pairs += sources[i, k] >= 0
+        for i in range(pairs, pairs + ROWS):  # A last block is filled up with rows that write to scratch space.
+            reads[i], writes[i] = 0, _TILE * outputs
+        for c in range(inputs):
+            weight_rows[c] = (k * inputs + c) * outputs
+        for column in range(0, outputs, vectors * LANES):
+            for row in range(0, pairs, ROWS):
+                add_products(vectors, features, reads, channels, weight, weight_rows, sums, writes, row, inputs, column)
+    return sums
+
+
+@serial
+def _finish(sums: Float32, bias: Float32, skip: Float32, floor: np.float32, out: Float32) -> None:
+    for i in range(len(skip)):
+        for c in range(len(bias)):
+            sums[i, c] += skip[i, c]
+    for i in range(len(out)):
+        for c in range(len(bias)):
+            total = sums[i, c] + bias[c]
+            out[i, c] = floor if total < floor else total
 
 
 @threaded
 def _correlate(features: Float32, gradient: Float32, sources: Int32, vectors: int) -> Float32:
     """Return the weight's gradient, (K, in + 1, out); the last row of each offset is scratch."""
-    inputs, outputs = features.shape[1], gradient.shape[1]
-    result = np.zeros((sources.shape[1], inputs + 1, outputs), np.float32)
-    channels = np.minimum(np.arange(inputs + _SPARE), inputs - 1)
-    writes = np.minimum(np.arange(inputs + _SPARE), inputs) * outputs
+    result = np.zeros((sources.shape[1], features.shape[1] + 1, gradient.shape[1]), np.float32)
     for k in prange(sources.shape[1]):
-        left, right, sums = np.empty(_TILE, np.int64), np.empty(_TILE, np.int64), result[k]
-        for first in range(0, len(sources), _TILE):
-            pairs = 0
-            for i in range(first, min(first + _TILE, len(sources))):
-                left[pairs], right[pairs] = np.int64(sources[i, k]) * inputs, i * outputs
-                pairs += sources[i, k] >= 0
-            for column in range(0, outputs, vectors * LANES):
-                for row in range(0, inputs, ROWS_BY_VECTORS[vectors]):
-                    add_products(vectors, features, channels, left, gradient, right, sums, writes, row, pairs, column)
+        _correlate_offset(features, gradient, sources[:, k], vectors, result[k])
     return result
+
+
+@serial
+def _correlate_offset(features: Float32, gradient: Float32, sources: Int32, vectors: int, sums: Float32) -> None:
+    inputs, outputs = features.shape[1], gradient.shape[1]
+    channels = np.minimum(np.arange(inputs + ROWS), inputs - 1)
+    writes = np.minimum(np.arange(inputs + ROWS), inputs) * outputs
+    left, right = np.empty(_TILE, np.int64), np.empty(_TILE, np.int64)
+    for first in range(0, len(sources), _TILE):
+        pairs = 0
+        for i in range(first, min(first + _TILE, len(sources))):
+            left[pairs], right[pairs] = sources[i] * inputs, i * outputs
+            pairs += sources[i] >= 0
+        for column in range(0, outputs, vectors * LANES):
+            for row in range(0, inputs, ROWS):
+                add_products(vectors, features, channels, left, gradient, right, sums, writes, row, pairs, column)

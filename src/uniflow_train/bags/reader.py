@@ -67,7 +67,9 @@ class Bag:
         found = self.topics_of(CLOUD)
         if not found:
             others = ", ".join(f"{name} ({topic.kind}, {topic.messages})" for name, topic in self.topics.items())
-            raise UniflowError(f"{self.path} has no PointCloud2 messages: record a cloud topic (it has {others or 'none'})")
+            raise UniflowError(
+                f"{self.path} has no PointCloud2 messages: record a cloud topic (it has {others or 'none'})"
+            )
         if wanted is None and len(found) == 1:
             return found[0]
         if wanted is None or _absolute(wanted) not in found:

@@ -1,11 +1,11 @@
 """Writing a rosbag2 that Humble and Jazzy both accept: SQLite, with version 8 metadata."""
 
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
 
 from rosbags.interfaces import Connection, Qos, QosDurability, QosHistory, QosLiveliness, QosReliability, QosTime
 from rosbags.rosbag2 import Writer
@@ -51,6 +51,8 @@ class BagWriter:
 @contextmanager
 def create_bag(path: Path) -> Iterator[BagWriter]:
     """Write a new bag folder."""
+    if re.search(r"[?#]|%[0-9A-Fa-f]{2}", str(path)):  # rosbags hands SQLite the path as a URI, unescaped.
+        raise UniflowError("a bag cannot be written under a path with ?, # or a %-escape in it: choose another output")
     try:
         with Writer(path, version=8) as writer:
             yield BagWriter(writer)

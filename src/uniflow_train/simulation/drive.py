@@ -116,7 +116,9 @@ class Drive:
     ) -> FlowLabels:
         """Each point moves with the body that its ray hit, from the instant of the hit. Limbs go with the body."""
         terrain, bodies, _ = self.world
-        moved = displacements(terrain, bodies, returns.body, returns.world_xyz, time_s + returns.delay_s, self.interval_s)
+        moved = displacements(
+            terrain, bodies, returns.body, returns.world_xyz, time_s + returns.delay_s, self.interval_s
+        )
         next_from_base = invert(world_from_next) @ world_from_base
         pose_flow = returns.reported_xyz @ (next_from_base[:3, :3] - np.eye(3)).T + next_from_base[:3, 3]
         category = np.where(returns.body == GROUND, 0, bodies["category"][returns.body]).astype(np.uint8)

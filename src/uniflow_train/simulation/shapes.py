@@ -82,7 +82,9 @@ def lorry(rng: Random, speed: float) -> Shape:
         ]
         return Shape(solids, length, width, Category.BUS)
     cab, gap = u(1.7, 2.4), u(0.1, 1.0)
-    load = _block(-(cab + gap) / 2, 0, length - cab - gap, width, u(0.9, 1.3), rng.choice((height, height, u(1.6, 2.5))))
+    load = _block(
+        -(cab + gap) / 2, 0, length - cab - gap, width, u(0.9, 1.3), rng.choice((height, height, u(1.6, 2.5)))
+    )
     solids += [
         _block((length - cab) / 2, 0, cab, width - 0.1, 0.4, u(2.2, height))._replace(roundness=0.2, taper_x=u(0, 0.2)),
         _block(0, 0, length - 0.2, width * u(0.4, 0.95), u(0.35, 0.6), 1.2)._replace(leaf_m=0.3, fill=u(0.3, 1.0)),
@@ -164,7 +166,9 @@ def machine(rng: Random, speed: float) -> Shape:
     length, width, height = u(0.4, 3.0), u(0.4, 1.6), u(0.6, 2.4)
     solids = [_block(0, 0, length, width, 0.05, height * u(0.4, 1.0))._replace(roundness=u(0, 0.8), taper_x=u(0, 0.4))]
     for _ in range(rng.randrange(4)):
-        part = _block(length * u(-0.3, 0.3), width * u(-0.3, 0.3), length * u(0.1, 0.4), width * u(0.1, 0.4), 0.2, height)
+        part = _block(
+            length * u(-0.3, 0.3), width * u(-0.3, 0.3), length * u(0.1, 0.4), width * u(0.1, 0.4), 0.2, height
+        )
         solids.append(part._replace(roundness=u(0, 1), column=rng.random() < 0.5))
     return Shape(solids, length, width, Category.WHEELED_DEVICE if speed else Category.BACKGROUND)
 
@@ -250,7 +254,9 @@ def building(rng: Random, length: float) -> Shape:
         solids.append(_block(0, 0, length - 0.3, depth - 0.3, -1.0, height)._replace(leaf_m=0.6, fill=0.3))
     if rng.random() < 0.6:
         count, width, proud = rng.randint(2, 7), u(0.2, 1.2), u(0.1, 0.9)
-        solids += [_block(length * ((i + 0.5) / count - 0.5), 0, width, depth + proud, -3, height) for i in range(count)]
+        solids += [
+            _block(length * ((i + 0.5) / count - 0.5), 0, width, depth + proud, -3, height) for i in range(count)
+        ]
     if rng.random() < 0.25:
         z = u(2.3, 4.0)
         solids.append(_block(0, 0, length * u(0.3, 1), depth + u(1, 5), z, z + u(0.1, 0.6)))

@@ -38,7 +38,7 @@ class Sample:
 
 def labelled_sweeps(stores: Sequence[Path]) -> list[tuple[Path, int]]:
     """List every scene and sweep that has labels."""
-    found = []
+    found: list[tuple[Path, int]] = []
     for store in stores:
         before = len(found)
         for path in scene_paths(store):
@@ -101,7 +101,9 @@ def _kept_beams(scene: Scene, index: int, every: int, phase: np.int64) -> Bool |
 def _random_turn(rng: np.random.Generator) -> Float64:
     """Return a turn about z, mirrored half of the time."""
     half = rng.uniform(0, math.pi)
-    return make_pose((0, 0, 0), (0, 0, math.sin(half), math.cos(half))) @ np.diag([1, rng.choice((-1, 1)), 1, 1])
+    turn = make_pose((0, 0, 0), (0, 0, math.sin(half), math.cos(half)))
+    turn[:, 1] *= rng.choice((-1, 1))
+    return turn
 
 
 def _pose_error(rng: np.random.Generator, vary: Augmentation, share: float) -> Float64:

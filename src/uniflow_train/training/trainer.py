@@ -111,7 +111,12 @@ class _Task(lightning.LightningModule):
         workers = self.config.loader_workers
         context = "spawn" if workers else None  # A fork cannot use OpenMP once its parent has.
         return DataLoader(
-            samples, batch_size, sampler=numbers, num_workers=workers, collate_fn=_Batch, multiprocessing_context=context
+            samples,
+            batch_size,
+            sampler=numbers,
+            num_workers=workers,
+            collate_fn=_Batch,
+            multiprocessing_context=context,
         )
 
     def training_step(self, batch: "_Batch", _: int) -> Tensor:
@@ -152,7 +157,11 @@ class _Task(lightning.LightningModule):
     def _save(self) -> None:
         self.trainer.save_checkpoint(self.config.output / CHECKPOINT, weights_only=False)
         if self.trainer.is_global_zero:
-            record = {"config": self.config.model_dump(mode="json"), "step": self.global_step, "validation": self._figures}
+            record = {
+                "config": self.config.model_dump(mode="json"),
+                "step": self.global_step,
+                "validation": self._figures,
+            }
             with staged(self.config.output / WEIGHTS, force=True) as draft:
                 draft.write_bytes(serialise(self.network, record))
 

@@ -118,7 +118,7 @@ def _search(probes: Float32, objects: Objects, pillars: Pillars) -> Float32:
             for b in range(_SEARCH_BINS):
                 prior = math.sqrt((a - half) ** 2 + (b - half) ** 2) * step_m / sigma_m
                 score[a, b] = 2.5 * score[a, b] / math.sqrt(len(voters)) - prior
-        a, b = divmod(score.argmax(), _SEARCH_BINS)
+        a, b = divmod(int(score.argmax()), _SEARCH_BINS)
         motion[o, 0] += (a - half) * step_m
         motion[o, 1] += (b - half) * step_m
     return motion
@@ -162,7 +162,10 @@ def _match(
             range_m, shift_m = math.sqrt(x * x + y * y), math.sqrt(shift_x**2 + shift_y**2)
             row[16], row[17] = math.log((range_m + 2) / 20), min(z, 5) - 1
             row[18], row[19] = r, min(ratio - 1, 4) / 2
-            row[20], row[21] = abs(nx * x + ny * y) / (range_m + 0.1), abs(nx * shift_x + ny * shift_y) / (shift_m + 0.02)
+            row[20], row[21] = (
+                abs(nx * x + ny * y) / (range_m + 0.1),
+                abs(nx * shift_x + ny * shift_y) / (shift_m + 0.02),
+            )
             row[22], row[23] = math.sqrt(shift_m), math.sqrt(math.sqrt(arm_x**2 + arm_y**2))
             if row[0]:
                 across, along = jacobian[r, p, 0], jacobian[r, p, 1]

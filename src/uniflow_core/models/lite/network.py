@@ -115,11 +115,11 @@ class Lite(nn.Module):
 
     def _register(self, matcher: Matcher, objects: Objects, context: Tensor) -> tuple[Tensor, Tensor]:
         """Return (steps, O, 3) motions, and (O, WIDTH) evidence for and against the last."""
-        count = self._tensor(objects.probe_starts).diff()[:, None].float()
+        sizes = self._tensor(objects.probe_starts).diff()[:, None].float()
         guess = nn.functional.pad(self._tensor(objects.shift_m), (0, 1))
-        probes = Probes(self._tensor(objects.probe_object), count, guess, self._tensor(objects.sigma_m)[:, None])
+        probes = Probes(self._tensor(objects.probe_object), sizes, guess, self._tensor(objects.sigma_m)[:, None])
         rest = torch.zeros_like(guess)
-        at_rest, state = self.at_rest(matcher.match(_array(rest)), rest, probes, context, probes.total(context) / count)
+        at_rest, state = self.at_rest(matcher.match(_array(rest)), rest, probes, context, probes.total(context) / sizes)
         context = context + at_rest
         motion, motions = self._tensor(matcher.search()), []
         for step in self.steps:

@@ -15,7 +15,7 @@ class Probes(NamedTuple):
 
     owner: Tensor
     """(P,)."""
-    count: Tensor
+    sizes: Tensor
     """(O, 1)."""
     guess: Tensor
     """(O, 3): the U-Net's motion, which acts as a prior."""
@@ -24,7 +24,7 @@ class Probes(NamedTuple):
 
     def total(self, values: Tensor) -> Tensor:
         """Sum (P, F) values over each object."""
-        return values.new_zeros(len(self.count), values.shape[1]).index_add(0, self.owner, values)
+        return values.new_zeros(len(self.sizes), values.shape[1]).index_add(0, self.owner, values)
 
 
 class Evidence(nn.Module):
@@ -41,10 +41,10 @@ class Evidence(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Take (R, P, WIDTH) context and (O, WIDTH) state, and return the next of each."""
         hidden = torch.relu(self.think(torch.relu(self.read(_like(motion, matches.features)) + context)))
-        previous = probes.total(hidden[0]) / probes.count
-        older = probes.total(hidden[1]) / probes.count if len(hidden) > 1 else torch.zeros_like(previous)
+        previous = probes.total(hidden[0]) / probes.sizes
+        older = probes.total(hidden[1]) / probes.sizes if len(hidden) > 1 else torch.zeros_like(previous)
         lengths = torch.stack([motion[:, :2], (motion - probes.guess)[:, :2], probes.guess[:, :2]], 1).norm(dim=2)
-        scalars = torch.cat([lengths + 0.02, probes.sigma_m, probes.count / 200], 1).log() / 2 + 1
+        scalars = torch.cat([lengths + 0.02, probes.sigma_m, probes.sizes / 200], 1).log() / 2 + 1
         return hidden, state + self.summarise(torch.cat([previous, older, state, scalars], 1))
 
 
@@ -72,7 +72,7 @@ class Step(nn.Module):
         residual_m = ((outputs[..., 1:] + 0.6) * _like(motion, matches.residual_m)).sum(3, keepdim=True)
         weighted = jacobian * _positive(outputs[..., :1])
         products = weighted[..., None] * torch.cat([jacobian, residual_m], 3)[..., None, :]
-        equations = probes.total(products.sum((0, 2)).flatten(1)).unflatten(1, (3, 4))
+        equations = probes.total(products.sum((0, 2)).flatten(1)).view(-1, 3, 4)
         pull = _positive(advice[:, [WIDTH, WIDTH, WIDTH + 1]]) * motion.new_tensor([3.0, 3.0, 100.0])
         matrix = equations[..., :3] + torch.diag_embed(pull + 1e-4 * equations[..., :3].diagonal(0, 1, 2))
         return motion + torch.linalg.solve(matrix, equations[..., 3] + pull * (probes.guess - motion)), state

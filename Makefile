@@ -1,0 +1,46 @@
+# Each target sets up what it needs in $(VENV). Name another interpreter with PYTHON=.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+TORCH ?= torch==2.13.0
+
+.PHONY: demo test lint benchmark model
+
+demo: $(VENV)/.installed
+	$(BIN)/uniflow_train demo -o demo --force
+
+test: $(VENV)/.tf2_msgs
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/.installed
+	$(BIN)/python benchmarks/stages.py $(BAG)
+
+model: $(VENV)/.tools
+	test -d data/sim-val || $(BIN)/uniflow_train simulate -o data/sim-val --scenes 60 --seed 1000000
+	test -d data/sim-train || $(BIN)/uniflow_train simulate -o data/sim-train --scenes 4000
+	$(BIN)/uniflow_train train config/train_default.yaml
+
+$(VENV)/.installed: setup.py
+	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "$(TORCH)"
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.tools: $(VENV)/.installed test/support/requirements.txt
+	$(BIN)/python -m pip install --quiet --editable ".[train]" --requirement test/support/requirements.txt
+	touch $@
+
+# The one message package that PyPI lacks. Generating it takes a C++ compiler.
+$(VENV)/.tf2_msgs: export PATH := $(BIN):$(PATH)
+$(VENV)/.tf2_msgs: export AMENT_PREFIX_PATH := $(abspath $(VENV))
+$(VENV)/.tf2_msgs: $(VENV)/.tools
+	cmake -S test/support/tf2_msgs -B $(VENV)/tf2_msgs --log-level=ERROR -Wno-dev -DBUILD_TESTING=OFF \
+		-DCMAKE_PREFIX_PATH=$(AMENT_PREFIX_PATH) -DCMAKE_INSTALL_PREFIX=$(AMENT_PREFIX_PATH) \
+		-DPython3_EXECUTABLE=$(BIN)/python
+	cmake --build $(VENV)/tf2_msgs --parallel 2 --target install > $(VENV)/tf2_msgs/build.log
+	touch $@

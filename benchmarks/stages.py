@@ -1,0 +1,113 @@
+"""Time each stage of a sweep, from message bytes to message bytes, beside a float32 matrix product.
+
+python benchmarks/stages.py BAG [--device D] [--backend B] [--rounds N] [--copies N]
+"""
+
+import argparse
+import resource
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+
+from uniflow_core import estimator, stream
+from uniflow_core.clouds import Cloud
+from uniflow_core.models.lite import network
+from uniflow_core.settings import Settings
+from uniflow_train.bags import messages
+from uniflow_train.bags.reader import open_bag
+
+REFERENCE_GMAC_S = 70
+STAGES = {
+    "decode": [(messages, "decode"), (Cloud, "columns")],
+    "transforms and levelling": [(stream.FlowStream, "place"), (estimator, "_level")],
+    "ground and thinning": [(estimator, "make_frame")],
+    "history and cells": [(estimator, "make_window"), (network, "make_pillars")],
+    "U-Net": [(network.Lite, "_propose")],
+    "objects and registration": [(network, "find_objects"), (network, "Matcher"), (network.Lite, "_register")],
+    "encode": [(estimator, "_spread"), (stream, "annotate"), (messages, "encode")],
+}
+
+
+def matrix_product_gmac_s() -> float:
+    """Return the better of NumPy's and PyTorch's rates, on every core."""
+    matrix = np.random.default_rng(0).random((2048, 2048), np.float32)
+    seconds = []
+    for operand in (matrix, torch.from_numpy(matrix)):
+        for _ in range(6):
+            start = time.perf_counter()
+            operand @ operand
+            seconds.append(time.perf_counter() - start)
+    return 2048**3 / min(seconds) / 1e9
+
+
+def timed(function: Callable[..., Any], stage: str, spent: dict[str, float]) -> Callable[..., Any]:
+    def wrapper(*arguments: Any) -> Any:
+        start = time.perf_counter()
+        result = function(*arguments)
+        spent[stage] += time.perf_counter() - start
+        return result
+
+    return wrapper
+
+
+def read(path: Path, flow: stream.FlowStream, copies: int) -> list[bytes]:
+    """Store the bag's transforms, and return its clouds' bytes, with jittered copies of each point on request."""
+    clouds, rng = [], np.random.default_rng(0)
+    with open_bag(path) as bag:
+        for topic, _, message in bag.read([bag.cloud_topic(None), *bag.topics_of(messages.TF)]):
+            if bag.topics[topic].kind == messages.TF:
+                flow.transforms.add(message, is_static=topic == messages.STATIC_TF_TOPIC)
+                continue
+            cloud = Cloud.from_message(message)
+            if copies > 1:
+                cloud = replace(cloud, height=cloud.height * copies, data=np.tile(cloud.data, copies))
+                for axis in "xyz":
+                    cloud.column(axis)[:] += rng.normal(0, 0.01, (cloud.height, cloud.width))
+            clouds.append(bytes(messages.encode(messages.cloud_message(cloud), messages.CLOUD)))
+    return clouds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("bag", type=Path, help="one cloud topic, and up to 30 s of odometry")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--backend", default="auto")
+    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--copies", type=int, default=1, help="multiply the points")
+    options = parser.parse_args()
+
+    flow = stream.FlowStream(Settings.checked(device=options.device, backend=options.backend))
+    clouds = read(options.bag, flow, options.copies)
+    spent: dict[str, float] = defaultdict(float)
+    for stage, places in STAGES.items():
+        for owner, name in places:
+            setattr(owner, name, timed(getattr(owner, name), stage, spent))
+    rows = []
+    for index in [*range(len(clouds))] * options.rounds:
+        spent.clear()
+        start = time.perf_counter()
+        cloud = Cloud.from_message(messages.decode(clouds[index], messages.CLOUD))
+        messages.encode(messages.cloud_message(flow.process(cloud, flow.place(cloud)).cloud), messages.CLOUD)
+        total = time.perf_counter() - start
+        if index:  # The first sweep has nothing to be compared with.
+            rows.append([*(spent[stage] for stage in STAGES), total - sum(spent.values()), total])
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    rate = matrix_product_gmac_s()
+
+    print(f"{len(cloud):,} points, {len(rows)} sweeps, {flow.estimator.device} ({flow.estimator.backend}),", end=" ")
+    print(f"{numba.get_num_threads()} threads, matrix product {rate:.0f} GMAC/s, peak memory {peak_mb:.0f} MB")
+    print(f"{'ms':26} median     p99  median at {REFERENCE_GMAC_S} GMAC/s")
+    for stage, column in zip([*STAGES, "other", "total"], 1e3 * np.array(rows).T, strict=True):
+        median = np.median(column)
+        print(f"{stage:26}{median:7.1f}{np.percentile(column, 99):8.1f}{median * rate / REFERENCE_GMAC_S:8.1f}")
+
+
+if __name__ == "__main__":
+    main()

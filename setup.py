@@ -1,0 +1,45 @@
+"""Metadata lives here, because Humble's setuptools predates pyproject.toml's [project] table."""
+
+from glob import glob
+
+from setuptools import find_packages, setup
+
+NAME = "uniflow_ros"
+
+setup(
+    name=NAME,
+    version="0.1.0",
+    description="LiDAR scene flow: every point's velocity, in real time, from PointCloud2 and TF.",
+    license="MIT",
+    python_requires=">=3.10",
+    package_dir={"": "src"},
+    packages=find_packages("src"),
+    package_data={"uniflow_core": ["py.typed", "models/default.safetensors"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
+        (f"share/{NAME}", ["package.xml"]),
+        (f"share/{NAME}/launch", glob("launch/*.py")),
+        (f"share/{NAME}/config", glob("config/*")),
+        # Not a console script: that would name the Python that ran colcon, and miss the venv's libraries.
+        (f"lib/{NAME}", ["scripts/flow_node"]),
+    ],
+    entry_points={"console_scripts": ["uniflow_train = uniflow_train.cli:main"]},
+    install_requires=[
+        "matplotlib>=3.8.4",
+        "mcap>=1.1",
+        "numba>=0.60",
+        "numpy>=1.26",
+        "pillow>=10",
+        "pydantic>=2.6",
+        "rich>=13",
+        "rosbags>=0.11",
+        "safetensors>=0.4.3",
+        "scipy>=1.13",
+        "torch>=2.4",
+        "typer>=0.16",
+    ],
+    extras_require={
+        "train": ["h5py>=3.11", "lightning>=2.6", "pyyaml>=6", "tensorboard>=2.17", "threadpoolctl>=3.1"],
+    },
+    zip_safe=False,
+)

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation, Slerp
+
+from helpers import tf_message
+from uniflow_core import UniflowError
+from uniflow_core.poses import levelling, make_pose
+from uniflow_core.transforms import TransformBuffer, TransformError
+
+S = 10**9
+
+
+def driving():
+    buffer = TransformBuffer()
+    buffer.add(tf_message("base_link", "lidar", 0, (0, 0, 2)), is_static=True)
+    for second in (10, 11, 12):
+        buffer.add(tf_message("odom", "base_link", second * S, (second, 0, 0)), is_static=False)
+    return buffer
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_lookups_interpolate_through_the_common_ancestor(seed):
+    turns = Rotation.from_quat(np.random.default_rng(seed).normal(size=(3, 4)))
+    a, b, mount = turns.as_quat()
+    buffer = TransformBuffer()
+    buffer.add(tf_message("odom", "base", 2 * S, (4, 0, 0), -b), is_static=False)  # Out of order, and negated.
+    buffer.add(tf_message("odom", "base", int(1.5 * S), (0, 8, 0), a), is_static=False)
+    buffer.add(tf_message("/base", "/lidar", 0, (1, 2, 3), mount), is_static=True)
+    buffer.add(tf_message("odom", "dock", 0, (5, 0, 0)), is_static=True)
+    buffer.add(tf_message("map", "odom", 0), is_static=False)  # Stale, but not on the path.
+    odom_from_base = make_pose((1, 6, 0), Slerp([0, 1], turns[:2])(0.25).as_quat())
+    expected = make_pose((-5, 0, 0), (0, 0, 0, 1)) @ odom_from_base @ make_pose((1, 2, 3), mount)
+    np.testing.assert_allclose(buffer.lookup("dock", "/lidar", int(1.625 * S)), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("time_ns", [10 * S - 1, 12 * S + 1])
+def test_it_never_extrapolates_and_shows_both_clocks(time_ns):
+    with pytest.raises(TransformError, match=r"stamped 1[02]\.000 s.*10\.000 to 12\.000"):
+        driving().lookup("odom", "lidar", time_ns)
+
+
+def test_an_unknown_frame_lists_the_known_ones():
+    with pytest.raises(TransformError, match="base_link, lidar, odom"):
+        driving().lookup("world", "lidar", 11 * S)
+
+
+def test_restarted_time_forgets_the_old_poses_but_not_the_mount():
+    buffer = driving()
+    buffer.add(tf_message("odom", "base_link", 5 * S, (-1, 0, 0)), is_static=False)
+    np.testing.assert_allclose(buffer.lookup("odom", "lidar", 5 * S)[:3, 3], (-1, 0, 2))
+    with pytest.raises(TransformError):
+        buffer.lookup("odom", "lidar", 11 * S)
+
+
+def test_history_is_bounded():
+    buffer = driving()
+    buffer.add(tf_message("odom", "base_link", 41 * S + 1), is_static=False)
+    with pytest.raises(TransformError, match=r"covers 12\.000"):
+        buffer.lookup("odom", "lidar", 11 * S)
+
+
+@pytest.mark.parametrize("pose", [((np.nan, 0, 0), (0, 0, 0, 1)), ((0, 0, 0), (0, 0, 0, 0))])
+def test_an_invalid_transform_is_named_and_the_rest_are_kept(pose):
+    buffer, message = TransformBuffer(), tf_message("a", "b", 0, *pose)
+    message.transforms += tf_message("a", "c", 0, (1, 0, 0)).transforms
+    with pytest.raises(UniflowError, match="'a' to 'b'"):
+        buffer.add(message, is_static=True)
+    assert buffer.lookup("a", "c", 0)[0, 3] == 1
+
+
+def test_a_loop_in_the_tree_ends():
+    buffer = driving()
+    buffer.add(tf_message("lidar", "odom", 0), is_static=True)
+    with pytest.raises(TransformError):
+        buffer.lookup("elsewhere", "lidar", 11 * S)
+
+
+@pytest.mark.parametrize("up", [(0, 0, 1), (0, 0, -1), (1, 0, 0), (0.6, 0, -0.8)])
+def test_levelling_turns_up_onto_z(up):
+    np.testing.assert_allclose(levelling(np.array(up, float))[:3, :3] @ up, (0, 0, 1), atol=1e-12)

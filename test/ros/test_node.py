@@ -1,0 +1,140 @@
+"""The colcon-built node, as a process, over real DDS."""
+
+import numpy as np
+import pytest
+import yaml
+
+from helpers import ROOT, clouds_in, points_of, read_bag, town_drive, velocities_of
+from uniflow_core import State
+from uniflow_core.settings import Settings
+from uniflow_train.bags.predict import predict
+from uniflow_train.demo import record_drive
+
+RELIABLE = ("-p", "input_reliability:=reliable", "-p", "tf_timeout_s:=10")
+
+
+def play(session, records):
+    """Publish a bag's messages, waiting for each cloud's result so that a slow machine skips none."""
+    for topic, _, raw, _ in records:
+        session.publish(topic, raw)
+        if topic == "/points":
+            session.wait_for("/flow/points", len(session.received["/flow/points"]) + 1)
+
+
+@pytest.fixture(scope="module")
+def drive(tmp_path_factory):
+    path = tmp_path_factory.mktemp("drive") / "bag"
+    record_drive(town_drive(), path)
+    return read_bag(path)
+
+
+def test_a_real_case_gives_what_predict_gives(data, install, start, tmp_path):
+    bag, config = data / "cases/kitti/bag", install / "uniflow_ros/share/uniflow_ros/config"
+    predict(bag, tmp_path / "offline", Settings())
+    session = start("--params-file", config / "flow.yaml", *RELIABLE)
+    play(session, read_bag(bag))
+
+    inputs, expected = clouds_in(bag, "/points"), clouds_in(tmp_path / "offline")
+    for source, offline, live in zip(inputs, expected, session.received["/flow/points"], strict=True):
+        assert (live.header.stamp.nanosec, live.header.frame_id) == (source.header.stamp.nanosec, "lidar")
+        np.testing.assert_array_equal(points_of(live)["intensity"], points_of(source)["intensity"])
+        np.testing.assert_allclose(velocities_of(live), velocities_of(offline), atol=0.01, rtol=0)
+    assert (points_of(live)["flow_state"] == State.MOVING).sum() > 500
+    session.wait(lambda: session.diagnostics()["published"] == "12")
+    assert str(install) in session.diagnostics()["model"]
+    assert session.interrupt() == 0
+    assert "Traceback" not in session.log.read_text()
+
+
+def test_the_outputs_agree_with_each_other_and_with_the_rviz_file(start, drive):
+    session = start(*RELIABLE)
+    play(session, drive)
+    for topic in ("/flow/moving", "/flow/static", "/flow/markers"):
+        session.wait_for(topic, 5)
+    whole, moving, still = (points_of(session.received[f"/flow/{name}"][-1]) for name in ("points", "moving", "static"))
+    np.testing.assert_array_equal(moving["x"], whole["x"][whole["flow_state"] == State.MOVING])
+    np.testing.assert_array_equal(still["x"], whole["x"][np.isin(whole["flow_state"], (State.GROUND, State.STATIC))])
+    clear, arrow, *_ = session.received["/flow/markers"][-1].markers
+    tail, head = (np.array([point.x, point.y]) for point in arrow.points)
+    nearest = moving[np.hypot(moving["x"] - tail[0], moving["y"] - tail[1]).argmin()]
+    assert (clear.action, arrow.type) == (clear.DELETEALL, arrow.ARROW)
+    np.testing.assert_allclose(head - tail, [nearest["flow_vx"], nearest["flow_vy"]], atol=0.5)
+
+    view = yaml.safe_load((ROOT / "config/flow.rviz").read_text())["Visualization Manager"]
+    assert view["Global Options"]["Fixed Frame"] == Settings().odom_frame
+    assert len(view["Displays"]) == 3
+    for display in view["Displays"]:
+        topic = display["Topic"]
+        (publisher,) = session.peer.get_publishers_info_by_topic(topic["Value"])
+        assert publisher.topic_type.split("/")[-1] == display["Class"].split("/")[-1]
+        assert publisher.qos_profile.reliability.name == topic["Reliability Policy"].upper()
+        assert publisher.qos_profile.durability.name == topic["Durability Policy"].upper()
+        if "Color Transformer" in display:
+            channel = "rgb" if display["Color Transformer"] == "RGB8" else display["Channel Name"]
+            cloud = session.received[topic["Value"]][-1]
+            assert {points_of(cloud).dtype[name] for name in ("x", "y", "z", channel)} == {np.dtype("f4")}
+            assert len(cloud.data) == cloud.width * cloud.height * cloud.point_step
+
+
+def test_it_explains_and_survives_bad_input(start, drive):
+    from rclpy.serialization import deserialize_message
+    from sensor_msgs.msg import PointCloud2
+
+    session = start("-p", "input_reliability:=Reliable", "-p", "tf_timeout_s:=2", "-p", "odom_fram:=x")
+    first = next(raw for topic, _, raw, _ in drive if topic == "/points")
+    flat, huge, empty = (deserialize_message(bytes(first), PointCloud2) for _ in range(3))
+    flat.fields, huge.width, empty.width, empty.data = flat.fields[:2], 6_000_000, 0, b""
+    for message in (flat, flat, huge):
+        session.publishers["/points"].publish(message)
+    session.publish("/points", first)  # There is no TF yet.
+    session.wait(lambda: session.diagnostics()["dropped_no_transform"] == "1")
+    assert session.diagnostics()["dropped_bad_message"] == "3"
+    assert session.received["/diagnostics"][-1].status[0].level == b"\x02"
+
+    session.publishers["/points"].publish(empty)  # Its transform comes after it.
+    for topic, _, raw, _ in drive:
+        if topic != "/points":
+            session.publish(topic, raw)
+    session.wait_for("/flow/points", 1)
+    assert session.received["/flow/points"][0].width == 0
+    play(session, drive + drive)  # A bag that loops.
+    results = [velocities_of(cloud) for cloud in session.received["/flow/points"][1:]]
+    np.testing.assert_array_equal(np.vstack(results[:5]), np.vstack(results[5:]))
+
+    session.wait(lambda: "no clouds arrive on /points" in session.log.read_text())
+    log = session.log.read_text()
+    assert log.count("no field z") == 1
+    assert "TF does not join 'lidar' to 'odom'" in log
+    assert "did you mean odom_frame" in log
+    assert session.interrupt() == 0
+
+
+def test_a_burst_is_skipped_and_counted(start, drive):
+    session = start(*RELIABLE, "-p", "ego_motion:=none")
+    clouds = [raw for topic, _, raw, _ in drive if topic == "/points"]
+    for raw in clouds:
+        session.publish("/points", raw)
+
+    def counts():
+        return [int(session.diagnostics()[name]) for name in ("published", "dropped_skipped")]
+
+    session.wait(lambda: sum(counts()) == len(clouds))
+    session.wait_for("/flow/points", counts()[0])
+    assert session.received["/flow/points"][-1].header.stamp.nanosec == 400_000_000
+
+
+@pytest.mark.parametrize(
+    ("argument", "cause"),
+    [
+        ("model:=/no/such.safetensors", "no weights file"),
+        ("ego_motion:=wheels", "ego_motion"),
+        ("cloud_topics:=[a,b]", "one topic"),
+    ],
+)
+def test_a_bad_parameter_ends_it_with_one_line(install, tmp_path, argument, cause):
+    from live import PATIENCE_S, start_node
+
+    assert start_node(install, tmp_path / "log", "-p", argument).wait(PATIENCE_S) == 1
+    log = (tmp_path / "log").read_text()
+    assert cause in log.splitlines()[-1]
+    assert "Traceback" not in log

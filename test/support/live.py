@@ -1,0 +1,84 @@
+"""The node as a process, and a real rclpy peer to talk to it."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.serialization import deserialize_message
+from sensor_msgs.msg import PointCloud2
+from visualization_msgs.msg import MarkerArray
+
+from tf2_msgs.msg import TFMessage
+
+PATIENCE_S = 300  # Enough for a first start, which compiles, on a busy machine.
+OUTPUTS = {
+    "/flow/points": PointCloud2,
+    "/flow/moving": PointCloud2,
+    "/flow/static": PointCloud2,
+    "/flow/markers": MarkerArray,
+    "/diagnostics": DiagnosticArray,
+}
+
+
+def start_node(install, log, *arguments):
+    """Start the installed executable as `ros2 run` would, in a sourced workspace with the venv active."""
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    script = 'source "$0/setup.bash" && exec "$0/uniflow_ros/lib/uniflow_ros/flow_node" --ros-args "$@"'
+    with log.open("w") as file:
+        command = ["bash", "-c", script, install, *map(str, arguments)]
+        return subprocess.Popen(command, stdout=file, stderr=subprocess.STDOUT, env=environment, cwd=install)
+
+
+class Session:
+    def __init__(self, install, log, *arguments):
+        self.log, self.process = log, start_node(install, log, *arguments)
+        rclpy.init()
+        self.peer, self.received = rclpy.create_node("peer"), defaultdict(list)
+        self.subscriptions = [
+            self.peer.create_subscription(kind, topic, lambda m, topic=topic: self.received[topic].append(m), 50)
+            for topic, kind in OUTPUTS.items()
+        ]
+        latched = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        self.publishers = {
+            "/points": self.peer.create_publisher(PointCloud2, "/points", 50),
+            "/tf": self.peer.create_publisher(TFMessage, "/tf", 50),
+            "/tf_static": self.peer.create_publisher(TFMessage, "/tf_static", latched),
+        }
+
+    def connect(self):
+        self.wait(lambda: all(publisher.get_subscription_count() for publisher in self.publishers.values()))
+        self.wait(lambda: len(self.received["/diagnostics"]) >= 2)  # By now the node has matched this peer too.
+
+    def publish(self, topic, raw):
+        """Send a bag's bytes, which real rclpy must be able to read."""
+        self.publishers[topic].publish(deserialize_message(bytes(raw), self.publishers[topic].msg_type))
+
+    def wait(self, condition):
+        deadline = time.monotonic() + PATIENCE_S
+        while not condition():
+            assert self.process.poll() is None, self.log.read_text()
+            assert time.monotonic() < deadline, self.log.read_text()
+            rclpy.spin_once(self.peer, timeout_sec=0.02)
+
+    def wait_for(self, topic, count):
+        self.wait(lambda: len(self.received[topic]) >= count)
+
+    def diagnostics(self):
+        return {item.key: item.value for item in self.received["/diagnostics"][-1].status[0].values}
+
+    def interrupt(self):
+        self.process.send_signal(signal.SIGINT)
+        return self.process.wait(PATIENCE_S)
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        self.peer.destroy_node()
+        rclpy.shutdown()

@@ -1,0 +1,162 @@
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import yaml
+from rosbags import convert
+
+from helpers import CASES, clouds_in, points_of, read_bag, town_drive, velocities_of
+from uniflow_core import State, UniflowError
+from uniflow_core.clouds import Cloud
+from uniflow_core.settings import Settings
+from uniflow_train.bags.predict import predict
+from uniflow_train.bags.writer import create_bag
+from uniflow_train.demo import record_drive
+
+
+@pytest.fixture(scope="module")
+def bag(tmp_path_factory):
+    path = tmp_path_factory.mktemp("drive") / "bag"
+    record_drive(town_drive(), path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def expected(bag):
+    predict(bag, bag.with_name("flow"), Settings())
+    return all_velocities(bag.with_name("flow"))
+
+
+def all_velocities(path):
+    return np.vstack([velocities_of(cloud) for cloud in clouds_in(path)])
+
+
+def rewrite(bag, path, change):
+    """Copy a bag, with `change` mapping each (topic, time, cloud or TFMessage) to a list of them."""
+    with create_bag(path) as out:
+        for topic, time_ns, _, message in read_bag(bag):
+            for record in change(topic, time_ns, Cloud.from_message(message) if topic == "/points" else message):
+                (out.write_cloud if isinstance(record[2], Cloud) else out.write_transforms)(*record)
+    return path
+
+
+def test_the_real_cases_meet_the_accuracy_targets(data, tmp_path):
+    scores = []
+    for name in CASES:
+        predict(data / "cases" / name / "bag", tmp_path / name, Settings())
+        command = [sys.executable, data.parent / "tools/score_bag.py", data / "cases" / name, tmp_path / name, "--json"]
+        scores.append(json.loads(subprocess.check_output(command)))
+    assert np.mean([score["moving_error"] for score in scores]) <= 0.35
+    assert np.mean([score["static_cm"] for score in scores]) <= 1.5
+    assert min(score["estimated"] for score in scores) >= 0.99
+
+
+@pytest.mark.parametrize(("name", "count"), [("luminar.bag", 5), ("ouster.mcap", 2)])
+def test_real_driver_recordings_are_read(data, tmp_path, name, count):
+    predict(data / "drivers" / name, tmp_path / "out", Settings(ego_motion="none"))
+    clouds = clouds_in(tmp_path / "out")
+    points = points_of(clouds[-1])
+    missing = (points["x"] == 0) & (points["y"] == 0)
+    assert len(clouds) == count
+    assert not points["flow_state"][missing].any()
+    assert (points["flow_state"][~missing] != State.NOT_ESTIMATED).mean() > 0.8
+
+
+@pytest.mark.parametrize(("name", "file"), [("ros1.bag", ""), ("mcap", ""), ("mcap", "*.mcap"), ("sqlite3", "*.db3")])
+def test_every_container_gives_the_same(bag, expected, tmp_path, name, file):
+    storage = [] if name.endswith(".bag") else ["--dst-storage", name]
+    subprocess.run(
+        [sys.executable, "-m", convert.__name__, "--src", bag, "--dst", tmp_path / name, *storage], check=True
+    )
+    predict(next((tmp_path / name).glob(file)) if file else tmp_path / name, tmp_path / "out", Settings())
+    np.testing.assert_array_equal(all_velocities(tmp_path / "out"), expected)
+    assert len(clouds_in(tmp_path / "out", "/tf")) == 5
+
+
+def test_the_output_suits_humble_and_latches_the_mount(bag, expected):
+    metadata = yaml.safe_load((bag.with_name("flow") / "metadata.yaml").read_text())["rosbag2_bagfile_information"]
+    topics = {item["topic_metadata"]["name"]: item["topic_metadata"] for item in metadata["topics_with_message_count"]}
+    assert (metadata["version"], metadata["storage_identifier"]) == (8, "sqlite3")
+    assert set(topics) == {"/flow/points", "/tf", "/tf_static"}
+    assert yaml.safe_load(topics["/tf_static"]["offered_qos_profiles"])[0]["durability"] == 1
+
+
+def test_transforms_recorded_after_their_clouds_are_waited_for(bag, expected, tmp_path):
+    delays_ns = {"/points": 0, "/tf": 250_000_000, "/tf_static": 9 * 10**9}
+    late = rewrite(bag, tmp_path / "late", lambda topic, time_ns, m: [(topic, time_ns + delays_ns[topic], m)])
+    predict(late, tmp_path / "out", Settings())
+    np.testing.assert_array_equal(all_velocities(tmp_path / "out"), expected)
+
+
+def test_a_cloud_before_the_odometry_is_kept_but_not_estimated(bag, tmp_path):
+    start_ns = read_bag(bag)[0][1]
+    source = rewrite(bag, tmp_path / "in", lambda *record: [] if record[:2] == ("/tf", start_ns) else [record])
+    (warning,) = predict(source, tmp_path / "out", Settings()).warnings()
+    assert warning.startswith("1 of 5 clouds")
+    assert [points_of(cloud)["flow_state"].max() for cloud in clouds_in(tmp_path / "out")] == [0, 1, 3, 3, 3]
+
+
+def test_empty_and_all_nan_clouds_are_not_errors(bag, tmp_path):
+    def blank(topic, time_ns, message):
+        if topic == "/points" and time_ns % 10**9 == 10**8:
+            message = replace(message, width=0, row_step=0, data=message.data[:0])
+        elif topic == "/points" and time_ns % 10**9 == 2 * 10**8:
+            message = replace(message, data=np.full_like(message.data, 255))
+        return [(topic, time_ns, message)]
+
+    predict(rewrite(bag, tmp_path / "in", blank), tmp_path / "out", Settings())
+    assert [points_of(cloud)["flow_state"].max(initial=0) for cloud in clouds_in(tmp_path / "out")] == [1, 0, 0, 3, 3]
+
+
+def without_z(topic, time_ns, message):
+    is_last = topic == "/points" and time_ns % 10**9 == 4 * 10**8
+    return [(topic, time_ns, replace(message, fields=message.fields[:2]) if is_last else message)]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda *record: [record] * (record[0] != "/points"), "no PointCloud2"),
+        (lambda *record: [record] + [("/rear", *record[1:])] * (record[0] == "/points"), "/points, /rear with --topic"),
+        (lambda *record: [record] * (record[0] == "/points"), "no /tf.*--ego-motion none"),
+        (lambda *record: [record] * (record[0] != "/tf"), "does not join 'lidar' to 'odom'"),
+        (without_z, "no field z"),
+    ],
+)
+def test_a_bad_bag_names_its_cause_and_keeps_the_old_output(bag, tmp_path, change, cause):
+    source, old = rewrite(bag, tmp_path / "in", change), tmp_path / "out" / "metadata.yaml"
+    old.parent.mkdir()
+    old.write_text("old")
+    with pytest.raises(UniflowError, match=cause):
+        predict(source, old.parent, Settings(), force=True)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "out"]
+    assert old.read_text() == "old"
+
+
+@pytest.mark.parametrize("name", ["cases/kitti-16-beams/bag", "drivers/luminar.bag", "drivers/ouster.mcap"])
+def test_a_cut_off_bag_is_refused(data, tmp_path, name):
+    source = tmp_path / (data / name).name
+    (shutil.copytree if (data / name).is_dir() else shutil.copyfile)(data / name, source)
+    file = max(source.iterdir(), key=lambda path: path.stat().st_size) if source.is_dir() else source
+    file.chmod(0o644)
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    with pytest.raises(UniflowError, match="cut off or damaged"):
+        predict(source, tmp_path / "out", Settings(ego_motion="none"))
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_force_replaces_only_a_bag_and_never_the_input(bag, tmp_path):
+    (tmp_path / "thesis.tex").touch()
+    for output, force, cause in [
+        (tmp_path, False, "exists"),
+        (tmp_path, True, "holds thesis.tex"),
+        (bag, True, "replace the input"),
+        (tmp_path / "run#2", False, "choose another output"),
+    ]:
+        with pytest.raises(UniflowError, match=cause):
+            predict(bag, output, Settings(), force=force)
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]

@@ -1,0 +1,57 @@
+import pickle
+
+import h5py
+import numpy as np
+import pytest
+from scipy.spatial import cKDTree
+
+from uniflow_core.poses import invert, transform
+from uniflow_train.datasets.store import Scene
+from uniflow_train.simulation.drive import Drive, DriveOptions
+from uniflow_train.simulation.generate import simulate_store
+from uniflow_train.simulation.layout import Place
+
+
+@pytest.mark.parametrize("place", [Place.TOWN, Place.MOTORWAY])
+def test_flow_carries_movers_onto_their_next_returns(place):
+    carried, left = [], []
+    for seed in range(4):
+        this, following = Drive(seed, DriveOptions(2, place, beams=64, rate_hz=10, compensated=True))
+        still = transform(invert(following.world_from_frame) @ this.world_from_frame, this.xyz)
+        moved = this.xyz + this.labels.total_flow_m
+        np.testing.assert_allclose(moved[this.labels.track_id == 0], still[this.labels.track_id == 0], atol=1e-3)
+        fast = (np.linalg.norm(moved - still, axis=1) > 0.5) & (np.linalg.norm(this.xyz, axis=1) < 25)
+        tree = cKDTree(following.xyz)
+        carried += list(tree.query(moved[fast])[0])
+        left += list(tree.query(still[fast])[0])
+    assert len(carried) > 1000
+    assert np.percentile(carried, 80) < min(0.15, np.percentile(left, 80) / 2)
+
+
+def test_drives_cover_the_stated_sensors_and_speeds():
+    drives = [Drive(seed, DriveOptions()) for seed in range(120)]
+    spans = {
+        (16, 128): [len(drive.rig[0].elevations) for drive in drives],
+        (0.5, 3.2): [drive.rig[0].base_from_lidar[2, 3] for drive in drives],
+        (5, 20): [1 / drive.interval_s for drive in drives],
+        (0, 38): np.concatenate([abs(drive.world.bodies["speed"]) for drive in drives]),
+    }
+    for (low, high), values in spans.items():
+        assert min(values) <= low
+        assert max(values) >= high
+
+
+def test_a_store_holds_its_drives_in_the_published_layout(tmp_path):
+    options = DriveOptions(sweeps=3, beams=16)
+    simulate_store(tmp_path / "store", range(5, 7), options, workers=2)
+    path, sweep = min(tmp_path.glob("store/*.h5")), Drive(5, options).sweep(1)
+    with h5py.File(path) as file:
+        group = file[str(sweep.stamp_ns)]
+        assert {"ground_mask", "flow_is_valid", "flow_category_indices", "ego_motion", "box_track_id"} <= set(group)
+        np.testing.assert_array_equal(group["lidar"], sweep.xyz)
+        np.testing.assert_array_equal(group["flow"], sweep.labels.total_flow_m)
+    with Scene(path) as scene:
+        assert [scene.is_labelled(index) for index in range(3)] == [True, True, False]
+        flow_m = scene.flow_m(1, sweep.xyz, sweep.labels.total_flow_m)
+    assert np.abs(flow_m[sweep.labels.track_id == 0]).max() < 1e-3
+    assert [path.stem, str(sweep.stamp_ns)] in pickle.loads((tmp_path / "store/index_flow.pkl").read_bytes())

@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+import torch
+from scipy.spatial import cKDTree
+
+from helpers import ROOT, run
+from uniflow_core import FlowEstimator, UniflowError
+from uniflow_core.models.lite.network import Lite, LiteConfig
+from uniflow_core.models.weights import load_model
+from uniflow_train.simulation.drive import DriveOptions
+from uniflow_train.simulation.generate import simulate_store
+from uniflow_train.simulation.layout import Place
+from uniflow_train.training import trainer
+from uniflow_train.training.config import Augmentation, TrainConfig, read_config
+from uniflow_train.training.losses import lite_losses
+from uniflow_train.training.optimiser import _orthogonalise
+from uniflow_train.training.samples import Samples
+
+SMALL = LiteConfig(widths=(16, 32, 32), steps=1, range_m=30)
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    path = tmp_path_factory.mktemp("stores") / "town"
+    simulate_store(path, range(1), DriveOptions(sweeps=3, place=Place.TOWN, beams=32, rate_hz=10, compensated=True))
+    return path
+
+
+def test_an_augmented_label_leads_to_the_previous_frame(store):
+    samples = Samples([store], SMALL, Augmentation(pose_noise_m=0, pose_noise_deg=0))
+    for number in range(6):
+        sample = samples[number]
+        fast = np.linalg.norm(sample.shift_m, axis=1) > 0.3
+        tree, xyz = cKDTree(sample.window.points[1]), sample.window.points[0][fast]
+        shifted = xyz + np.pad(sample.shift_m[fast], ((0, 0), (0, 1)))
+        assert fast.sum() > 20
+        assert tree.query(shifted)[0].mean() < 0.6 * tree.query(xyz)[0].mean()
+
+
+def test_training_lowers_the_loss_and_gives_a_file_that_the_estimator_loads(store, tmp_path):
+    config = TrainConfig(
+        stores=[store], validation_stores=[store], output=tmp_path, model=SMALL, steps=60, batch_size=1,
+        checkpoint_steps=30, augmentation=Augmentation(turn=False),
+    )  # fmt: skip
+    weights, sample = trainer.train(config), Samples([store], SMALL)[0]
+    model = load_model(weights)
+    before, after = (sum(lite_losses(network(sample.window), sample)) for network in (Lite(SMALL), model.network))
+    assert after < 0.6 * before
+    assert model.training["validation"]["step"] == 60
+    assert FlowEstimator(weights).model_path == weights
+    with pytest.raises(UniflowError, match="finished at step 60"):
+        trainer.train(config)
+    with pytest.raises(UniflowError, match="another `seed`"):
+        trainer.train(config.model_copy(update={"seed": 1}))
+
+
+@pytest.mark.parametrize("validates", [True, False])
+def test_a_run_that_fails_resumes_to_the_same_weights(store, tmp_path, monkeypatch, validates):
+    values = {
+        "stores": [store],
+        "validation_stores": [store] * validates,
+        "model": SMALL,
+        "steps": 6,
+        "checkpoint_steps": 3,
+    }
+    whole = trainer.train(TrainConfig(output=tmp_path / "whole", batch_size=1, **values))
+    calls = iter(range(99))
+
+    def failing(prediction, sample):
+        losses = lite_losses(prediction, sample)
+        return losses._replace(gate=losses.gate * torch.nan) if next(calls) == 4 else losses
+
+    config = TrainConfig(output=tmp_path / "parts", batch_size=1, **values)
+    monkeypatch.setattr(trainer, "lite_losses", failing)
+    with pytest.raises(UniflowError, match=r"not finite on 00000000-town\.h5"):
+        trainer.train(config)
+    assert load_model(tmp_path / "parts" / trainer.WEIGHTS).training["step"] == 3
+    resumed = trainer.train(config)
+    torch.testing.assert_close(load_model(resumed).network.state_dict(), load_model(whole).network.state_dict())
+
+
+def test_the_command_trains_in_two_processes(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    text = (
+        f"stores: [{store}]\nvalidation_stores: [{store}]\noutput: run\nsteps: 2\ncheckpoint_steps: 1\nprocesses: 2\n"
+    )
+    (tmp_path / "config.yaml").write_text(text)
+    result = run("train", "config.yaml", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert load_model(tmp_path / "run" / trainer.WEIGHTS).training["step"] == 2
+
+
+@pytest.mark.parametrize("shape", [(576, 64), (48, 149)])
+def test_orthogonalising_evens_out_the_singular_values(shape):
+    torch.manual_seed(0)
+    values = torch.linalg.svdvals(_orthogonalise(torch.randn(shape) * torch.linspace(0.1, 1, shape[1])))
+    assert 0.6 < values.min() <= values.max() < 1.25
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_configuration_saved_on_windows_reads_the_same(tmp_path, encoding):
+    clean = ROOT / "config/train_default.yaml"
+    (tmp_path / "c.yaml").write_text(clean.read_text().replace("2.0e-3", "2e-3"), encoding, newline="\r\n")
+    assert read_config(tmp_path / "c.yaml") == read_config(clean)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("Stores: [a]\noutput: b", "did you mean stores"),
+        ("stores: [a]\noutput: b\naugmentation: {beam_drop: 1}", "did you mean beam_dropout"),
+        ("stores: [a]", "output is missing"),
+        ("stores: [a]\noutput: b\nsteps: 0", "steps cannot be 0"),
+        ("stores: [a\noutput: b", "not valid YAML"),
+        ("", "no `key: value`"),
+    ],
+)
+def test_a_mistyped_configuration_names_the_cause(tmp_path, text, cause):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(UniflowError, match=cause):
+        read_config(tmp_path / "c.yaml")
