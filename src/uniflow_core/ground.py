@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uniflow_core.arrays import Bool, Float32, Float64
+from uniflow_core.arrays import Array, Bool, Float32, Float64
 from uniflow_core.jit import inline, prange, serial, threaded
 
 GROUND_MARGIN_M = 0.25
@@ -134,7 +134,7 @@ def _trust(residual_m: float, tolerance_m: float) -> float:
 
 def _fit_plane(seeds: Float64, residual_m: Float64) -> Float32:
     """Fit a plane to the nearby ground, subtract it from `residual_m`, and sample it every 64 m."""
-    plane = np.zeros(3)
+    plane: Array = np.zeros(3)
     if len(seeds):
         nearness = seeds[:, 3] / (1 + (seeds[:, 0] ** 2 + seeds[:, 1] ** 2) / 20.0**2)
         plane[2] = np.average(seeds[:, 2], weights=nearness)

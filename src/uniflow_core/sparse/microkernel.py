@@ -20,7 +20,7 @@ def block_vectors(channels: int) -> int:
     return next(count for count in (4, 3, 2, 1) if channels % (count * LANES) == 0) if _WIDE else 1
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def add_products(
     _: Any, vectors: Any, a: Any, a_rows: Any, a_steps: Any, b: Any, b_steps: Any, out: Any, out_rows: Any,
     first_row: Any, steps: Any, column: Any,

@@ -225,9 +225,9 @@ class _Layout:
                 across = rng.choice((-1, 1)) * (self.edge_m + rng.expovariate(1 / rng.choice((2, 12))))
                 self.add(maker(rng, 0), self.somewhere(), across, u(-math.pi, math.pi))
         for _ in self.several(16):
-            maker = rng.choice((shapes.barrier, shapes.barrier, shapes.building))
+            wall = rng.choice((shapes.barrier, shapes.barrier, shapes.building))
             across, heading = rng.choice((-1, 1)) * (self.edge_m + u(4, 45)), rng.choice((math.pi / 2, u(0, math.pi)))
-            self.add(maker(rng, u(2, 14)), self.somewhere(), across, heading)
+            self.add(wall(rng, u(2, 14)), self.somewhere(), across, heading)
 
 
 def _reach(solid: Solid) -> float:

@@ -159,7 +159,7 @@ def _noise(x: float, y: float, z: float) -> float:
 @inline
 def _first_leaf(solid: Array, o: Vector, d: Vector, near: float, far: float) -> float:
     """Walk through foliage. Leaves keep their places and grow in clumps, but a ray may slip past one."""
-    leaf_m, salt = solid["leaf_m"], 100 * solid["swing_phase"]
+    leaf_m, salt = float(solid["leaf_m"]), 100 * solid["swing_phase"]
     distance = near + min(leaf_m, far - near) * np.random.random()  # noqa: NPY002
     while distance < far:
         x, y, z = o[0] + distance * d[0] + salt, o[1] + distance * d[1], o[2] + distance * d[2]

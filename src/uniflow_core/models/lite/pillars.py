@@ -70,7 +70,7 @@ def grid_index(coordinate_m: float) -> int:
 @inline
 def bin_index(cells: int, frame: int, band: int, cell: int) -> int:
     """Number the bins so that a run of cells, within one frame and band, holds a run of points."""
-    return (frame * BANDS + band) * cells + cell
+    return int((frame * BANDS + band) * cells + cell)
 
 
 @serial
@@ -123,7 +123,7 @@ def _features(pillars: Pillars, context: Float64) -> Float32:
         for band in range(BANDS):
             at = 8 + band * 17
             for frame in range(FRAMES):
-                k = bin_index(cells, frame, band, np.int64(cell))
+                k = bin_index(cells, frame, band, cell)
                 count = starts[k + 1] - starts[k]
                 if count == 0:
                     continue
