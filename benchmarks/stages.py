@@ -30,7 +30,12 @@ STAGES = {
     "ground and thinning": [(estimator, "make_frame")],
     "history and cells": [(estimator, "make_window"), (network, "make_pillars")],
     "U-Net": [(network.Lite, "_propose")],
-    "objects and registration": [(network, "find_objects"), (network, "Matcher"), (network.Lite, "_register")],
+    "objects and registration": [
+        (network, "find_objects"),
+        (network, "find_starts"),
+        (network, "Matcher"),
+        (network.Lite, "_register"),
+    ],
     "encode": [(estimator, "_spread"), (stream, "annotate"), (messages, "encode")],
 }
 

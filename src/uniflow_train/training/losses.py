@@ -22,6 +22,7 @@ class Losses(NamedTuple):
     guess: Tensor
     sigma: Tensor
     centre: Tensor
+    start: Tensor
     registration: Tensor
     gate: Tensor
 
@@ -51,12 +52,26 @@ def lite_losses(prediction: Prediction, sample: Sample) -> Losses:
 
     members = prediction.members
     errors_m, share = _length(prediction.shifts_m - truth_m[members]), weight[members]
+    start = _start_loss(prediction, truth_m[members], share)
     relative = torch.where(moving[members], errors_m / scale_m[members], errors_m)
     registration = (share * torch.log1p(relative / 2) * 2).sum() / len(errors_m)
     helps = moving[members] & (errors_m[-1].detach() < length_m[members])
     gate = binary_cross_entropy_with_logits(prediction.gate, helps.float(), share.sqrt(), reduction="sum")
-    terms = (candidate, 0.5 * guess, 0.1 * sigma, 0.4 * centre, 0.5 * registration, 0.5 * gate)
+    terms = (candidate, 0.5 * guess, 0.1 * sigma, 0.4 * centre, start, 0.5 * registration, 0.5 * gate)
     return Losses(*(term / _POINTS_PER_UNIT for term in terms))
+
+
+def _start_loss(prediction: Prediction, truth_m: Tensor, share: Tensor) -> Tensor:
+    """Make likely the starts that lie within registration's reach of the truth, where there is one."""
+    owner, starts_m = prediction.member_object, prediction.starts_m
+    sums = truth_m.new_zeros(len(starts_m), 3).index_add(
+        0, owner, torch.cat([truth_m * share[:, None], share[:, None]], 1)
+    )
+    apart_m = _length(starts_m - (sums[:, :2] / sums[:, 2:].clamp(min=1e-6))[:, None])
+    nearest_m = apart_m.amin(1, keepdim=True)
+    wrong = apart_m > nearest_m + 0.2
+    log_chance = prediction.start_logits.log_softmax(1).masked_fill(wrong, -1e4).logsumexp(1)
+    return -(log_chance * sums[:, 2].clamp(max=600) * (nearest_m[:, 0] < 0.8)).sum()
 
 
 def error_sums(prediction: Prediction, sample: Sample) -> Tensor:

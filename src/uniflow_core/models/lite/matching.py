@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.arrays import Float32, Float64
-from uniflow_core.jit import inline, prange, serial, threaded
+from uniflow_core.jit import prange, serial, threaded
 from uniflow_core.models.lite.objects import Objects
-from uniflow_core.models.lite.pillars import SIDE, Pillars, band_of, bin_index, grid_index
+from uniflow_core.models.lite.pillars import Pillars, band_of, grid_index, point_run, radius_at
 
 MATCH_FEATURES = 24
 RESIDUALS = 3
 
-_SEARCH_BINS = 21
 # Columns of a neighbourhood: kernel mass, mean offset, covariance, offset of the nearest point.
 _MASS, _X, _Y, _Z, _XX, _XY, _YY, _XZ, _YZ, _ZZ, _NEAR_X, _NEAR_Y, _NEAR_Z = range(13)
 
@@ -35,32 +34,14 @@ class Matches(NamedTuple):
 class Matcher:
     """Matches one window's probes, as often as registration asks."""
 
-    def __init__(self, xyz: Float32, objects: Objects, pillars: Pillars, ages_s: tuple[float, ...]) -> None:
-        self._probes, self._objects, self._pillars = xyz[objects.probes], objects, pillars
+    def __init__(self, probes: Float32, objects: Objects, pillars: Pillars, ages_s: tuple[float, ...]) -> None:
+        self._probes, self._objects, self._pillars = probes, objects, pillars
         self._ratios = np.array(ages_s[1:]) / ages_s[1]
         self._own = _own_neighbourhoods(self._probes, pillars)
-
-    def search(self) -> Float32:
-        """Return (O, 3) motions: the shift near each object's guess that lays most probes on earlier points."""
-        return _search(self._probes, self._objects, self._pillars)
 
     def match(self, motion: Float32) -> Matches:
         """Look around the places where (O, 3) motions, kept up steadily, put the probes."""
         return Matches(*_match(self._probes, self._own, motion, self._ratios, self._objects, self._pillars))
-
-
-@inline
-def _radius_m(x: float, y: float) -> float:
-    return min(0.33 + 0.006 * math.sqrt(x * x + y * y), 0.8)
-
-
-@inline
-def _run(pillars: Pillars, frame: int, band: int, row: int, low_y: float, high_y: float) -> tuple[int, int]:
-    """Return the range of `pillars.points` in one frame, band and grid row, between two values of y."""
-    first = pillars.cells_before[row * SIDE + grid_index(low_y)]
-    last = pillars.cells_before[row * SIDE + grid_index(high_y) + 1]
-    base = bin_index(len(pillars.coordinates), frame, band, 0)
-    return pillars.starts[base + first], pillars.starts[base + last]
 
 
 @serial
@@ -71,7 +52,7 @@ def _neighbourhood(pillars: Pillars, frame: int, x: float, y: float, z: float, r
     nearest = np.inf
     for band in range(band_of(z - radius_m), band_of(z + radius_m) + 1):
         for row in range(grid_index(x - radius_m), grid_index(x + radius_m) + 1):
-            first, last = _run(pillars, frame, band, row, y - radius_m, y + radius_m)
+            first, last = point_run(pillars, frame, band, row, y - radius_m, y + radius_m)
             for i in range(first, last):
                 dx, dy, dz = points[i, 0] - x, points[i, 1] - y, points[i, 2] - z
                 squared = dx * dx + dy * dy + dz * dz
@@ -95,51 +76,8 @@ def _own_neighbourhoods(probes: Float32, pillars: Pillars) -> Float32:
     own = np.empty((len(probes), 13), np.float32)
     for p in range(len(probes)):
         x, y, z = float(probes[p, 0]), float(probes[p, 1]), float(probes[p, 2])
-        _neighbourhood(pillars, 0, x, y, z, _radius_m(x, y), own[p])
+        _neighbourhood(pillars, 0, x, y, z, radius_at(x, y), own[p])
     return own
-
-
-@serial
-def _search(probes: Float32, objects: Objects, pillars: Pillars) -> Float32:
-    motion = np.zeros((len(objects.shift_m), 3), np.float32)
-    motion[:, :2] = objects.shift_m
-    half = _SEARCH_BINS // 2
-    for o in range(len(motion)):
-        sigma_m = objects.sigma_m[o]
-        if sigma_m < 0.1:  # Registration reaches this far by itself.
-            continue
-        step_m = min(max(0.07, sigma_m / 4), 0.3)
-        score = np.zeros((_SEARCH_BINS, _SEARCH_BINS), np.float32)
-        first, last = objects.probe_starts[o], objects.probe_starts[o + 1]
-        voters = probes[first : last : 1 + (last - first) // 41]
-        for x, y, z in voters:
-            score += _votes(pillars, x + motion[o, 0], y + motion[o, 1], z, step_m)
-        for a in range(_SEARCH_BINS):
-            for b in range(_SEARCH_BINS):
-                prior = math.sqrt((a - half) ** 2 + (b - half) ** 2) * step_m / sigma_m
-                score[a, b] = 2.5 * score[a, b] / math.sqrt(len(voters)) - prior
-        a, b = divmod(int(score.argmax()), _SEARCH_BINS)
-        motion[o, 0] += (a - half) * step_m
-        motion[o, 1] += (b - half) * step_m
-    return motion
-
-
-@serial
-def _votes(pillars: Pillars, x: float, y: float, z: float, step_m: float) -> Float32:
-    """Return, for each shift on a grid around a place, how near the previous frame has a point: 0 to 1."""
-    votes = np.zeros((_SEARCH_BINS, _SEARCH_BINS), np.float32)
-    points, half = pillars.points, _SEARCH_BINS // 2
-    reach_m, rise_m = half * step_m, 0.6 * _radius_m(x, y)
-    for band in range(band_of(z - rise_m), band_of(z + rise_m) + 1):
-        for row in range(grid_index(x - reach_m), grid_index(x + reach_m) + 1):
-            first, last = _run(pillars, 1, band, row, y - reach_m, y + reach_m)
-            for i in range(first, last):
-                if abs(points[i, 2] - z) < rise_m:
-                    u, v = (points[i, 0] - x) / step_m + half, (points[i, 1] - y) / step_m + half
-                    for a in range(max(int(u) - 1, 0), min(int(u) + 3, _SEARCH_BINS)):
-                        for b in range(max(int(v) - 1, 0), min(int(v) + 3, _SEARCH_BINS)):
-                            votes[a, b] = max(votes[a, b], 1 - ((a - u) ** 2 + (b - v) ** 2) / 4)
-    return votes
 
 
 @threaded
@@ -157,7 +95,7 @@ def _match(
         shift_x, shift_y = motion[o, 0] - motion[o, 2] * arm_y, motion[o, 1] + motion[o, 2] * arm_x
         for r in range(len(ratios)):
             ratio, row = ratios[r], features[r, p]
-            _neighbourhood(pillars, r + 1, x + ratio * shift_x, y + ratio * shift_y, z, _radius_m(x, y), found[r, p])
+            _neighbourhood(pillars, r + 1, x + ratio * shift_x, y + ratio * shift_y, z, radius_at(x, y), found[r, p])
             nx, ny = _compare(own[p], found[r, p], row, residual_m[r, p])
             range_m, shift_m = math.sqrt(x * x + y * y), math.sqrt(shift_x**2 + shift_y**2)
             row[16], row[17] = math.log((range_m + 2) / 20), min(z, 5) - 1

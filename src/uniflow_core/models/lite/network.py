@@ -11,7 +11,8 @@ from uniflow_core.frames import Window
 from uniflow_core.models.lite.matching import Matcher
 from uniflow_core.models.lite.objects import Objects, find_objects
 from uniflow_core.models.lite.pillars import BANDS, FEATURES, HALF_WIDTH_M, Pillars, make_pillars, pillar_features
-from uniflow_core.models.lite.registration import WIDTH, Evidence, Probes, Step
+from uniflow_core.models.lite.registration import WIDTH, Choice, Evidence, Probes, Step
+from uniflow_core.models.lite.search import find_starts
 from uniflow_core.models.lite.unet import UNet
 from uniflow_core.sparse.tables import Sites
 
@@ -47,6 +48,9 @@ class Prediction:
     members: Tensor
     """(M,) rows among the N."""
     member_object: Tensor
+    starts_m: Tensor
+    """(O, STARTS, 2): the shifts that each object's registration could start from."""
+    start_logits: Tensor
     shifts_m: Tensor
     """(steps, M, 2), after each step of registration."""
     gate: Tensor
@@ -72,6 +76,7 @@ class Lite(nn.Module):
         self.head = nn.Linear(_HIDDEN, BANDS + 5)
         self.describe = nn.Linear(_HIDDEN + 2, WIDTH)
         self.at_rest = Evidence()
+        self.choice = Choice()
         self.steps = nn.ModuleList(Step() for _ in range(config.steps))
         self.verdict = Evidence()
         self.gate_point = nn.Linear(_HIDDEN + 2, WIDTH)
@@ -94,14 +99,17 @@ class Lite(nn.Module):
             own = torch.stack([logit.detach()[index] / 4, self._tensor(xyz[rows, 2]).clamp(max=5) - 1], 1)
             return torch.cat([hidden.index_select(0, cell[index]), own], 1)
 
-        matcher = Matcher(xyz, objects, pillars, window.ages_s)
-        motions, state = self._register(matcher, objects, self.describe(point_features(objects.probes)))
+        problem = (xyz[objects.probes], objects, pillars, window.ages_s)
+        starts_m, evidence = map(self._tensor, find_starts(*problem))
+        context = self.describe(point_features(objects.probes))
+        start_logits, motions, state = self._register(Matcher(*problem), objects, context, starts_m, evidence)
         members, owner = self._tensor(objects.members), self._tensor(objects.member_object)
         arm_m = self._tensor(xyz[objects.members, :2] - objects.centre_m[objects.member_object])
         motions = motions.index_select(1, owner)
         shifts_m = motions[..., :2] + motions[..., 2:] * torch.stack([-arm_m[:, 1], arm_m[:, 0]], 1)
         judged = self.gate_point(point_features(objects.members)) + self.gate_object(state).index_select(0, owner)
-        return Prediction(logit, cell, guesses, members, owner, shifts_m, self.gate(torch.relu(judged))[:, 0])
+        gate = self.gate(torch.relu(judged))[:, 0]
+        return Prediction(logit, cell, guesses, members, owner, starts_m, start_logits, shifts_m, gate)
 
     def _propose(self, pillars: Pillars, window: Window) -> tuple[Tensor, Tensor, Tensor]:
         """Return each cell's features, its bands' logits, and its guesses."""
@@ -113,21 +121,26 @@ class Lite(nn.Module):
         shift_m = shift * (0.25 + 0.25 * shift.abs())
         return hidden, logits - 2, torch.cat([shift_m, 0.01 + 4 * torch.sigmoid(sigma - 2), centre], 1)
 
-    def _register(self, matcher: Matcher, objects: Objects, context: Tensor) -> tuple[Tensor, Tensor]:
-        """Return (steps, O, 3) motions, and (O, WIDTH) evidence for and against the last."""
+    def _register(
+        self, matcher: Matcher, objects: Objects, context: Tensor, starts_m: Tensor, evidence: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the starts' logits, (steps, O, 3) motions, and (O, WIDTH) evidence for and against the last."""
         sizes = self._tensor(objects.probe_starts).diff()[:, None].float()
         guess = nn.functional.pad(self._tensor(objects.shift_m), (0, 1))
         probes = Probes(self._tensor(objects.probe_object), sizes, guess, self._tensor(objects.sigma_m)[:, None])
         rest = torch.zeros_like(guess)
         at_rest, state = self.at_rest(matcher.match(_array(rest)), rest, probes, context, probes.total(context) / sizes)
         context = context + at_rest
-        motion, motions = self._tensor(matcher.search()), []
+        start_logits = self.choice(evidence, state)
+        chosen = start_logits.argmax(1, keepdim=True)
+        motion = nn.functional.pad(starts_m.take_along_dim(chosen[..., None], 1)[:, 0], (0, 1))
+        probes, motions = probes._replace(guess=torch.where(chosen == 0, guess, motion)), []
         for step in self.steps:
             motion, state = step(matcher.match(_array(motion)), motion, probes, context, state)
             motions.append(motion)
             motion = motion.detach()
         _, state = self.verdict(matcher.match(_array(motion)), motion, probes, context, state)
-        return torch.stack(motions), state
+        return start_logits, torch.stack(motions), state
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.head.weight.device)

@@ -65,7 +65,9 @@ def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillar
 
     values = np.column_stack([xyz[members, :2], guesses[pillars.cell[members], :3], np.ones_like(belief)])
     sums: Array = np.add.reduceat(values * belief[:, None], firsts)
-    centre_m, shift_m, sigma_m = (np.ascontiguousarray(sums[:, a:b] / sums[:, 5:]) for a, b in ((0, 2), (2, 4), (4, 5)))
+    centre_m, shift_m, sigma_m = (
+        np.ascontiguousarray(sums[:, a:b] / sums[:, 5:], np.float32) for a, b in ((0, 2), (2, 4), (4, 5))
+    )
     return Objects(members, member_object, probes, probe_object, probe_starts, centre_m, shift_m, sigma_m[:, 0])
 
 

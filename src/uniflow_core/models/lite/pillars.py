@@ -73,6 +73,21 @@ def bin_index(cells: int, frame: int, band: int, cell: int) -> int:
     return int((frame * BANDS + band) * cells + cell)
 
 
+@inline
+def point_run(pillars: Pillars, frame: int, band: int, row: int, low_y: float, high_y: float) -> tuple[int, int]:
+    """Return the range of `pillars.points` in one frame, band and grid row, between two values of y."""
+    first = pillars.cells_before[row * SIDE + grid_index(low_y)]
+    last = pillars.cells_before[row * SIDE + grid_index(high_y) + 1]
+    base = bin_index(len(pillars.coordinates), frame, band, 0)
+    return pillars.starts[base + first], pillars.starts[base + last]
+
+
+@inline
+def radius_at(x: float, y: float) -> float:
+    """Return the size of a point's neighbourhood, which grows with range as returns thin out."""
+    return min(0.33 + 0.006 * math.sqrt(x * x + y * y), 0.8)
+
+
 @serial
 def _sort(xyz: Float32, frame: Int32, newest: int) -> tuple[Int32, Int32, Int32, Float32, Int32, Int32]:
     cell, band = np.full(len(xyz), -1, np.int32), np.empty(len(xyz), np.int32)

@@ -1,4 +1,4 @@
-"""One step of learned registration: a network weighs the matches, and least squares moves the object."""
+"""Learned registration: networks choose a start and weigh the matches, and least squares moves the object."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from uniflow_core.models.lite.matching import MATCH_FEATURES, RESIDUALS, Matches
+from uniflow_core.models.lite.search import START_FEATURES
 
 WIDTH = 48
 
@@ -18,7 +19,7 @@ class Probes(NamedTuple):
     sizes: Tensor
     """(O, 1)."""
     guess: Tensor
-    """(O, 3): the U-Net's motion, which acts as a prior."""
+    """(O, 3): a motion that acts as a prior."""
     sigma_m: Tensor
     """(O, 1)."""
 
@@ -46,6 +47,21 @@ class Evidence(nn.Module):
         lengths = torch.stack([motion[:, :2], (motion - probes.guess)[:, :2], probes.guess[:, :2]], 1).norm(dim=2)
         scalars = torch.cat([lengths + 0.02, probes.sigma_m, probes.sizes / 200], 1).log() / 2 + 1
         return hidden, state + self.summarise(torch.cat([previous, older, state, scalars], 1))
+
+
+class Choice(nn.Module):
+    """Scores each object's starting points against one another."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.read = nn.Linear(2 * START_FEATURES, WIDTH)
+        self.recall = nn.Linear(WIDTH, WIDTH, bias=False)
+        self.score = nn.Sequential(nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 1, bias=False))
+
+    def forward(self, features: Tensor, state: Tensor) -> Tensor:
+        """Return (O, STARTS) logits. A start that was not sought has no features, and is never chosen."""
+        hidden = self.read(torch.cat([features, 2 * (features - features[:, :1])], 2)) + self.recall(state)[:, None]
+        return (self.score(hidden)[..., 0] + 2 * features[..., -1]).masked_fill(~features.any(2), -1e4)
 
 
 class Step(nn.Module):
