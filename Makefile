@@ -32,7 +32,7 @@ $(VENV)/.installed: setup.py
 	touch $@
 
 $(VENV)/.tools: $(VENV)/.installed test/support/requirements.txt
-	$(BIN)/python -m pip install --quiet --editable ".[train]" --requirement test/support/requirements.txt
+	$(BIN)/python -m pip install --quiet --editable ".[train,triton,spconv]" --requirement test/support/requirements.txt
 	touch $@
 
 # The one message package that PyPI lacks. Generating it takes a C++ compiler.

@@ -25,6 +25,7 @@ setup(
     ],
     entry_points={"console_scripts": ["uniflow_train = uniflow_train.cli:main"]},
     install_requires=[
+        "huggingface_hub>=0.24",
         "matplotlib>=3.8.4",
         "mcap>=1.1",
         "numba>=0.60",
@@ -35,11 +36,15 @@ setup(
         "rosbags>=0.11",
         "safetensors>=0.4.3",
         "scipy>=1.13",
-        "torch>=2.4",
+        "torch>=2.6",
         "typer>=0.16",
     ],
     extras_require={
         "train": ["h5py>=3.11", "lightning>=2.6", "pyyaml>=6", "tensorboard>=2.17", "threadpoolctl>=3.1"],
+        "triton": ["triton>=3.2"],
+        "spconv": ["spconv>=2.3.8"],
+        "spconv-cu120": ["spconv-cu120", "numpy<2"],
+        "spconv-cu126": ["spconv-cu126>=2.3.8"],
     },
     zip_safe=False,
 )

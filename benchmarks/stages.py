@@ -18,7 +18,7 @@ import torch
 
 from uniflow_core import estimator, stream
 from uniflow_core.clouds import Cloud
-from uniflow_core.models.lite import network
+from uniflow_core.models.lite import network, runner
 from uniflow_core.settings import Settings
 from uniflow_train.bags import messages
 from uniflow_train.bags.reader import open_bag
@@ -28,7 +28,7 @@ STAGES = {
     "decode": [(messages, "decode"), (Cloud, "columns")],
     "transforms and levelling": [(stream.FlowStream, "place"), (estimator, "_level")],
     "ground and thinning": [(estimator, "make_frame")],
-    "history and cells": [(estimator, "make_window"), (network, "make_pillars")],
+    "history and cells": [(runner, "make_window"), (network, "make_pillars")],
     "U-Net": [(network.Lite, "_propose")],
     "objects and registration": [
         (network, "find_objects"),
@@ -99,7 +99,7 @@ def main() -> None:
         spent.clear()
         start = time.perf_counter()
         cloud = Cloud.from_message(messages.decode(clouds[index], messages.CLOUD))
-        messages.encode(messages.cloud_message(flow.process(cloud, flow.place(cloud)).cloud), messages.CLOUD)
+        messages.encode(messages.cloud_message(flow.process(cloud, flow.place(cloud))[0].cloud), messages.CLOUD)
         total = time.perf_counter() - start
         if index:  # The first sweep has nothing to be compared with.
             rows.append([*(spent[stage] for stage in STAGES), total - sum(spent.values()), total])

@@ -10,6 +10,8 @@
     model: ""
     device: auto
     backend: auto
+    precision: float32
+    range_m: 0.0
     moving_speed_m_s: 0.5
     min_range_m: 0.5
     max_gap_s: 0.5

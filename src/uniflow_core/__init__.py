@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from uniflow_core.errors import UniflowError
-from uniflow_core.sweeps import Flow, State, Sweep
+from uniflow_core.sweeps import Flow, PointClass, State, Sweep
 
 if TYPE_CHECKING:
     from uniflow_core.estimator import FlowEstimator
 
 __version__ = "0.1.0"
-__all__ = ["Flow", "FlowEstimator", "State", "Sweep", "UniflowError"]
+__all__ = ["Flow", "FlowEstimator", "PointClass", "State", "Sweep", "UniflowError"]
 
 
 def __getattr__(name: str) -> Any:

@@ -20,7 +20,7 @@ _LEAST_SATURATION = 0.55  # So that a walker stands out from the greys.
 
 def annotate(cloud: Cloud, flow: Flow) -> Cloud:
     """Return the cloud with the flow fields after each point's own bytes. Earlier flow fields are superseded."""
-    superseded = (*_FLOW_FIELDS, "rgb") if cloud.has("flow_state") else _FLOW_FIELDS
+    superseded = (*_FLOW_FIELDS, "flow_class", *["rgb"] * _has_our_colour(cloud))
     fields = [field for field in cloud.fields if field.name not in superseded]
     has_colour = any(field.name in ("rgb", "rgba") for field in fields)
     names = _FLOW_FIELDS if has_colour else (*_FLOW_FIELDS, "rgb")
@@ -39,11 +39,19 @@ def annotate(cloud: Cloud, flow: Flow) -> Cloud:
         floats = [first + i for i, name in enumerate(names) if name != "flow_state"]
         words[:, floats] = words[:, floats].byteswap()
     data = words.reshape(-1).view(np.uint8)
+    if flow.classes is not None:  # In the padding after the state.
+        fields.append(Field("flow_class", 4 * (first + names.index("flow_state")) + 1, UINT8))
+        data[fields[-1].offset :: step] = flow.classes
     # Dense promises that no field is NaN.
     is_dense = cloud.is_dense and bool(flow.states.all())
     return replace(
         cloud, fields=tuple(fields), point_step=step, row_step=cloud.width * step, data=data, is_dense=is_dense
     )
+
+
+def _has_our_colour(cloud: Cloud) -> bool:
+    offsets = {field.name: field.offset for field in cloud.fields}
+    return "flow_state" in offsets and offsets.get("rgb") == offsets["flow_state"] + 4
 
 
 def read_flow(cloud: Cloud) -> Flow:

@@ -1,8 +1,9 @@
 """From successive sweeps to each point's velocity."""
 
 from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,43 +11,95 @@ import torch
 from uniflow_core.arrays import Float32, Float64, Int32, UInt8
 from uniflow_core.devices import resolve_device
 from uniflow_core.errors import UniflowError
-from uniflow_core.frames import GROUND, Frame, make_frame, make_window
+from uniflow_core.frames import GROUND, Frame, make_frame
 from uniflow_core.jit import prange, threaded
+from uniflow_core.models.architectures import ARCHITECTURES, architecture_of
+from uniflow_core.models.runner import Motion
 from uniflow_core.models.weights import load_model
 from uniflow_core.poses import invert, levelling, transform
 from uniflow_core.settings import EstimatorSettings
-from uniflow_core.sparse.conv import resolve_backend, set_backend
+from uniflow_core.sparse.backends import resolve_backend
+from uniflow_core.sparse.conv import freeze
 from uniflow_core.sweeps import Flow, State, Sweep, check_size
 
-_MIN_INTERVAL_NS = 40_000_000  # Over less, noise would outweigh motion, so an earlier sweep is compared.
-_SLOPE_BASE_M = 2.5
+
+class _Step(NamedTuple):
+    """One step's sweeps as a frame, and for each sweep its size and the pose that levelled it."""
+
+    frame: Frame
+    sweeps: list[tuple[int, Float64]]
 
 
 class FlowEstimator:
-    """Annotates each new sweep from the ones before it. Use it from one thread at a time."""
+    """Annotates each sweep from its neighbours in time. Use it from one thread at a time."""
 
     def __init__(self, model: str | Path | None = None, device: str = "auto", **settings: Any) -> None:
-        """Load and warm up the model. `settings` are `backend`, `moving_speed_m_s`, `min_range_m` and `max_gap_s`."""
+        """Load and warm up the model. docs/python.md lists the settings."""
         self._settings = EstimatorSettings.checked(model=str(model or ""), device=str(device), **settings)
         chosen = resolve_device(self._settings.device, self._settings.backend)
         self.device = str(chosen)
         self.backend = resolve_backend(self._settings.backend, chosen)
+        if self._settings.precision == "float16" and chosen.type == "cpu":
+            raise UniflowError("float16 needs a GPU: set precision to float32")
         loaded = load_model(model)
         self.model_path = loaded.path
-        self._network = loaded.network.to(chosen)
-        set_backend(self._network, self.backend)
-        self._history: deque[Frame] = deque(maxlen=self._network.config.history + 1)
+        self._runner = ARCHITECTURES[architecture_of(loaded.network)].runner(loaded.network, self._settings.range_m)
+        freeze(loaded.network.to(chosen), self.backend, getattr(torch, self._settings.precision))
+        self.is_late, self.has_classes, self.history = (
+            self._runner.is_late,
+            self._runner.has_classes,
+            self._runner.history,
+        )
+        self._frames: deque[Frame] = deque(maxlen=self.history + 1)
+        self._held: _Step | None = None
         self._has_odometry = False
         self._warm_up()
 
-    def reset(self) -> None:
-        """Forget the earlier sweeps, as after a jump in odometry."""
-        self._history.clear()
+    def step(self, *sweeps: Sweep) -> Flow | None:
+        """Take the newest sweep of each LiDAR and return their flow, under the first one's stamp.
 
-    def step(self, *sweeps: Sweep) -> Flow:
-        """Estimate the motion in the newest sweep of each LiDAR. The first one's stamp is the step's."""
+        A model that `is_late` returns the previous step's flow instead, and None at first.
+        """
+        step, frames = self._advance(sweeps)
+        if self.is_late:
+            held, self._held = self._held, step
+            if held is None:
+                return None
+            step, frames = held, frames if len(frames) > 1 and frames[1] is held.frame else []
+        if len(frames) < 2:
+            return self._flow(step, None)
+        with torch.inference_mode():
+            return self._flow(step, self._runner.estimate(frames))
+
+    def skip(self, *sweeps: Sweep) -> None:
+        """Take sweeps into the history without running the network, to catch up and keep the interval short."""
+        step, _ = self._advance(sweeps)
+        self._held = step if self.is_late else None
+
+    def reset(self) -> Flow | None:
+        """Forget the earlier sweeps. Return the one that a late model still held, with only its ground known."""
+        held, self._held = self._held, None
+        self._frames.clear()
+        return None if held is None else self._flow(held, None)
+
+    def _advance(self, sweeps: Sequence[Sweep]) -> tuple[_Step, list[Frame]]:
+        """Add the sweeps to the history. Return them, and the frames to compare, newest first."""
+        step, has_odometry = self._prepare(sweeps), sweeps[0].odom_from_lidar is not None
+        frame, history = step.frame, self._frames
+        gap_ns = frame.stamp_ns - history[-1].stamp_ns if history else 0
+        if not 0 <= gap_ns <= self._settings.max_gap_s * 1e9 or has_odometry != self._has_odometry:
+            history.clear()
+        self._has_odometry = has_odometry
+        if not len(frame.xyz):
+            return step, []
+        earlier = [old for old in reversed(history) if frame.stamp_ns - old.stamp_ns >= self._runner.min_interval_ns]
+        if len(earlier) == len(history):
+            history.append(frame)
+        return step, [frame, *earlier[: self.history]]
+
+    def _prepare(self, sweeps: Sequence[Sweep]) -> _Step:
         if not sweeps:
-            raise UniflowError("step() got no sweep: give one per LiDAR")
+            raise UniflowError("there is no sweep: give one per LiDAR")
         check_size(sum(len(sweep.xyz) for sweep in sweeps))
         first = sweeps[0]
         level_from_first = _level_from_lidar(first)
@@ -59,72 +112,40 @@ class FlowEstimator:
         if first.odom_from_lidar is not None:
             odom_from_level = first.odom_from_lidar @ odom_from_level
         xyz = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        frame = make_frame(xyz, odom_from_level, int(first.stamp_ns), self._network.config.range_m)
-        velocity = self._velocity(frame, self._advance(frame, first.odom_from_lidar is not None))
+        frame = make_frame(xyz, odom_from_level, int(first.stamp_ns), self._runner.range_m, self._runner.thins)
+        return _Step(frame, [(len(part), pose) for part, pose in zip(parts, poses, strict=True)])
 
-        flow = Flow(frame.stamp_ns, np.empty((len(xyz), 3), np.float32), np.empty(len(xyz), np.uint8))
-        start = 0
-        for pose, part in zip(poses, parts, strict=True):
-            own, start = slice(start, start + len(part)), start + len(part)
+    def _flow(self, step: _Step, motion: Motion | None) -> Flow:
+        """Spread the frame's motion over its sweeps' points, each in its own axes."""
+        rows, start = step.frame.rows, 0
+        velocity = np.full_like(step.frame.xyz, np.nan) if motion is None else motion.velocity
+        classes = np.zeros(len(rows), np.uint8) if self.has_classes else None
+        if motion is not None and motion.classes is not None:
+            classes = np.append(motion.classes, np.zeros(2, np.uint8))[rows]  # The negative rows read the zeros.
+        flow = Flow(step.frame.stamp_ns, np.empty((len(rows), 3), np.float32), np.empty(len(rows), np.uint8), classes)
+        for size, pose in step.sweeps:
+            own, start = slice(start, start + size), start + size
             turned = transform(invert(pose) * [1, 1, 1, 0], velocity)
-            _spread(turned, frame.rows[own], self._settings.moving_speed_m_s, flow.velocities[own], flow.states[own])
+            _spread(turned, rows[own], self._settings.moving_speed_m_s, flow.velocities[own], flow.states[own])
         return flow
-
-    def _advance(self, frame: Frame, has_odometry: bool) -> list[Frame]:
-        """Add the frame to the history, and return the earlier frames to compare it with, newest first."""
-        history = self._history
-        gap_ns = frame.stamp_ns - history[-1].stamp_ns if history else 0
-        if not 0 <= gap_ns <= self._settings.max_gap_s * 1e9 or has_odometry != self._has_odometry:
-            history.clear()
-        self._has_odometry = has_odometry
-        earlier = [old for old in reversed(history) if frame.stamp_ns - old.stamp_ns >= _MIN_INTERVAL_NS]
-        if len(frame.xyz) and len(earlier) == len(history):
-            history.append(frame)
-        # Training saw older frames at whole multiples of the interval; dropped sweeps can leave others.
-        ratios = [(frame.stamp_ns - old.stamp_ns) / (frame.stamp_ns - earlier[0].stamp_ns) for old in earlier]
-        limit = self._network.config.history + 0.5
-        older = [old for old, ratio in zip(earlier, ratios, strict=True) if 1.45 < ratio < limit]
-        return earlier[:1] + older[-1:]
-
-    def _velocity(self, frame: Frame, earlier: list[Frame]) -> Float32:
-        """Return the (M, 3) velocity of the frame's points, in its axes."""
-        if not earlier or not len(frame.xyz):
-            return np.full((len(frame.xyz), 3), np.nan, np.float32)
-        window = make_window([frame, *earlier])
-        with torch.inference_mode():
-            shift_m = self._network(window).shift_m().cpu().numpy()
-        velocity = np.zeros((len(shift_m), 3), np.float32)
-        movers = np.flatnonzero(shift_m[:, 0] != 0)
-        velocity[movers, :2] = -shift_m[movers] / window.ages_s[1]
-        # The network works in heights above the ground, so a mover climbs as the ground under it does.
-        speed = np.linalg.norm(velocity[movers], axis=1) + np.float32(1e-9)
-        place, ahead = frame.xyz[movers], velocity[movers] * (_SLOPE_BASE_M / speed[:, None])
-        rise_m = frame.ground.height_above(place - ahead) - frame.ground.height_above(place + ahead)
-        velocity[movers, 2] = speed * rise_m / (2 * _SLOPE_BASE_M)
-        return velocity
 
     def _warm_up(self) -> None:
         """Compile the kernels, or load them from the cache, so that the first real sweep is on time."""
         rng = np.random.default_rng(0)
         road = rng.uniform((-20, -20, -1.5), (20, 20, -1.5), (4000, 3))
-        box = rng.uniform((5, 3, -1.2), (9, 3.1, 0), (500, 3))
-        frames = [
-            make_frame(
-                _level(np.eye(4), np.vstack([road, box + (i, 0, 0)]).astype(np.float32), 0.5),
-                np.eye(4),
-                i * 10**8,
-                50.0,
-            )
-            for i in (2, 1, 0)
-        ]
-        self._velocity(frames[0], frames[1:])
-        self.step(Sweep(road, 0))
+        box = rng.uniform((1, 1, -1.2), (3, 1.1, 0), (200, 3))
+        for i in range(3):
+            self.step(Sweep(np.vstack([road, box + (0.3 * i, 0, 0)]), i * 50_000_000))
         self.reset()
 
 
 def _level_from_lidar(sweep: Sweep) -> Float64:
-    upright_from_lidar = sweep.odom_from_lidar if sweep.base_from_lidar is None else sweep.base_from_lidar
-    return np.eye(4) if upright_from_lidar is None else levelling(upright_from_lidar[2, :3])
+    """Turn the sensor's axes into the base's, whose x is forward as networks expect, or else just level them."""
+    if sweep.base_from_lidar is not None:
+        pose = np.eye(4)
+        pose[:3, :3] = sweep.base_from_lidar[:3, :3]
+        return pose
+    return np.eye(4) if sweep.odom_from_lidar is None else levelling(sweep.odom_from_lidar[2, :3])
 
 
 def _first_from_lidar(first: Sweep, other: Sweep) -> Float64:

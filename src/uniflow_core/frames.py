@@ -1,4 +1,4 @@
-"""Sweeps as the network sees them: levelled, without ground, thinned, and aligned with the newest."""
+"""Sweeps as the networks see them: levelled, without ground, perhaps thinned, and aligned with the newest."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from uniflow_core.arrays import Float32, Float64, Int32
 from uniflow_core.ground import GROUND_MARGIN_M, GroundSurface, fit_ground
 from uniflow_core.jit import serial
 from uniflow_core.poses import invert, transform
+from uniflow_core.sparse.hashing import new_slots, number_key
 
 UNUSED, GROUND = -1, -2
 """Values of `Frame.rows` for points that are not among the frame's."""
@@ -20,11 +21,11 @@ _MAX_HEIGHT_M = 50.0
 
 @dataclass(frozen=True)
 class Frame:
-    """One sweep's points above the ground, one per 0.1 m voxel, in a z-up frame at the sensor."""
+    """One sweep's points above the ground, in a z-up frame at the sensor."""
 
     xyz: Float32
     rows: Int32
-    """For each point of the sweep, its voxel's row in `xyz`, or UNUSED or GROUND."""
+    """For each point of the sweep, its row in `xyz`, or UNUSED or GROUND."""
     ground: GroundSurface
     odom_from_frame: Float64
     stamp_ns: int
@@ -41,10 +42,13 @@ class Window:
     """(2,): where the sensor was in the previous frame."""
 
 
-def make_frame(xyz: Float32, odom_from_frame: Float64, stamp_ns: int, range_m: float) -> Frame:
-    """Reduce (N, 3) levelled points, NaN where missing, to those off the ground and within range."""
+def make_frame(xyz: Float32, odom_from_frame: Float64, stamp_ns: int, range_m: float, thin: bool = True) -> Frame:
+    """Reduce (N, 3) levelled points, NaN where missing, to those off the ground and within range.
+
+    `thin` keeps one centroid per 0.1 m voxel.
+    """
     ground = fit_ground(xyz)
-    centroids, rows = _thin(xyz, ground.height_above(xyz), range_m)
+    centroids, rows = _reduce(xyz, ground.height_above(xyz), range_m, thin)
     return Frame(centroids, rows, ground, odom_from_frame, stamp_ns)
 
 
@@ -59,13 +63,12 @@ def make_window(frames: Sequence[Frame]) -> Window:
 
 
 @serial
-def _thin(xyz: Float32, height_m: Float32, range_m: float) -> tuple[Float32, Int32]:
-    """Return the centroid of each occupied voxel, and each point's row among them."""
+def _reduce(xyz: Float32, height_m: Float32, range_m: float, thin: bool) -> tuple[Float32, Int32]:
+    """Return the frame's points, and each of the sweep's points' row among them."""
     above = 0
     for i in range(len(xyz)):
         above += height_m[i] >= GROUND_MARGIN_M
-    bits = int(math.log2(above + 1)) + 2
-    slots = np.full(1 << bits, -1, np.int32)  # Open addressing, at most half full.
+    slots = new_slots(above if thin else 0)
     keys, sums = np.empty(above, np.int64), np.empty((above, 4), np.float32)
     rows = np.full(len(xyz), UNUSED, np.int32)
     count = 0
@@ -77,14 +80,10 @@ def _thin(xyz: Float32, height_m: Float32, range_m: float) -> tuple[Float32, Int
             rows[i] = GROUND
             continue
         key = (math.floor(x / _VOXEL_M) << 40) + (math.floor(y / _VOXEL_M) << 20) + math.floor(z / _VOXEL_M)
-        slot = (key * 0x2545F4914F6CDD1D >> 64 - bits) & len(slots) - 1
-        while slots[slot] >= 0 and keys[slots[slot]] != key:
-            slot = slot + 1 & len(slots) - 1
-        if slots[slot] < 0:
-            slots[slot], keys[count] = count, key
-            sums[count, 0] = sums[count, 1] = sums[count, 2] = sums[count, 3] = 0
+        row = rows[i] = number_key(slots, keys, count, key) if thin else count
+        if row == count:
+            sums[row, 0] = sums[row, 1] = sums[row, 2] = sums[row, 3] = 0
             count += 1
-        row = rows[i] = slots[slot]
         sums[row, 0] += x
         sums[row, 1] += y
         sums[row, 2] += z

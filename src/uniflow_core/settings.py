@@ -15,18 +15,26 @@ class EstimatorSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    model: str = Field("", description="A weights file. Empty means the shipped model.")
+    model: str = Field(
+        "", description="A weights file, a published checkpoint, or hf://OWNER/REPOSITORY/FILE. Empty: the shipped one."
+    )
     device: str = Field(
         "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N. auto prefers a GPU."
     )
-    backend: Literal["auto", "numba", "torch"] = Field(
-        "auto", description="Sparse convolution: auto, numba (CPU only) or torch."
+    backend: Literal["auto", "numba", "triton", "torch", "spconv"] = Field(
+        "auto", description="Sparse convolution: auto, numba (CPU), triton (CUDA), torch or spconv."
     )
+    precision: Literal["float32", "float16"] = Field(
+        "float32", description="Of sparse convolution: float32, or float16 on a GPU."
+    )
+    range_m: float = Field(0.0, ge=0, le=500, description="How far from the sensor to estimate. 0: the model's own.")
     moving_speed_m_s: float = Field(0.5, gt=0, description="Points this fast, or faster, are moving.")
     min_range_m: float = Field(0.5, gt=0, description="Points nearer than this to the sensor are not estimated.")
     max_gap_s: float = Field(0.5, ge=0.05, description="A longer gap between two sweeps starts the history afresh.")
 
-    @field_validator("device", "backend", "ego_motion", "input_reliability", mode="before", check_fields=False)
+    @field_validator(
+        "device", "backend", "precision", "ego_motion", "input_reliability", mode="before", check_fields=False
+    )
     @classmethod
     def _ignore_case(cls, value: object) -> object:
         return value.strip().lower().replace("-", "_") if isinstance(value, str) else value

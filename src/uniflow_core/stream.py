@@ -36,7 +36,8 @@ class FlowStream:
         self.transforms = TransformBuffer()
         self.estimator = FlowEstimator(**settings.model_dump(include=set(EstimatorSettings.model_fields)))
         self._frame_id = ""
-        self.process(Cloud(0, "", 0, 0, (), 0, 0, np.empty(0, np.uint8)), Placement(None, None))  # Warms the encoder.
+        self._held: list[tuple[Cloud, Float32]] = []  # Those whose flow has not come yet: one at most between calls.
+        self.process(Cloud(0, "", 0, 0, (), 0, 0, np.empty(0, np.uint8)), None)  # Warms the encoder up.
 
     def place(self, cloud: Cloud) -> Placement:
         """Look the sensor up at the cloud's stamp, or raise TransformError."""
@@ -47,17 +48,50 @@ class FlowStream:
         odom_from_lidar = self.transforms.lookup(settings.odom_frame, cloud.frame_id, cloud.stamp_ns)
         return Placement(odom_from_lidar, self._optional(settings.base_frame, cloud))
 
-    def process(self, cloud: Cloud, placement: Placement | None) -> Annotated:
-        """Annotate the next cloud. Without a placement, none of its points is estimated."""
-        xyz = cloud.columns("x", "y", "z")
+    def process(self, cloud: Cloud, placement: Placement | None) -> list[Annotated]:
+        """Take the next cloud, and return the clouds that are now annotated: this one, or for a late model the last.
+
+        Without a placement, none of its points is estimated.
+        """
+        done, xyz = self._follow(cloud), cloud.columns("x", "y", "z")
         if placement is None:
-            flow = Flow(cloud.stamp_ns, np.full_like(xyz, np.nan), np.zeros(len(xyz), np.uint8))
-        else:
-            if len(cloud) and cloud.frame_id.lstrip("/") != self._frame_id:  # Another sensor sees other surfaces.
-                self._frame_id = cloud.frame_id.lstrip("/")
-                self.estimator.reset()
-            flow = self.estimator.step(Sweep(xyz, cloud.stamp_ns, *placement))
-        return Annotated(annotate(cloud, flow), xyz, flow)
+            done += self.finish() if self._held else []
+            classes = np.zeros(len(xyz), np.uint8) if self.estimator.has_classes else None
+            flow = Flow(cloud.stamp_ns, np.full_like(xyz, np.nan), np.zeros(len(xyz), np.uint8), classes)
+            return [*done, Annotated(annotate(cloud, flow), xyz, flow)]
+        result = self.estimator.step(Sweep(xyz, cloud.stamp_ns, *placement))
+        self._held.append((cloud, xyz))
+        return done + self._release(result)
+
+    def skip(self, cloud: Cloud, placement: Placement) -> None:
+        """Take a cloud into the history only. A late model now holds it in place of the last."""
+        self._follow(cloud)
+        xyz = cloud.columns("x", "y", "z")
+        self.estimator.skip(Sweep(xyz, cloud.stamp_ns, *placement))
+        self._held = [(cloud, xyz)] if self.estimator.is_late else []
+
+    def finish(self) -> list[Annotated]:
+        """Forget the history, and return the cloud that a late model still held."""
+        return self._release(self.estimator.reset())
+
+    def reset(self) -> None:
+        """Forget everything but the transforms, as after a failure."""
+        self.estimator.reset()
+        self._held.clear()
+
+    def _release(self, flow: Flow | None) -> list[Annotated]:
+        if flow is None:
+            return []
+        cloud, xyz = self._held.pop(0)
+        return [Annotated(annotate(cloud, flow), xyz, flow)]
+
+    def _follow(self, cloud: Cloud) -> list[Annotated]:
+        """Start afresh if the cloud is from another sensor, which sees other surfaces."""
+        frame_id = cloud.frame_id.lstrip("/")
+        if not len(cloud) or frame_id == self._frame_id:
+            return []
+        self._frame_id = frame_id
+        return self.finish()
 
     def _optional(self, frame: str, cloud: Cloud) -> Float64 | None:
         try:

@@ -20,6 +20,16 @@ class State(IntEnum):
     MOVING = 3
 
 
+class PointClass(IntEnum):
+    """What a model with a semantic head takes a point for."""
+
+    BACKGROUND = 0
+    CAR = 1
+    OTHER_VEHICLE = 2
+    PEDESTRIAN = 3
+    VRU = 4
+
+
 @dataclass(frozen=True)
 class Sweep:
     """One scan of one LiDAR."""
@@ -32,7 +42,7 @@ class Sweep:
     base_from_lidar: Float64 | None = None
     """4 x 4: the mount, in a frame whose z is up. Without it, up is odom's z, or else the sensor's."""
     point_time_s: Array | None = None
-    """(N,) seconds after the stamp. The default model does not need them."""
+    """(N,) seconds after the stamp. No model needs them."""
 
     def __post_init__(self) -> None:
         shape = np.shape(self.xyz)
@@ -57,6 +67,8 @@ class Flow:
     """(N, 3) m/s over ground, in the axes of the point's own sweep. 0 on ground, NaN where not estimated."""
     states: UInt8
     """(N,) values of `State`."""
+    classes: UInt8 | None = None
+    """(N,) values of `PointClass`, from a model with a semantic head; 0 on ground and where not estimated."""
 
 
 def check_size(points: int) -> None:

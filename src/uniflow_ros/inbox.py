@@ -20,6 +20,8 @@ class Job(NamedTuple):
     placement: Placement
     arrival_s: float
     """On the monotonic clock, since simulated time can stall."""
+    skipped: list[tuple[Cloud, Placement]]
+    """Those that came since the last job, oldest first. They still serve as history."""
 
 
 class Inbox:
@@ -70,19 +72,19 @@ class Inbox:
     def _newest_ready(self) -> Job | None:
         for index, (cloud, arrival_s) in reversed(list(enumerate(self._waiting))):
             try:
-                job = Job(cloud, self._place(cloud), arrival_s)
+                placement = self._place(cloud)
             except TransformError:
                 continue
-            for older, _ in self._waiting[:index]:
-                self._discard(older)
+            skipped = [(older, found) for older, _ in self._waiting[:index] if (found := self._discard(older))]
             del self._waiting[: index + 1]
-            return job
+            return Job(cloud, placement, arrival_s, skipped)
         return None
 
-    def _discard(self, cloud: Cloud) -> None:
+    def _discard(self, cloud: Cloud) -> Placement | None:
         try:
-            self._place(cloud)
+            placement = self._place(cloud)
         except TransformError as error:
             self._drop(Drop.NO_TRANSFORM, str(error))
-        else:
-            self._drop(Drop.SKIPPED, "clouds come faster than they are processed: free a core, or use a GPU")
+            return None
+        self._drop(Drop.SKIPPED, "clouds come faster than they are processed: free a core, or use a GPU")
+        return placement

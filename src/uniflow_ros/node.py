@@ -18,10 +18,10 @@ from visualization_msgs.msg import MarkerArray
 from tf2_msgs.msg import TFMessage
 from uniflow_core.clouds import Cloud
 from uniflow_core.errors import UniflowError
-from uniflow_core.stream import FlowStream
+from uniflow_core.stream import Annotated, FlowStream
 from uniflow_core.sweeps import State
 from uniflow_ros.health import Drop, Health
-from uniflow_ros.inbox import Inbox, Job
+from uniflow_ros.inbox import Inbox
 from uniflow_ros.messages import cloud_message, diagnostics_message, marker_message
 from uniflow_ros.parameters import declare_settings, misspelt_parameters
 
@@ -92,15 +92,18 @@ class FlowNode(Node):  # type: ignore[misc]
     def _work(self) -> None:
         while job := self._inbox.take():
             try:
-                self._publish(job)
+                for skipped in job.skipped[-self._stream.estimator.history :]:
+                    self._stream.skip(*skipped)
+                for annotated in self._stream.process(job.cloud, job.placement):
+                    self._publish(annotated, job.arrival_s)
             except Exception as error:  # Such as a GPU out of memory. The next cloud may fare better.
                 self._on_drop(Drop.FAILED, f"processing it raised {error!r}")
                 self.get_logger().debug(traceback.format_exc())
+                self._stream.reset()
 
-    def _publish(self, job: Job) -> None:
-        annotated = self._stream.process(job.cloud, job.placement)
+    def _publish(self, annotated: Annotated, arrival_s: float) -> None:
         self._points.publish(cloud_message(annotated.cloud))
-        self._health.published(job.arrival_s)
+        self._health.published(arrival_s)
         states = annotated.flow.states
         if self._moving.get_subscription_count():
             self._moving.publish(cloud_message(annotated.cloud.select(states == State.MOVING.value)))

@@ -23,10 +23,10 @@ def describe(path: Path | None) -> Rows:
     """Return labelled facts about a path, or about the installation."""
     if path is None:
         return _installation()
+    if path.suffix.lower() in (".safetensors", ".ckpt", ".pt", ".pth"):
+        return _weights(path)
     if not path.exists():
         raise UniflowError(f"{path} does not exist: give a bag, a store, a scene or a weights file")
-    if path.suffix.lower() == ".safetensors":
-        return _weights(path)
     if path.suffix.lower() == ".h5":
         return _scenes([path])
     scenes = sorted(path.glob("*.h5"))
@@ -38,7 +38,7 @@ def _installation() -> Rows:
 
     from uniflow_core.devices import resolve_device
     from uniflow_core.models.weights import DEFAULT_WEIGHTS
-    from uniflow_core.sparse.conv import resolve_backend
+    from uniflow_core.sparse.backends import resolve_backend
 
     device = resolve_device("auto")
     return [
@@ -53,11 +53,12 @@ def _installation() -> Rows:
 
 
 def _weights(path: Path) -> Rows:
-    from uniflow_core.models.weights import ARCHITECTURE, load_model
+    from uniflow_core.models.architectures import architecture_of
+    from uniflow_core.models.weights import load_model
 
     model = load_model(path)
     return [
-        ("architecture", ARCHITECTURE),
+        ("architecture", architecture_of(model.network)),
         ("parameters", f"{sum(tensor.numel() for tensor in model.network.parameters()):,}"),
         *model.network.config.model_dump().items(),
         *((f"training {name}", json.dumps(value)) for name, value in model.training.items()),

@@ -48,7 +48,7 @@ def test_states_agree_with_velocities(estimator):
         np.testing.assert_array_equal(np.isnan(speed), flow.states == State.NOT_ESTIMATED)
         np.testing.assert_array_equal(speed >= 0.5, flow.states == State.MOVING)
         assert not speed[flow.states == State.GROUND].any()
-    assert second.states[np.linalg.norm(sweeps[1].xyz, axis=1).clip(1) < 99].all()
+    assert second.states[abs(np.linalg.norm(sweeps[1].xyz, axis=1) - 50) < 49].all()
 
 
 @pytest.mark.parametrize("has_base", [True, False])

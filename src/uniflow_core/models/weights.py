@@ -1,35 +1,41 @@
-"""Weights files: safetensors that describe themselves. See docs/formats.md."""
+"""Finding, reading and writing weights. See docs/formats.md."""
 
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
+from pydantic import BaseModel, ValidationError
+from safetensors import safe_open
 from safetensors.torch import save
+from torch import nn
 
-from uniflow_core.errors import UniflowError
-from uniflow_core.models.lite.network import Lite, LiteConfig
+from uniflow_core.errors import UniflowError, brief
+from uniflow_core.models.architectures import ARCHITECTURES, architecture_of
+from uniflow_core.models.paper.importer import import_checkpoint
 
 FORMAT_VERSION = 1
 DEFAULT_WEIGHTS = Path(__file__).with_name("default.safetensors")
-ARCHITECTURE = "lite"
+CHECKPOINT_SUFFIXES = (".ckpt", ".pt", ".pth")
+HUB_PREFIX = "hf:/"  # With one slash, so that hf://owner/... is recognised after passing through a Path too.
 
 
 @dataclass(frozen=True)
 class Model:
     """A network in evaluation mode, with its file and the record of its training."""
 
-    network: Lite
+    network: Any
+    """Of one of the ARCHITECTURES."""
     path: Path
     training: dict[str, Any]
 
 
-def serialise(network: Lite, training: dict[str, Any]) -> bytes:
+def serialise(network: nn.Module, training: dict[str, Any]) -> bytes:
     """Return the contents of a weights file."""
+    assert isinstance(network.config, BaseModel)
     metadata = {
         "format_version": str(FORMAT_VERSION),
-        "architecture": ARCHITECTURE,
+        "architecture": architecture_of(network),
         "config": network.config.model_dump_json(),
         "training": json.dumps(training),
     }
@@ -37,29 +43,61 @@ def serialise(network: Lite, training: dict[str, Any]) -> bytes:
 
 
 def load_model(model: str | Path | None = None) -> Model:
-    """Load a weights file onto the CPU; the shipped one if none is named."""
-    path = Path(model).expanduser() if model else DEFAULT_WEIGHTS
-    if not path.is_file():
-        raise UniflowError(f"there is no weights file {path}: check the path, or leave `model` unset for the default")
+    """Load our weights, a published checkpoint, or either from the hub, onto the CPU; by default the shipped model."""
+    path = _locate(str(model)) if model else DEFAULT_WEIGHTS
     try:
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            _check_kind(path, metadata)
-            network = Lite(LiteConfig.model_validate_json(metadata["config"]))
-            network.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
-            training = json.loads(metadata["training"])
-        if not all(tensor.isfinite().all() for tensor in network.parameters()):
-            raise ValueError("it holds values that are not finite")
-    except (SafetensorError, OSError, KeyError, ValueError, RuntimeError) as error:
-        cause = " ".join(str(error).split())[:160]
-        raise UniflowError(f"the weights file {path} is damaged ({cause}): copy or train it again") from None
-    return Model(network.eval(), path, training)
+        if path.suffix.lower() in CHECKPOINT_SUFFIXES:
+            loaded = Model(import_checkpoint(path), path, {})
+        else:
+            loaded = _read_safetensors(path)
+        if broken := [name for name, tensor in loaded.network.state_dict().items() if not tensor.isfinite().all()]:
+            raise ValueError(f"{broken[0]} is not finite")
+    except UniflowError:
+        raise
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+        raise UniflowError(f"the weights file {path} has a damaged configuration ({cause}): copy it again") from None
+    except Exception as error:  # Damage surfaces as almost any kind of error.
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else brief(error)
+        raise UniflowError(f"the weights file {path} is cut off or damaged ({cause}): copy or train it again") from None
+    loaded.network.eval()
+    return loaded
 
 
-def _check_kind(path: Path, metadata: dict[str, str]) -> None:
-    if "format_version" not in metadata:
-        raise UniflowError(f"{path} does not describe a UniFlow model: give a file that `uniflow_train train` wrote")
-    if int(metadata["format_version"]) > FORMAT_VERSION:
-        raise UniflowError(f"{path} has weights format {metadata['format_version']}: upgrade uniflow_ros to read it")
-    if metadata["architecture"] != ARCHITECTURE:
-        raise UniflowError(f"{path} holds the unknown architecture {metadata['architecture']!r}: upgrade uniflow_ros")
+def _locate(model: str) -> Path:
+    if not model.startswith(HUB_PREFIX):
+        path = Path(model).expanduser()
+        if not path.is_file():
+            raise UniflowError(f"there is no weights file {path}: check the path, or give hf://OWNER/REPOSITORY/FILE")
+        return path
+    from huggingface_hub import hf_hub_download
+
+    parts = model.removeprefix(HUB_PREFIX).strip("/").split("/", 2)
+    if len(parts) < 3:
+        raise UniflowError(f"{model} names no file: give hf://OWNER/REPOSITORY/FILE")
+    try:
+        return Path(hf_hub_download("/".join(parts[:2]), parts[2]))
+    except Exception as error:  # The hub's, its HTTP client's and the disk's.
+        raise UniflowError(f"cannot download {model} ({brief(error)}): check the name and the network") from None
+
+
+def _read_safetensors(path: Path) -> Model:
+    with safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+        if "format_version" not in metadata:
+            raise UniflowError(
+                f"{path} does not describe a UniFlow model: give a file that `uniflow_train train` wrote"
+            )
+        if int(metadata["format_version"]) > FORMAT_VERSION:
+            raise UniflowError(
+                f"{path} has weights format {metadata['format_version']}: upgrade uniflow_ros to read it"
+            )
+        if metadata["architecture"] not in ARCHITECTURES:
+            raise UniflowError(
+                f"{path} holds the unknown architecture {metadata['architecture']!r}: upgrade uniflow_ros"
+            )
+        architecture = ARCHITECTURES[metadata["architecture"]]
+        network = architecture.network(architecture.config.model_validate_json(metadata["config"]))
+        network.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+        return Model(network, path, json.loads(metadata["training"]))

@@ -1,7 +1,6 @@
 """Sparse convolution on the CPU, forward and backward, with threads and vector instructions."""
 
-from typing import Any
-
+import numba
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,116 +8,128 @@ from torch.nn.functional import pad
 
 from uniflow_core.arrays import Float32, Int32
 from uniflow_core.jit import prange, serial, threaded
-from uniflow_core.sparse.microkernel import LANES, ROWS, add_products, block_vectors
+from uniflow_core.sparse.fused import FusedConvolution, Kernels
+from uniflow_core.sparse.microkernel import LANES, ROWS, add_gathered_products, add_products, block_vectors
 from uniflow_core.sparse.tables import Table
 
-_TILE = 128  # Output rows that one thread owns at a time, so no two threads add to the same row.
+_MAX_TILE = 384  # Output rows that one thread owns at a time, so that no two threads add to the same row.
 
 
-def convolve(features: Tensor, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None) -> Tensor:
-    """Return relu(convolution + bias + skip) for (N, in) features and a (K, in, out) weight."""
-    extra_in, extra_out = -weight.shape[1] % LANES, -weight.shape[2] % LANES
-    if extra_in or extra_out:
-        skip = None if skip is None else pad(skip, (0, extra_out))
-        padded = pad(features, (0, extra_in)), pad(weight, (0, extra_out, 0, extra_in)), pad(bias, (0, extra_out))
-        return convolve(*padded, table, skip)[:, : weight.shape[2]]
-    result: Tensor = _Convolution.apply(features, weight, bias, table, skip)  # type: ignore[no-untyped-call]
-    return result
+def pack(weight: Tensor) -> Tensor:
+    """Lay a (K, in, out) weight out as (K, blocks, in, block's width), in the order that it is read."""
+    if weight.ndim == 4:
+        return weight
+    offsets, inputs, outputs = weight.shape
+    weight = pad(weight, (0, -outputs % LANES)) if outputs % LANES else weight
+    return weight.reshape(offsets, inputs, -1, LANES * block_vectors(weight.shape[2])).transpose(1, 2).contiguous()
 
 
-class _Convolution(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, features: Tensor, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None) -> Tensor:
-        out = _apply(features, weight, bias, table.sources, skip, floor=0.0)
-        ctx.table = table
-        ctx.save_for_backward(features, weight, out)
-        return out
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, Tensor | None]:
-        features, weight, out = ctx.saved_tensors
-        gradient = torch.ops.aten.threshold_backward(gradient, out, 0)
-        no_bias = torch.zeros(weight.shape[1])
-        by_features = _apply(gradient, weight.transpose(1, 2), no_bias, ctx.table.targets, None, floor=-np.inf)
-        by_weight = _correlate(_view(features), _view(gradient), ctx.table.sources, block_vectors(weight.shape[2]))
-        skipped = gradient if ctx.needs_input_grad[4] else None
-        return by_features, torch.from_numpy(by_weight[:, :-1].copy()), gradient.sum(0), None, skipped
+def convolve(features: Tensor, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None, slope: float) -> Tensor:
+    """See `backends.Backend`."""
+    return FusedConvolution.apply(_KERNELS, features, weight, bias, table, skip, slope)  # type: ignore[no-untyped-call]
 
 
 def _view(tensor: Tensor) -> Float32:
-    return tensor.detach().contiguous().numpy()
+    return tensor.detach().float().contiguous().numpy()
 
 
-def _apply(features: Tensor, weight: Tensor, bias: Tensor, sources: Int32, skip: Tensor | None, floor: float) -> Tensor:
-    out = torch.empty(len(sources), weight.shape[2])
+def _apply(
+    features: Tensor, weight: Tensor, bias: Tensor, table: Table, backwards: bool, skip: Tensor | None, slope: float
+) -> Tensor:
+    reads = table.feeds if backwards else table.reads
+    out = torch.empty(len(reads), len(bias))
     addend = _view(out[:0] if skip is None else skip)
-    vectors = block_vectors(weight.shape[2])
-    _convolve(_view(features), _view(weight), _view(bias), sources, addend, np.float32(floor), vectors, out.numpy())
+    operands = (_view(features), _view(pack(weight.detach())), _view(bias), reads, addend)
+    _convolve(*operands, np.float32(slope), numba.get_num_threads(), out.numpy())
     return out
+
+
+def _weight_gradient(features: Tensor, gradient: Tensor, table: Table) -> Tensor:
+    outputs = gradient.shape[1]
+    gradient = pad(gradient, (0, -outputs % LANES)) if outputs % LANES else gradient
+    # Rows are shared out too when there are fewer offsets than would keep the threads busy.
+    parts = -(-2 * numba.get_num_threads() // table.reads.shape[1])
+    sums = _correlate(_view(features), _view(gradient), table.reads, block_vectors(gradient.shape[1]), parts)
+    return torch.from_numpy(sums[:, :, :-1, :outputs].sum(0))
+
+
+_KERNELS = Kernels(_apply, _weight_gradient)
 
 
 @threaded
 def _convolve(
-    features: Float32, weight: Float32, bias: Float32, sources: Int32, skip: Float32, floor: np.float32, vectors: int,
+    features: Float32, weight: Float32, bias: Float32, reads: Int32, skip: Float32, slope: np.float32, threads: int,
     out: Float32,
 ) -> None:  # fmt: skip
-    for tile in prange((len(out) + _TILE - 1) // _TILE):
-        rows = slice(tile * _TILE, (tile + 1) * _TILE)
-        _finish(_tile_sums(features, weight, sources[rows], vectors), bias, skip[rows], floor, out[rows])
+    # Each thread takes every n-th tile, since a scene's dense and sparse parts lie far apart in the rows.
+    rounds = max(-(-len(out) // (_MAX_TILE * threads)), 1)
+    size = -(-len(out) // (rounds * threads))
+    for thread in prange(threads):
+        for turn in range(rounds):
+            first = (turn * threads + np.int64(thread)) * size
+            rows = slice(first, first + size)
+            _finish(_tile_sums(features, weight, reads[rows]), bias, skip[rows], slope, out[rows])
 
 
 @serial
-def _tile_sums(features: Float32, weight: Float32, sources: Int32, vectors: int) -> Float32:
-    offsets, inputs, outputs = weight.shape
-    sums = np.zeros((_TILE + 1, outputs), np.float32)
-    reads, writes = np.empty(_TILE + ROWS, np.int64), np.empty(_TILE + ROWS, np.int64)
-    channels, weight_rows = np.arange(inputs), np.empty(inputs, np.int64)
+def _tile_sums(features: Float32, weight: Float32, reads: Int32) -> Float32:
+    offsets, blocks, inputs, width = weight.shape
+    size, outputs, vectors = len(reads), blocks * width, width // LANES
+    memory = np.zeros((size + 1) * outputs + LANES, np.float32)
+    skew = -(np.int64(memory.ctypes.data) // 4) % LANES  # So that no vector straddles two cache lines.
+    sums = memory[skew : skew + (size + 1) * outputs]
+    sources, targets = np.empty(size + ROWS, np.int64), np.empty(size + ROWS, np.int64)
     for k in range(offsets):
-        pairs = 0
-        for i in range(len(sources)):
-            reads[pairs], writes[pairs] = sources[i, k] * inputs, i * outputs
-            pairs += sources[i, k] >= 0
-        for i in range(pairs, pairs + ROWS):  # A last block is filled up with rows that write to scratch space.
-            reads[i], writes[i] = 0, _TILE * outputs
-        for c in range(inputs):
-            weight_rows[c] = (k * inputs + c) * outputs
-        for column in range(0, outputs, vectors * LANES):
-            for row in range(0, pairs, ROWS):
-                add_products(vectors, features, reads, channels, weight, weight_rows, sums, writes, row, inputs, column)
-    return sums
+        pairs = np.uint64(0)
+        for i in range(size):
+            sources[pairs], targets[pairs] = reads[i, k] * inputs, i * outputs
+            pairs += np.uint64(reads[i, k] >= 0)
+        count = int(np.int64(pairs))
+        for i in range(count, count + ROWS):  # A last block is filled up with rows that write to scratch space.
+            sources[i], targets[i] = 0, size * outputs
+        for block in range(blocks):
+            start = (k * blocks + block) * inputs * width
+            for row in range(0, count, ROWS):
+                add_products(vectors, row, inputs, features, sources, sums, targets, block * width, weight, start)
+    return sums.reshape(size + 1, outputs)
 
 
 @serial
-def _finish(sums: Float32, bias: Float32, skip: Float32, floor: np.float32, out: Float32) -> None:
+def _finish(sums: Float32, bias: Float32, skip: Float32, slope: np.float32, out: Float32) -> None:
     for i in range(len(skip)):
         for c in range(len(bias)):
             sums[i, c] += skip[i, c]
     for i in range(len(out)):
         for c in range(len(bias)):
             total = sums[i, c] + bias[c]
-            out[i, c] = floor if total < floor else total
+            out[i, c] = slope * total if total < 0 else total
 
 
 @threaded
-def _correlate(features: Float32, gradient: Float32, sources: Int32, vectors: int) -> Float32:
-    """Return the weight's gradient, (K, in + 1, out); the last row of each offset is scratch."""
-    result = np.zeros((sources.shape[1], features.shape[1] + 1, gradient.shape[1]), np.float32)
-    for k in prange(sources.shape[1]):
-        _correlate_offset(features, gradient, sources[:, k], vectors, result[k])
-    return result
+def _correlate(features: Float32, gradient: Float32, reads: Int32, vectors: int, parts: int) -> Float32:
+    """Return the weight's gradient from each part of the rows, (parts, K, in + 1, out); the last input is scratch."""
+    offsets, size = reads.shape[1], -(-len(reads) // parts)
+    sums = np.zeros((parts, offsets, features.shape[1] + 1, gradient.shape[1]), np.float32)
+    for job in prange(parts * offsets):
+        part, k = divmod(np.int64(job), offsets)
+        rows = slice(part * size, (part + 1) * size)
+        _correlate_offset(features, gradient[rows], reads[rows, k], vectors, sums[part, k])
+    return sums
 
 
 @serial
-def _correlate_offset(features: Float32, gradient: Float32, sources: Int32, vectors: int, sums: Float32) -> None:
-    inputs, outputs = features.shape[1], gradient.shape[1]
+def _correlate_offset(features: Float32, gradient: Float32, reads: Int32, vectors: int, sums: Float32) -> None:
+    inputs, outputs, tile = features.shape[1], gradient.shape[1], 128
     channels = np.minimum(np.arange(inputs + ROWS), inputs - 1)
-    writes = np.minimum(np.arange(inputs + ROWS), inputs) * outputs
-    left, right = np.empty(_TILE, np.int64), np.empty(_TILE, np.int64)
-    for first in range(0, len(sources), _TILE):
+    targets = np.minimum(np.arange(inputs + ROWS), inputs) * outputs
+    left, right = np.empty(tile, np.int64), np.empty(tile, np.int64)
+    for first in range(0, len(reads), tile):
         pairs = 0
-        for i in range(first, min(first + _TILE, len(sources))):
-            left[pairs], right[pairs] = sources[i] * inputs, i * outputs
-            pairs += sources[i] >= 0
-        for column in range(0, outputs, vectors * LANES):
+        for i in range(first, min(first + tile, len(reads))):
+            left[pairs], right[pairs] = reads[i] * inputs, i * outputs
+            pairs += reads[i] >= 0
+        for at in range(0, outputs, vectors * LANES):
             for row in range(0, inputs, ROWS):
-                add_products(vectors, features, channels, left, gradient, right, sums, writes, row, pairs, column)
+                add_gathered_products(
+                    vectors, row, pairs, features, channels, sums, targets, at, gradient, at, left, right
+                )

@@ -1,14 +1,39 @@
 """Sparse convolution in plain PyTorch: the reference, on any device."""
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import leaky_relu
 
 from uniflow_core.sparse.tables import Table
 
 
-def convolve(features: Tensor, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None) -> Tensor:
-    """Return relu(convolution + bias + skip) for (N, in) features and a (K, in, out) weight."""
-    padded = torch.cat([features, features.new_zeros(1, features.shape[1])])  # Row -1 reads as zeros.
-    gathered = padded[torch.from_numpy(table.sources).to(features.device)]
-    total = torch.addmm(bias, gathered.flatten(1), weight.flatten(0, 1))
-    return torch.relu(total if skip is None else total + skip)
+def pack(weight: Tensor) -> Tensor:
+    """Keep the weight as it is."""
+    return weight
+
+
+def convolve(features: Tensor, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None, slope: float) -> Tensor:
+    """See `backends.Backend`."""
+    features, device = features.to(weight.dtype), features.device
+    total = features.new_zeros(len(table.target), len(bias))
+    for matrix, (sources, targets) in zip(
+        weight, table.memo(("pairs", device), lambda: _pairs(table, device)), strict=True
+    ):
+        total.index_add_(0, targets, (features.index_select(0, sources) @ matrix).to(total.dtype))
+    return finish(total, bias, skip, slope)
+
+
+def finish(total: Tensor, bias: Tensor, skip: Tensor | None, slope: float) -> Tensor:
+    """Add the bias and the skip connection, and activate, in place."""
+    total += bias
+    if skip is not None:
+        total += skip
+    return total if slope == 1 else leaky_relu(total, slope, inplace=True)
+
+
+def _pairs(table: Table, device: torch.device) -> tuple[Tensor, ...]:
+    """Return each offset's (2, pairs) source and target rows."""
+    offsets, targets = np.nonzero(table.reads.T >= 0)
+    pairs = torch.from_numpy(np.stack([table.reads[targets, offsets], targets])).to(device)
+    return pairs.split(np.bincount(offsets, minlength=table.reads.shape[1]).tolist(), 1)  # type: ignore[no-untyped-call]

@@ -48,13 +48,18 @@ def predict(source: Path, output: Path, settings: Settings, topic: str | None = 
         stream, report = FlowStream(settings), Report()
         with writer.create_bag(draft) as out:
             placed = _place(_clouds(bag, topic, stream, out, report), stream, settings.tf_timeout_s, report)
+            times_ns: deque[int] = deque()  # Each cloud keeps its own, although a late model returns it later.
             for time_ns, cloud, placement in progress(placed, "Estimating", bag.topics[topic].messages):
                 start_s = time.perf_counter()
-                annotated = stream.process(cloud, placement)
+                done = stream.process(cloud, placement)
                 if placement:
                     report.seconds.append(time.perf_counter() - start_s)
                 report.clouds, report.points = report.clouds + 1, report.points + len(cloud)
-                out.write_cloud(FLOW_TOPIC, time_ns, annotated.cloud)
+                times_ns.append(time_ns)
+                for annotated in done:
+                    out.write_cloud(FLOW_TOPIC, times_ns.popleft(), annotated.cloud)
+            for annotated in stream.finish():
+                out.write_cloud(FLOW_TOPIC, times_ns.popleft(), annotated.cloud)
         if not report.seconds:
             raise UniflowError(f"no cloud has a transform, because {report.invalid_transform or report.unplaced}")
     return report

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from mcap.reader import make_reader
 from rosbags import rosbag1, rosbag2
 
-from uniflow_core.errors import UniflowError
+from uniflow_core.errors import UniflowError, brief
 from uniflow_train.bags.messages import CLOUD, TF, decode
 
 _ALIASES = {"sensor_msgs/PointCloud2": CLOUD, "tf2_msgs/TFMessage": TF, "tf/tfMessage": TF, "tf/msg/tfMessage": TF}
@@ -119,8 +119,9 @@ def _blame(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Each reader, database and decompressor has errors of its own.
-        cause = " ".join(str(error).split())[:160] or type(error).__name__
-        raise UniflowError(f"the bag {path} is cut off or damaged ({cause}): copy it again, or reindex it") from None
+        raise UniflowError(
+            f"the bag {path} is cut off or damaged ({brief(error)}): copy it again, or reindex it"
+        ) from None
 
 
 def _absolute(topic: str) -> str:

@@ -92,6 +92,8 @@ class _Task(lightning.LightningModule):
         super().__init__()
         self.config, self._done = config, done
         self.network = load_model(config.initial_weights).network if config.initial_weights else Lite(config.model)
+        if not isinstance(self.network, Lite):
+            raise UniflowError(f"{config.initial_weights} is not a `lite` model: `train` takes only that architecture")
         self.network.train()
         self._samples = Samples(config.stores, self.network.config, config.augmentation, config.seed)
         self._held_out = Samples(config.validation_stores, self.network.config)

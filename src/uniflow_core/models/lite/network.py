@@ -10,11 +10,11 @@ from uniflow_core.arrays import Array, Float32
 from uniflow_core.frames import Window
 from uniflow_core.models.lite.matching import Matcher
 from uniflow_core.models.lite.objects import Objects, find_objects
-from uniflow_core.models.lite.pillars import BANDS, FEATURES, HALF_WIDTH_M, Pillars, make_pillars, pillar_features
+from uniflow_core.models.lite.pillars import BANDS, FEATURES, HALF_WIDTH_M, SIDE, Pillars, make_pillars, pillar_features
 from uniflow_core.models.lite.registration import WIDTH, Choice, Evidence, Probes, Step
 from uniflow_core.models.lite.search import find_starts
 from uniflow_core.models.lite.unet import UNet
-from uniflow_core.sparse.tables import Sites
+from uniflow_core.sparse.tables import Sites, key_strides
 
 _HIDDEN = 64
 _OBJECTS_IN_TRAINING = 28  # Registration learns sooner than the U-Net, and costs as much.
@@ -114,7 +114,8 @@ class Lite(nn.Module):
     def _propose(self, pillars: Pillars, window: Window) -> tuple[Tensor, Tensor, Tensor]:
         """Return each cell's features, its bands' logits, and its guesses."""
         embedded = torch.relu_(self.embed(self._tensor(pillar_features(pillars, window))))
-        features = self.unet(torch.relu_(self.narrow(embedded)), Sites(pillars.coordinates))
+        sites = Sites(pillars.coordinates @ key_strides((SIDE, SIDE))[1:], (SIDE, SIDE))
+        features = self.unet(torch.relu_(self.narrow(embedded)), sites).float()
         hidden = torch.relu_(torch.addmm(self.widen(features), embedded, self.recall.weight.T))
         logits, shift, sigma, centre = self.head(hidden).split([BANDS, 2, 1, 2], 1)
         # Quadratic, to resolve a walker's centimetres and still reach a motorway's metres.

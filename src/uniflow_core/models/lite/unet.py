@@ -22,11 +22,11 @@ class UNet(nn.Module):
 
     def forward(self, features: Tensor, sites: Sites, level: int = 0) -> Tensor:
         """Map (C, widths[level]) features to the same shape."""
-        near = sites.neighbours()
+        near = sites.submanifold((3, 3))
         features = self.second[level](self.first[level](features, near), near, features)
         if level < len(self.down):
-            parents, down = sites.halved()
-            coarse = self.forward(self.down[level](features, down), parents, level + 1)
-            features = self.up[level](coarse, down.transposed(), features)
+            down = sites.strided((2, 2), (2, 2))
+            coarse = self.forward(self.down[level](features, down), down.target, level + 1)
+            features = self.up[level](coarse, down.inverse(), features)
             features = self.merge[level](features, near, features)
         return features

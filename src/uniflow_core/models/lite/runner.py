@@ -1,0 +1,43 @@
+"""The default network on a stream of frames."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from uniflow_core.errors import UniflowError
+from uniflow_core.frames import Frame, make_window
+from uniflow_core.models.lite.network import Lite
+from uniflow_core.models.lite.pillars import HALF_WIDTH_M
+from uniflow_core.models.runner import Motion
+
+_SLOPE_BASE_M = 2.5
+
+
+class LiteRunner:
+    """Annotates the newest frame. See `Runner`."""
+
+    is_late, has_classes, thins = False, False, True
+    min_interval_ns = 40_000_000  # Over less, noise would outweigh motion, so an earlier sweep is compared.
+
+    def __init__(self, network: Lite, range_m: float) -> None:
+        if range_m > HALF_WIDTH_M:
+            raise UniflowError(f"range_m cannot be {range_m:g} with this model: give at most {HALF_WIDTH_M}")
+        self._network, self.history, self.range_m = network, network.config.history, range_m or network.config.range_m
+
+    def estimate(self, frames: Sequence[Frame]) -> Motion:
+        """Compare the newest frame with the previous one and the oldest."""
+        frame, previous = frames[:2]
+        # Training saw older frames at whole multiples of the interval; lost sweeps can leave others.
+        interval_ns = frame.stamp_ns - previous.stamp_ns
+        older = [old for old in frames if 1.45 < (frame.stamp_ns - old.stamp_ns) / interval_ns < self.history + 0.5]
+        window = make_window([frame, previous, *older[-1:]])
+        shift_m = self._network(window).shift_m().cpu().numpy()
+        velocity = np.zeros((len(shift_m), 3), np.float32)
+        movers = np.flatnonzero(shift_m[:, 0] != 0)
+        velocity[movers, :2] = -shift_m[movers] / window.ages_s[1]
+        # The network works in heights above the ground, so a mover climbs as the ground under it does.
+        speed = np.linalg.norm(velocity[movers], axis=1) + np.float32(1e-9)
+        place, ahead = frame.xyz[movers], velocity[movers] * (_SLOPE_BASE_M / speed[:, None])
+        rise_m = frame.ground.height_above(place - ahead) - frame.ground.height_above(place + ahead)
+        velocity[movers, 2] = speed * rise_m / (2 * _SLOPE_BASE_M)
+        return Motion(velocity)

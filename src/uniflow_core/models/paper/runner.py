@@ -1,0 +1,64 @@
+"""The paper's networks on a stream of frames."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from uniflow_core.arrays import Float64
+from uniflow_core.frames import Frame
+from uniflow_core.models.paper.common import Clouds, PaperConfig, PaperNetwork
+from uniflow_core.models.runner import Motion
+from uniflow_core.poses import invert, transform
+from uniflow_core.sparse.voxels import Grid
+
+_TRAVEL_M = 20.0  # How far beyond the grid a point may lie, and still be inside it some sweeps later.
+
+
+class PaperRunner:
+    """Annotates the frame before the newest. See `Runner`."""
+
+    is_late, thins = True, False
+    min_interval_ns = 1_000_000
+
+    def __init__(self, network: PaperNetwork, range_m: float) -> None:
+        if range_m:
+            network.config = network.config.model_copy(update={"grid": _resized(network.config, range_m)})
+        config = network.config
+        self._network, self.history, self.has_classes = network, config.frames - 1, config.semantic_head
+        self.range_m = _TRAVEL_M + math.hypot(*np.abs([config.grid.lower_m, config.grid.upper_m]).max(axis=0)[:2])
+
+    def estimate(self, frames: Sequence[Frame]) -> Motion:
+        """Divide the network's flow by the real interval, and turn it into the annotated frame's axes."""
+        newest, frame = frames[:2]
+        (result,) = self._network([make_clouds(frames, self._network.config)])
+        turn = invert(frame.odom_from_frame) @ newest.odom_from_frame * [1, 1, 1, 0]
+        velocity = np.full((len(frame.xyz), 3), np.nan, np.float32)
+        velocity[result.rows] = transform(turn * 1e9 / (newest.stamp_ns - frame.stamp_ns), result.flow_m.cpu().numpy())
+        if result.class_logits is None:
+            return Motion(velocity)
+        classes = np.zeros(len(frame.xyz), np.uint8)
+        classes[result.rows] = result.class_logits.argmax(1).cpu().numpy()
+        return Motion(velocity, classes)
+
+
+def make_clouds(frames: Sequence[Frame], config: PaperConfig) -> Clouds:
+    """Move frames into the newest one's, with the origin where the network expects it. The oldest fills any lack."""
+    lift: Float64 = np.eye(4)
+    lift[2, 3] = frames[0].ground.height_above(np.zeros((1, 3), np.float32))[0] - config.origin_height_m
+    network_from_odom = lift @ invert(frames[0].odom_from_frame)
+    clouds = [transform(network_from_odom @ frame.odom_from_frame, frame.xyz) for frame in frames]
+    return clouds + clouds[-1:] * (config.frames - len(clouds))
+
+
+def _resized(config: PaperConfig, range_m: float) -> Grid:
+    """Move each side to the range or just beyond it, by whole coarsest cells."""
+    grid = config.grid
+
+    def side_m(reach_m: float, axis: int) -> float:
+        step_m = config.coarsest_cell * grid.voxel_m[axis]
+        return reach_m + step_m * math.ceil((max(range_m, step_m) - reach_m) / step_m - 1e-6)
+
+    lower_m = (-side_m(-grid.lower_m[0], 0), -side_m(-grid.lower_m[1], 1), grid.lower_m[2])
+    upper_m = (side_m(grid.upper_m[0], 0), side_m(grid.upper_m[1], 1), grid.upper_m[2])
+    return Grid(voxel_m=grid.voxel_m, lower_m=lower_m, upper_m=upper_m)

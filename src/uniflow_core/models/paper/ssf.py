@@ -1,0 +1,146 @@
+"""SSF (Khoche et al., 2025): a sparse U-Net over the pillars of two frames.
+
+Its grid is one cell tall, so this is the two-dimensional network that the published three-dimensional one equals.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+import torch
+from pydantic import Field, field_validator
+from torch import Tensor, nn
+
+from uniflow_core.arrays import Array
+from uniflow_core.models.paper.common import Clouds, PaperConfig, PaperNetwork, PointFlow, linear_norm, semantic_head
+from uniflow_core.sparse.conv import Norm, SparseConv
+from uniflow_core.sparse.tables import Sites, Table, key_strides
+from uniflow_core.sparse.voxels import POINT_FEATURES, Grid, Voxels, voxelise
+
+_EPS = 1e-3
+_LEVELS = ((128, 1), (128, 2), (128, 2), (128, 3), (256, 3), (256, 3))  # Width, and encoder units.
+_NEAR = (3, 3)  # Over y and x.
+
+
+class SsfConfig(PaperConfig):
+    """The released geometry by default."""
+
+    coarsest_cell: ClassVar[int] = 32
+
+    grid: Grid = Grid(voxel_m=(0.2, 0.2, 6), lower_m=(-51.2, -51.2, -3), upper_m=(51.2, 51.2, 3))
+    frames: int = Field(2, ge=2, le=2)
+    offsets_by_pillar_rank: bool = False
+    """The published network's quirk: a point in the r-th pillar is given the r-th point's offset, not its own."""
+
+    @field_validator("grid")
+    @classmethod
+    def _one_cell_tall(cls, grid: Grid) -> Grid:
+        if grid.shape[2] != 1:
+            raise ValueError("SSF's grid must be one cell tall")
+        return grid
+
+
+def _unit(inputs: int, outputs: int) -> SparseConv:
+    return SparseConv(inputs, outputs, 9, bias=False, norm_eps=_EPS)
+
+
+class PillarEncoder(nn.Module):
+    """Two point layers, each followed by the maximum over the pillar."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.linears = nn.ModuleList(nn.Linear(inputs, 32, bias=False) for inputs in (POINT_FEATURES, 64))
+        self.norms = nn.ModuleList(Norm(32, _EPS) for _ in range(2))
+
+    def forward(self, features: Tensor, pillar: Tensor, count: int) -> Tensor:
+        """Return (count, 32) features, zero for pillars without points."""
+
+        def layer(index: int, inputs: Tensor) -> tuple[Tensor, Tensor]:
+            points = torch.relu_(linear_norm(inputs, self.linears[index], self.norms[index]))  # type: ignore[arg-type]
+            return points, points.new_zeros(count, 32).scatter_reduce_(
+                0, pillar[:, None].expand(-1, 32), points, "amax"
+            )
+
+        points, pillars = layer(0, features)
+        return layer(1, torch.cat([points, pillars.index_select(0, pillar)], 1))[1]
+
+
+class Level(nn.Module):
+    """One resolution, on the way down and on the way up."""
+
+    def __init__(self, inputs: int, width: int, units: int, outputs: int) -> None:
+        super().__init__()
+        self.encoder = nn.ModuleList(_unit(width if i else inputs, width) for i in range(units))
+        self.lateral = nn.ModuleList(_unit(width, width) for _ in range(2))
+        self.merge, self.up = _unit(2 * width, width), _unit(width, outputs)
+
+    def encode(self, features: Tensor, down: Table, near: Table) -> Tensor:
+        """Come from the finer level."""
+        for index, unit in enumerate(self.encoder):
+            features = unit(features, near if index else down)
+        return features
+
+    def decode(self, coarse: Tensor, encoded: Tensor, near: Table, up: Table) -> Tensor:
+        """Go back to the finer level."""
+        both = torch.cat([coarse, self.lateral[1](self.lateral[0](encoded, near), near, encoded)], 1)
+        return self.up(self.merge(both, near) + both[:, 0::2] + both[:, 1::2], up)
+
+
+class Ssf(PaperNetwork):
+    """Both frames' pillar features lie side by side on the union of their pillars."""
+
+    config: SsfConfig
+
+    def __init__(self, config: SsfConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.point_encoder, self.stem = PillarEncoder(), _unit(64, 64)
+        finer = [64, *(width for width, _ in _LEVELS)]
+        self.levels = nn.ModuleList(
+            Level(a, w, units, max(a, 128)) for a, (w, units) in zip(finer, _LEVELS, strict=False)
+        )
+        self.offset_encoder = nn.Linear(3, 64)
+        self.head = nn.Sequential(nn.Linear(256, 32), nn.GELU(), nn.Linear(32, 3))
+        self.classifier = semantic_head(config, 256)
+
+    def forward(self, batch: Sequence[Clouds]) -> list[PointFlow]:
+        """Estimate the flow of each sample's second cloud."""
+        grid, count = self.config.grid, len(batch)
+        shape = grid.shape[1::-1]
+        strides = key_strides(shape)
+        clouds = [voxelise(sample[age], grid) for age in (1, 0) for sample in batch]
+        keys = [each.cells[:, 1::-1] @ strides[1:] + i % count * strides[0] for i, each in enumerate(clouds)]
+        sites, rows = Sites.union(keys, shape)
+        pillars = [own[each.voxel] for own, each in zip(rows, clouds, strict=True)]
+        sides = []
+        for part in (slice(count), slice(count, None)):
+            points = self._tensor(np.concatenate([each.features for each in clouds[part]]))
+            sides.append(self.point_encoder(points, self._tensor(np.concatenate(pillars[part])), len(sites)))
+        inputs, near = torch.cat(sides, 1), sites.submanifold(_NEAR)
+        outputs = self._level(self.stem(inputs, near), near, near, 0)
+        features = torch.cat([inputs, outputs.to(inputs.dtype)], 1)
+        firsts = np.searchsorted(sites.keys, np.arange(count) * strides[0])
+        return [self._read(features, *each) for each in zip(clouds, pillars, firsts, strict=False)]
+
+    def _level(self, features: Tensor, down: Table, near: Table, index: int) -> Tensor:
+        level = self.levels[index]
+        assert isinstance(level, Level)
+        coarse = encoded = level.encode(features, down, near)
+        if index + 1 < len(self.levels):
+            further = near.source.strided(_NEAR, (2, 2), (1, 1))
+            coarse = self._level(encoded, further, further.target.submanifold(_NEAR), index + 1)
+        return level.decode(coarse, encoded, near, down.inverse() if index else near)
+
+    def _read(self, features: Tensor, voxels: Voxels, pillar: Array, first_pillar: int) -> PointFlow:
+        """Apply the heads to one sample, once per pillar if the quirk makes a pillar's points all alike."""
+        offsets, spread = voxels.features[:, 6:], np.arange(len(pillar))
+        if self.config.offsets_by_pillar_rank:
+            pillar, spread = np.unique(pillar, return_inverse=True)
+            offsets = np.vstack([offsets, np.zeros((1, 3), np.float32)])[
+                np.minimum(pillar - first_pillar, len(offsets))
+            ]
+        read = torch.cat(
+            [features.index_select(0, self._tensor(pillar)), self.offset_encoder(self._tensor(offsets))], 1
+        )
+        index = self._tensor(spread)
+        return PointFlow(voxels.rows, self.head(read)[index], self.classifier(read)[index] if self.classifier else None)

@@ -1,0 +1,69 @@
+"""Reading an OpenSceneFlow or UniFlow checkpoint without running code from it, and without OmegaConf."""
+
+import collections
+import re
+import typing
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from uniflow_core.errors import UniflowError
+
+_OMEGACONF = (
+    "base.ContainerMetadata", "base.Metadata", "dictconfig.DictConfig", "listconfig.ListConfig",
+    *(f"nodes.{kind}Node" for kind in ("Any", "Boolean", "Float", "Integer", "String")),
+)  # fmt: skip
+_REFERENCE = re.compile(r"\$\{([\w.]+)\}")
+
+
+class _StandIn:
+    """Takes an OmegaConf object's state, and does nothing with it."""
+
+
+_ALLOWED: list[Any] = [
+    *((type("StandIn", (_StandIn,), {}), f"omegaconf.{name}") for name in _OMEGACONF),
+    (typing.Any, "typing.Any"), collections.defaultdict, dict, list, int,
+]  # fmt: skip
+
+
+def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Return the training configuration as plain values, and the network's tensors without their prefix."""
+    with torch.serialization.safe_globals(_ALLOWED):
+        if others := torch.serialization.get_unsafe_globals_in_checkpoint(path):
+            raise UniflowError(
+                f"{path} names {', '.join(sorted(others)[:3])}, which loading would have to run: "
+                "save it again with only its state_dict and hyper_parameters"
+            )
+        saved = torch.load(path, "cpu", weights_only=True, mmap=True)
+    if not isinstance(saved, dict) or not {"state_dict", "hyper_parameters"} <= saved.keys():
+        raise UniflowError(
+            f"{path} lacks a state_dict with hyper_parameters: give an OpenSceneFlow checkpoint, or a .safetensors file"
+        )
+    config = _plain(_plain(saved["hyper_parameters"])["cfg"])
+    tensors = {
+        key.removeprefix("model."): value for key, value in saved["state_dict"].items() if key.startswith("model.")
+    }
+    return _resolved(config, config), tensors
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, _StandIn):
+        state = vars(value)
+        return _plain(state["_content"] if "_content" in state else state.get("_val"))
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _resolved(value: Any, root: dict[str, Any], depth: int = 0) -> Any:
+    """Replace references such as ${voxel_size}, which Hydra leaves in a configuration. Others stay text."""
+    if isinstance(value, dict):
+        return {key: _resolved(item, root, depth) for key, item in value.items()}
+    if isinstance(value, str) and depth < 4 and (match := _REFERENCE.fullmatch(value)):
+        target: Any = root
+        for key in match[1].split("."):
+            target = target.get(key, value) if isinstance(target, dict) else value
+        return value if isinstance(target, dict) else _resolved(target, root, depth + 1)
+    return value

@@ -1,0 +1,76 @@
+"""The four networks against vectors from their authors' code."""
+
+import numpy as np
+import pytest
+import torch
+
+from helpers import DATA
+from uniflow_core.models.weights import load_model
+from uniflow_core.poses import invert, transform
+from uniflow_core.sparse.conv import freeze
+
+STAGES = ("input", "enc_first", "enc_second", "bottleneck", "dec_first", "output")
+_FLOW4D = ("encoder.0.0.spatial", *(f"encoder.{i}.3.fusion" for i in (0, 1, 4)), "up.3", "decoder.0.1.fusion")
+LAYERS = {
+    "ssf": ("stem", "levels.0.encoder.0", "levels.1.encoder.1", "levels.5.encoder.2", "levels.5.up", "levels.0.up"),
+    "flow4d": _FLOW4D,
+    "flow4d_xl": _FLOW4D,
+    "deltaflow": ("stem.0", "stem.1", "encoder.0.1.second", "encoder.3.1.second", "up.3", "decoder.0.1.second"),
+}
+
+
+def case_of(name):
+    case = np.load(DATA / "parity" / name / "case.npz")
+    suffixes = [suffix for suffix in ("1", "0", "h1", "h2", "h3") if f"pc{suffix}" in case]
+    newest_from_world = invert(case["pose1"].astype(np.float64))
+    clouds = [transform(newest_from_world @ case[f"pose{s}"], case[f"pc{s}"]) for s in suffixes]
+    return case, clouds[: 2 if name == "ssf" else 5]
+
+
+def assert_flow(result, rows, flow):
+    np.testing.assert_array_equal(result.rows, rows)
+    np.testing.assert_allclose(result.flow_m.cpu(), flow, atol=2e-4, rtol=2e-4)
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch", "spconv", "triton"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_flows_and_intermediates(request, published, name, backend):
+    if backend == "triton" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    if backend == "spconv":
+        request.getfixturevalue("spconv")
+    network, (case, clouds), seen = load_model(published(name)).network, case_of(name), {}
+    freeze(network.to("cuda" if backend == "triton" else "cpu"), backend)
+    for stage, layer in zip(STAGES, LAYERS[name], strict=True):
+
+        def record(_, arguments, output, stage=stage):
+            features, table = arguments[:2]
+            seen[stage] = (table.target.coordinates[:, 1:], (features if stage == "input" else output).cpu().clone())
+
+        network.get_submodule(layer).register_forward_hook(record)
+    with torch.inference_mode():
+        (result,) = network([clouds])
+
+    for stage in STAGES:
+        coordinates, features = seen[stage]
+        np.testing.assert_array_equal(coordinates, case[f"{stage}_coords"][:, name == "ssf" :], stage)
+        np.testing.assert_allclose(features[:, :8], case[f"{stage}_feats"], atol=1e-3, rtol=1e-3, err_msg=stage)
+        np.testing.assert_allclose(features.mean(1), case[f"{stage}_mean"], atol=1e-3, rtol=1e-3, err_msg=stage)
+    assert_flow(result, case["valid_idx"], case["flow"])
+
+
+def test_ssf_with_fewer_points_than_pillars(published):
+    case, (newest, cloud) = case_of("ssf")
+    with torch.inference_mode():
+        (result,) = load_model(published("ssf")).network([[newest, cloud[::8].copy()]])
+    assert_flow(result, case["thin_valid_idx"], case["thin_flow"])
+
+
+@pytest.mark.parametrize("name", ["ssf", "flow4d", "deltaflow"])
+def test_a_sample_does_not_depend_on_its_batch(published, name):
+    case, clouds = case_of(name)
+    others = [[cloud[::2] + np.float32(0.3) for cloud in clouds], [cloud[:0] for cloud in clouds]]
+    with torch.inference_mode():
+        _, nothing, result = load_model(published(name)).network([*others, clouds])
+    assert nothing.flow_m.shape == (0, 3)
+    assert_flow(result, case["valid_idx"], case["flow"])
