@@ -1,6 +1,6 @@
 """Time each stage of a sweep, from message bytes to message bytes, beside a float32 matrix product.
 
-python benchmarks/stages.py BAG [--device D] [--backend B] [--rounds N] [--copies N]
+python benchmarks/stages.py BAG [--model M] [--device D] [--backend B] [--rounds N] [--copies N]
 """
 
 import argparse
@@ -82,13 +82,14 @@ def read(path: Path, flow: stream.FlowStream, copies: int) -> list[bytes]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("bag", type=Path, help="one cloud topic, and up to 30 s of odometry")
+    parser.add_argument("--model", default="", help="the stages inside the network are the shipped model's")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--copies", type=int, default=1, help="multiply the points")
     options = parser.parse_args()
 
-    flow = stream.FlowStream(Settings.checked(device=options.device, backend=options.backend))
+    flow = stream.FlowStream(Settings.checked(model=options.model, device=options.device, backend=options.backend))
     clouds = read(options.bag, flow, options.copies)
     spent: dict[str, float] = defaultdict(float)
     for stage, places in STAGES.items():
@@ -99,7 +100,8 @@ def main() -> None:
         spent.clear()
         start = time.perf_counter()
         cloud = Cloud.from_message(messages.decode(clouds[index], messages.CLOUD))
-        messages.encode(messages.cloud_message(flow.process(cloud, flow.place(cloud))[0].cloud), messages.CLOUD)
+        for annotated in flow.process(cloud, flow.place(cloud)):
+            messages.encode(messages.cloud_message(annotated.cloud), messages.CLOUD)
         total = time.perf_counter() - start
         if index:  # The first sweep has nothing to be compared with.
             rows.append([*(spent[stage] for stage in STAGES), total - sum(spent.values()), total])

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from helpers import DATA
+from published import checkpoint, drifting_checkpoint
 
 # Set before any test imports rclpy, and inherited by every node that a test starts.
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
@@ -53,7 +54,6 @@ def spconv(request):
 @pytest.fixture(scope="session")
 def published(data, tmp_path_factory):
     """Return a function from a network's name to a checkpoint of it, in the published layout."""
-    from published import checkpoint
 
     @cache
     def path_of(name):
@@ -62,6 +62,12 @@ def published(data, tmp_path_factory):
         return path
 
     return path_of
+
+
+@pytest.fixture(scope="session")
+def drifting(data, tmp_path_factory):
+    """Return a DeltaFlow checkpoint whose flow is always 0.3 m along the next sweep's x."""
+    return drifting_checkpoint(tmp_path_factory.mktemp("drifting") / "deltaflow.ckpt", (0.3, 0, 0))
 
 
 @pytest.fixture(scope="session")

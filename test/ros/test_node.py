@@ -46,6 +46,33 @@ def test_a_real_case_gives_what_predict_gives(data, install, start, tmp_path):
     assert "Traceback" not in session.log.read_text()
 
 
+def test_a_deltaflow_checkpoint_annotates_each_sweep_when_the_next_has_come(start, drive, drifting):
+    session = start(*RELIABLE, "-p", f"model:={drifting}")
+    inputs = []
+    for topic, _, raw, message in drive:
+        session.publish(topic, raw)
+        if topic == "/points":
+            inputs.append(message)
+            session.wait(lambda: session.diagnostics()["received"] == str(len(inputs)))
+            session.wait_for("/flow/points", len(inputs) - 1)
+
+    source = town_drive()
+    poses = [sweep.world_from_frame for sweep in source]
+    outputs = session.received["/flow/points"]
+    assert len(outputs) == len(inputs) - 1
+    for cloud, live, pose, following in zip(inputs, outputs, poses, poses[1:], strict=False):
+        assert (live.header.stamp.sec, live.header.stamp.nanosec) == (
+            cloud.header.stamp.sec,
+            cloud.header.stamp.nanosec,
+        )
+        np.testing.assert_array_equal(points_of(live)["x"], points_of(cloud)["x"])
+        velocities = velocities_of(live)[points_of(live)["flow_state"] > State.GROUND]
+        expected = 3 * following[:3, 0] @ (pose @ source.rig[0].base_from_lidar)[:3, :3]
+        assert len(velocities) > 1000
+        np.testing.assert_allclose(velocities - expected, 0, atol=1e-3)
+    assert session.interrupt() == 0
+
+
 def test_the_outputs_agree_with_each_other_and_with_the_rviz_file(start, drive):
     session = start(*RELIABLE)
     play(session, drive)

@@ -10,8 +10,10 @@ import torch
 from omegaconf import OmegaConf
 
 from helpers import DATA
+from uniflow_core.poses import invert, transform
 
 NETWORKS = ("ssf", "flow4d", "flow4d_xl", "deltaflow")
+SUFFIXES = ("1", "0", "h1", "h2", "h3")  # Of the vectors' clouds and poses, newest first.
 
 
 def description(name):
@@ -45,3 +47,20 @@ def checkpoint(name):
         "hparams_name": "kwargs",
         "hyper_parameters": {"cfg": OmegaConf.create(keys["hyper_parameters"]["cfg"]), "eval": False},
     }
+
+
+def drifting_checkpoint(path, flow_m):
+    """Save a DeltaFlow checkpoint that gives every point the same flow, so that the right velocity is known."""
+    saved = checkpoint("deltaflow")
+    saved["state_dict"]["model.flowdecoder.PPmodel_flow.3.weight"].zero_()
+    saved["state_dict"]["model.flowdecoder.PPmodel_flow.3.bias"].copy_(torch.tensor(flow_m))
+    torch.save(saved, path)
+    return path
+
+
+def parity_case(name):
+    """Return the vectors, and their clouds in the newest one's frame, newest first."""
+    case = np.load(DATA / "parity" / name / "case.npz")
+    newest_from_world = invert(case["pose1"].astype(np.float64))
+    suffixes = SUFFIXES[: 2 if name == "ssf" else 5]
+    return case, [transform(newest_from_world @ case[f"pose{s}"], case[f"pc{s}"]) for s in suffixes]

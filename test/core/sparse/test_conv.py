@@ -77,9 +77,8 @@ def compare(backend, kind, dimensions, fill, seed, dtype=torch.float32, toleranc
     table = make_table(rng, kind, dimensions, fill)
     (inputs, outputs), slope = WIDTHS[rng.integers(len(WIDTHS))], (0.0, 0.01, 1.0)[rng.integers(3)]
     device = "cuda" if backend != "numba" and torch.cuda.is_available() else "cpu"
-    shapes = (
-        (len(table.source), inputs), (math.prod(table.kernel), inputs, outputs), (outputs,), (len(table.target), outputs)
-    )  # fmt: skip
+    sources, offsets, targets = len(table.source), math.prod(table.kernel), len(table.target)
+    shapes = ((sources, inputs), (offsets, inputs, outputs), (outputs,), (targets, outputs))
     values = [torch.from_numpy(rng.normal(0, 0.3, shape)).to(dtype) for shape in shapes]
     ours = [value.to(device).requires_grad_(has_gradients) for value in values]
     exact = [value.detach().double().requires_grad_() for value in values]

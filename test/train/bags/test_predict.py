@@ -10,8 +10,10 @@ import yaml
 from rosbags import convert
 
 from helpers import CASES, clouds_in, points_of, read_bag, town_drive, velocities_of
-from uniflow_core import State, UniflowError
+from uniflow_core import PointClass, State, UniflowError
 from uniflow_core.clouds import Cloud
+from uniflow_core.models.paper.deltaflow import DeltaFlow, DeltaFlowConfig
+from uniflow_core.models.weights import serialise
 from uniflow_core.settings import Settings
 from uniflow_train.bags.predict import predict
 from uniflow_train.bags.writer import create_bag
@@ -110,6 +112,40 @@ def test_empty_and_all_nan_clouds_are_not_errors(bag, tmp_path):
 
     predict(rewrite(bag, tmp_path / "in", blank), tmp_path / "out", Settings())
     assert [points_of(cloud)["flow_state"].max(initial=0) for cloud in clouds_in(tmp_path / "out")] == [1, 0, 0, 3, 3]
+
+
+def test_a_late_model_writes_each_cloud_once_under_its_own_header_and_time(bag, drifting, tmp_path):
+    lost_ns = [time_ns for topic, time_ns, *_ in read_bag(bag) if topic == "/points"][2]
+
+    def misplace(topic, time_ns, message):
+        is_lost = (topic, time_ns) == ("/points", lost_ns)
+        return [(topic, time_ns, replace(message, frame_id="unknown") if is_lost else message)]
+
+    source = rewrite(bag, tmp_path / "in", misplace)
+    predict(source, tmp_path / "out", Settings(model=str(drifting)))
+    inputs, outputs = (
+        [
+            (time_ns, str(m.header), points_of(m)["x"].tobytes())
+            for name, time_ns, _, m in read_bag(path)
+            if name == topic
+        ]
+        for path, topic in ((source, "/points"), (tmp_path / "out", "/flow/points"))
+    )
+    assert outputs == inputs
+    speeds = [np.nan_to_num(points_of(cloud)["flow_speed"]).max() for cloud in clouds_in(tmp_path / "out")]
+    np.testing.assert_allclose(speeds, [3, 0, 0, 3, 0], atol=1e-3)
+
+
+def test_only_a_semantic_head_adds_flow_class(bag, expected, tmp_path):
+    network = DeltaFlow(DeltaFlowConfig(widths=(16,) * 10, blocks=(1,) * 8, semantic_head=True))
+    network.classifier.out.bias.data[PointClass.VRU] = 1e4
+    (tmp_path / "model.safetensors").write_bytes(serialise(network, {}))
+    predict(bag, tmp_path / "out", Settings(model=str(tmp_path / "model.safetensors")))
+    clouds = [points_of(cloud) for cloud in clouds_in(tmp_path / "out")]
+    for points in clouds:
+        np.testing.assert_array_equal(points["flow_class"], (points["flow_state"] > State.GROUND) * PointClass.VRU)
+    assert (clouds[0]["flow_class"].any(), clouds[0].dtype["flow_class"]) == (True, np.uint8)
+    assert "flow_class" not in points_of(clouds_in(bag.with_name("flow"))[0]).dtype.names
 
 
 def without_z(topic, time_ns, message):

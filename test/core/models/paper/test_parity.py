@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from helpers import DATA
+from published import parity_case
 from uniflow_core.models.weights import load_model
-from uniflow_core.poses import invert, transform
 from uniflow_core.sparse.conv import freeze
 
 STAGES = ("input", "enc_first", "enc_second", "bottleneck", "dec_first", "output")
@@ -17,14 +16,6 @@ LAYERS = {
     "flow4d_xl": _FLOW4D,
     "deltaflow": ("stem.0", "stem.1", "encoder.0.1.second", "encoder.3.1.second", "up.3", "decoder.0.1.second"),
 }
-
-
-def case_of(name):
-    case = np.load(DATA / "parity" / name / "case.npz")
-    suffixes = [suffix for suffix in ("1", "0", "h1", "h2", "h3") if f"pc{suffix}" in case]
-    newest_from_world = invert(case["pose1"].astype(np.float64))
-    clouds = [transform(newest_from_world @ case[f"pose{s}"], case[f"pc{s}"]) for s in suffixes]
-    return case, clouds[: 2 if name == "ssf" else 5]
 
 
 def assert_flow(result, rows, flow):
@@ -39,7 +30,7 @@ def test_flows_and_intermediates(request, published, name, backend):
         pytest.skip("there is no GPU")
     if backend == "spconv":
         request.getfixturevalue("spconv")
-    network, (case, clouds), seen = load_model(published(name)).network, case_of(name), {}
+    network, (case, clouds), seen = load_model(published(name)).network, parity_case(name), {}
     freeze(network.to("cuda" if backend == "triton" else "cpu"), backend)
     for stage, layer in zip(STAGES, LAYERS[name], strict=True):
 
@@ -60,7 +51,7 @@ def test_flows_and_intermediates(request, published, name, backend):
 
 
 def test_ssf_with_fewer_points_than_pillars(published):
-    case, (newest, cloud) = case_of("ssf")
+    case, (newest, cloud) = parity_case("ssf")
     with torch.inference_mode():
         (result,) = load_model(published("ssf")).network([[newest, cloud[::8].copy()]])
     assert_flow(result, case["thin_valid_idx"], case["thin_flow"])
@@ -68,7 +59,7 @@ def test_ssf_with_fewer_points_than_pillars(published):
 
 @pytest.mark.parametrize("name", ["ssf", "flow4d", "deltaflow"])
 def test_a_sample_does_not_depend_on_its_batch(published, name):
-    case, clouds = case_of(name)
+    case, clouds = parity_case(name)
     others = [[cloud[::2] + np.float32(0.3) for cloud in clouds], [cloud[:0] for cloud in clouds]]
     with torch.inference_mode():
         _, nothing, result = load_model(published(name)).network([*others, clouds])

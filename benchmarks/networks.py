@@ -1,0 +1,113 @@
+"""Time the paper's networks on each back end, on the last five sweeps of a bag with the ground removed.
+
+python benchmarks/networks.py BAG [--networks N...] [--backends B...] [--device D] [--rounds N] [--tiles N]
+
+A run includes voxels and neighbour tables. The weights are random, which changes neither time nor memory.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numba
+import numpy as np
+import torch
+from stages import matrix_product_gmac_s, read
+
+from uniflow_core.clouds import Cloud
+from uniflow_core.frames import make_frame
+from uniflow_core.models.architectures import ARCHITECTURES
+from uniflow_core.models.paper.common import Clouds, PaperConfig
+from uniflow_core.models.paper.flow4d import XL_WIDTH
+from uniflow_core.models.paper.runner import make_clouds
+from uniflow_core.poses import invert, levelling, transform
+from uniflow_core.settings import Settings
+from uniflow_core.sparse.backends import resolve_backend
+from uniflow_core.sparse.conv import SparseConv, freeze
+from uniflow_core.sparse.voxels import voxelise
+from uniflow_core.stream import FlowStream
+from uniflow_train.bags import messages
+
+NETWORKS = {
+    "ssf": ("ssf", {}),
+    "flow4d": ("flow4d", {}),
+    "flow4d-xl": ("flow4d", {"width": XL_WIDTH}),
+    "deltaflow": ("deltaflow", {}),
+}
+
+
+def sample(bag: Path, config: PaperConfig) -> Clouds:
+    """Return the network's input for the bag's last sweeps."""
+    stream, frames = FlowStream(Settings(device="cpu")), []
+    for raw in reversed(read(bag, stream, 1)[-config.frames :]):
+        cloud = Cloud.from_message(messages.decode(raw, messages.CLOUD))
+        pose = stream.place(cloud).odom_from_lidar
+        level = levelling(pose[2, :3])
+        xyz = transform(level, cloud.columns("x", "y", "z"))
+        frames.append(make_frame(xyz, pose @ invert(level), cloud.stamp_ns, 100, thin=False))
+    return make_clouds(frames, config)
+
+
+def tiled(clouds: Clouds, config: PaperConfig, tiles: int) -> tuple[Clouds, PaperConfig]:
+    """Lay copies of the scene side by side in a longer grid, so that the voxels multiply with the points."""
+    grid = config.grid
+    step_m = np.array([grid.upper_m[0] - grid.lower_m[0], 0, 0], np.float32)
+    inside = [cloud[voxelise(cloud, grid).rows] for cloud in clouds]
+    grid = grid.model_copy(update={"upper_m": tuple((grid.upper_m + (tiles - 1) * step_m).tolist())})
+    copies = [np.vstack([cloud + tile * step_m for tile in range(tiles)]) for cloud in inside]
+    return copies, config.model_copy(update={"grid": grid})
+
+
+def measure(name: str, clouds: Clouds, config: PaperConfig, backend: str, options: argparse.Namespace) -> list[float]:
+    """Return the median seconds, the process's peak MB before and after, and the convolutions' GMAC."""
+    device, pairs = torch.device(options.device), []
+    network = ARCHITECTURES[name].network(config).to(device)
+    sizes = {layer: layer.weight[0].numel() for layer in network.modules() if isinstance(layer, SparseConv)}
+    freeze(network, resolve_backend(backend, device), getattr(torch, options.precision))
+    seconds = []
+    with torch.inference_mode():
+        network([[cloud[:100] for cloud in clouds]])
+        idle_mb = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+        for _ in range(1 + options.rounds):
+            start = time.perf_counter()
+            network([clouds])[0].flow_m.cpu()
+            seconds.append(time.perf_counter() - start)
+        peak_mb = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+        for layer in sizes:
+            layer.register_forward_pre_hook(lambda own, given: pairs.append(sizes[own] * (given[1].reads >= 0).sum()))
+        network([clouds])
+    return [np.median(seconds[1:]), idle_mb, peak_mb, sum(pairs) / 1e9]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("bag", type=Path, help="one cloud topic, and up to 30 s of odometry")
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--backends", nargs="+", default=["numba", "torch", "spconv"])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", default="float32")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--tiles", type=int, default=1, help="multiply the scene")
+    options = parser.parse_args()
+
+    print(f"{options.device}, {numba.get_num_threads()} threads, matrix product {matrix_product_gmac_s():.0f} GMAC/s")
+    print("network    back end    points   GMAC      ms  / first  idle MB  peak MB")
+    for label in options.networks:
+        name, shape = NETWORKS[label]
+        config = ARCHITECTURES[name].config(**shape)
+        clouds, config = tiled(sample(options.bag, config), config, options.tiles)
+        first_s = 0.0
+        for backend in options.backends:
+            # A process each, for its own peak memory.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                seconds, idle_mb, peak_mb, gmac = pool.submit(measure, name, clouds, config, backend, options).result()
+            first_s = first_s or seconds
+            print(f"{label:11}{backend:8}{sum(map(len, clouds)):10,}{gmac:7.1f}{1e3 * seconds:8.0f}", end="")
+            print(f"{seconds / first_s:9.2f}{idle_mb:9.0f}{peak_mb:9.0f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
