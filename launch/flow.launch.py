@@ -16,6 +16,7 @@ def generate_launch_description() -> LaunchDescription:
     config = Path(get_package_share_directory("uniflow_ros")) / "config"
     arguments = (
         ("points", "points", "The LiDAR's PointCloud2 topic."),
+        ("tf", "/tf", "The transforms' topic. The static ones' has `_static` after it."),
         ("params_file", str(config / "flow.yaml"), "The node's parameters."),
         ("namespace", "", "The node's namespace."),
         ("use_sim_time", "false", "Follow /clock."),
@@ -31,7 +32,11 @@ def generate_launch_description() -> LaunchDescription:
         name="flow_node",
         namespace=LaunchConfiguration("namespace"),
         parameters=[LaunchConfiguration("params_file"), {"use_sim_time": LaunchConfiguration("use_sim_time")}],
-        remappings=[("points", LaunchConfiguration("points"))],
+        remappings=[
+            ("points", LaunchConfiguration("points")),
+            ("/tf", LaunchConfiguration("tf")),
+            ("/tf_static", [LaunchConfiguration("tf"), "_static"]),
+        ],
         additional_env={} if has_own_transport else {PROFILE: str(config / "fastdds.xml")},
         output="screen",
     )

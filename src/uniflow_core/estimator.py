@@ -22,6 +22,8 @@ from uniflow_core.sparse.backends import resolve_backend
 from uniflow_core.sparse.conv import freeze
 from uniflow_core.sweeps import Flow, State, Sweep, check_size
 
+_FAR_MOUNT_M = 10.0  # Axes further than this from the base are the world's, not a sensor's.
+
 
 class _Step(NamedTuple):
     """One step's sweeps as a frame, and for each sweep its size and the pose that levelled it."""
@@ -32,6 +34,9 @@ class _Step(NamedTuple):
 
 class FlowEstimator:
     """Annotates each sweep from its neighbours in time. Use it from one thread at a time."""
+
+    restart_cause: str
+    """What kept the last step from being compared with earlier ones, if the input is to blame; else empty."""
 
     def __init__(self, model: str | Path | None = None, device: str = "auto", **settings: Any) -> None:
         """Load and warm up the model. docs/python.md lists the settings."""
@@ -86,16 +91,30 @@ class FlowEstimator:
         """Add the sweeps to the history. Return them, and the frames to compare, newest first."""
         step, has_odometry = self._prepare(sweeps), sweeps[0].odom_from_lidar is not None
         frame, history = step.frame, self._frames
-        gap_ns = frame.stamp_ns - history[-1].stamp_ns if history else 0
-        if not 0 <= gap_ns <= self._settings.max_gap_s * 1e9 or has_odometry != self._has_odometry:
+        self.restart_cause = self._break_before(frame, has_odometry)
+        if self.restart_cause:
             history.clear()
         self._has_odometry = has_odometry
         if not len(frame.xyz):
             return step, []
         earlier = [old for old in reversed(history) if frame.stamp_ns - old.stamp_ns >= self._runner.min_interval_ns]
+        if history and not earlier and frame.stamp_ns == history[-1].stamp_ns:
+            self.restart_cause = f"the stamp stays at {frame.stamp_ns / 1e9:.3f} s: have the driver stamp each sweep"
         if len(earlier) == len(history):
             history.append(frame)
+        elif self.is_late:  # It is now the held sweep, so the next one must find it.
+            history[-1] = frame
         return step, [frame, *earlier[: self.history]]
+
+    def _break_before(self, frame: Frame, has_odometry: bool) -> str:
+        if not self._frames:
+            return ""
+        gap_s = (frame.stamp_ns - self._frames[-1].stamp_ns) / 1e9
+        if gap_s < 0:
+            return f"the stamp went back by {-gap_s:.3f} s: unless a bag loops, check the driver's clock"
+        if gap_s > self._settings.max_gap_s:
+            return f"{gap_s:.3f} s passed between two sweeps: look for lost clouds, or raise max_gap_s"
+        return "" if has_odometry == self._has_odometry else "only some sweeps have odometry: give it with all or none"
 
     def _prepare(self, sweeps: Sequence[Sweep]) -> _Step:
         if not sweeps:
@@ -140,10 +159,14 @@ class FlowEstimator:
 
 
 def _level_from_lidar(sweep: Sweep) -> Float64:
-    """Turn the sensor's axes into the base's, whose x is forward as networks expect, or else just level them."""
+    """Turn the sensor's axes into the base's, whose x is forward as networks expect, or else just level them.
+
+    A cloud in the world's frame is also moved to the base, around which its points lie.
+    """
     if sweep.base_from_lidar is not None:
-        pose = np.eye(4)
-        pose[:3, :3] = sweep.base_from_lidar[:3, :3]
+        pose = sweep.base_from_lidar.copy()
+        if np.linalg.norm(pose[:3, 3]) < _FAR_MOUNT_M:
+            pose[:3, 3] = 0
         return pose
     return np.eye(4) if sweep.odom_from_lidar is None else levelling(sweep.odom_from_lidar[2, :3])
 

@@ -1,5 +1,7 @@
 """The one path from clouds and transforms to annotated clouds. The node and `predict` both drive it."""
 
+from collections.abc import Callable
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
@@ -28,11 +30,19 @@ class Annotated(NamedTuple):
     flow: Flow
 
 
+class Trouble(Enum):
+    """What can spoil a cloud's result without stopping it."""
+
+    NO_HISTORY = "no_history"
+    NO_BASE = "no_base"
+
+
 class FlowStream:
     """Fill `transforms`, `place` each cloud once its transform is there, then `process` it."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, warn: Callable[[Trouble, str], None] = lambda *_: None) -> None:
+        """`warn` hears of each processed cloud's troubles, with their cause and remedy."""
+        self._settings, self._warn = settings, warn
         self.transforms = TransformBuffer()
         self.estimator = FlowEstimator(**settings.model_dump(include=set(EstimatorSettings.model_fields)))
         self._frame_id = ""
@@ -53,7 +63,8 @@ class FlowStream:
 
         Without a placement, none of its points is estimated.
         """
-        done, xyz = self._follow(cloud), cloud.columns("x", "y", "z")
+        last_frame_id, xyz = self._frame_id, cloud.columns("x", "y", "z")
+        done = self._follow(cloud)
         if placement is None:
             done += self.finish() if self._held else []
             classes = np.zeros(len(xyz), np.uint8) if self.estimator.has_classes else None
@@ -61,6 +72,7 @@ class FlowStream:
             return [*done, Annotated(annotate(cloud, flow), xyz, flow)]
         result = self.estimator.step(Sweep(xyz, cloud.stamp_ns, *placement))
         self._held.append((cloud, xyz))
+        self._check(placement, last_frame_id)
         return done + self._release(result)
 
     def skip(self, cloud: Cloud, placement: Placement) -> None:
@@ -78,6 +90,16 @@ class FlowStream:
         """Forget everything but the transforms, as after a failure."""
         self.estimator.reset()
         self._held.clear()
+
+    def _check(self, placement: Placement, last_frame_id: str) -> None:
+        if last_frame_id not in ("", self._frame_id):
+            change = f"the frame id changed from {last_frame_id!r} to {self._frame_id!r}"
+            self._warn(Trouble.NO_HISTORY, f"{change}: give each LiDAR a topic of its own")
+        elif self.estimator.restart_cause:
+            self._warn(Trouble.NO_HISTORY, self.estimator.restart_cause)
+        base = self._settings.base_frame
+        if placement.base_from_lidar is None and base not in ("", Settings().base_frame):
+            self._warn(Trouble.NO_BASE, f"TF does not join {self._frame_id!r} to base_frame {base!r}: check its name")
 
     def _release(self, flow: Flow | None) -> list[Annotated]:
         if flow is None:

@@ -1,21 +1,21 @@
 """Start the node: `ros2 run uniflow_ros flow_node`, or `python -m uniflow_ros`."""
 
+import os
 import signal
 import sys
-import threading
 
 from uniflow_core.errors import UniflowError, missing_module
 
 
 def main() -> None:
     """Run until SIGINT or SIGTERM, which end the node with status 0."""
-    stop = threading.Event()
+    # Until the node runs there is nothing to finish, and the compiler would swallow an exception.
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
+        signal.signal(number, lambda *_: os._exit(0))
     try:
         from uniflow_ros.node import run
 
-        run(stop)
+        run()
     except UniflowError as error:
         sys.exit(f"flow_node: {error}")
     except ModuleNotFoundError as error:

@@ -44,7 +44,7 @@ class Health:
         self._counts: Counter[str] = Counter()
         self._heard_s = clock()
         self._published: deque[tuple[float, float]] = deque(maxlen=1000)
-        self._last_drop = (-float("inf"), "")
+        self._last_drop = self._last_trouble = (-float("inf"), "")
 
     def count(self, name: str) -> None:
         """Count an event that costs no cloud."""
@@ -69,6 +69,10 @@ class Health:
             self._last_drop = (self._clock(), reason)
             return self._counts[cause.value]
 
+    def troubled(self, reason: str) -> None:
+        """Note why a cloud's result is poorer than it could be."""
+        self._last_trouble = (self._clock(), reason)
+
     def is_silent(self) -> bool:
         """Say whether no cloud has come for a while."""
         return self._clock() - self._heard_s > WINDOW_S
@@ -90,6 +94,8 @@ class Health:
         }
         if drop_s > since_s:
             return Status(Level.WARN if recent else Level.ERROR, reason, values)
+        if self._last_trouble[0] > since_s:
+            return Status(Level.WARN, self._last_trouble[1], values)
         if self.is_silent() or not counts["received"]:
             return Status(Level.WARN, "waiting for clouds", values)
         return Status(Level.OK, "running", values)

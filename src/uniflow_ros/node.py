@@ -1,5 +1,6 @@
 """The flow node. Its callbacks only store what arrives; a worker thread estimates and publishes."""
 
+import signal
 import threading
 import time
 import traceback
@@ -18,7 +19,7 @@ from visualization_msgs.msg import MarkerArray
 from tf2_msgs.msg import TFMessage
 from uniflow_core.clouds import Cloud
 from uniflow_core.errors import UniflowError
-from uniflow_core.stream import Annotated, FlowStream
+from uniflow_core.stream import Annotated, FlowStream, Trouble
 from uniflow_core.sweeps import State
 from uniflow_ros.health import Drop, Health
 from uniflow_ros.inbox import Inbox
@@ -37,7 +38,7 @@ class FlowNode(Node):  # type: ignore[misc]
         for line in misspelt_parameters(self):
             self.get_logger().warning(line)
         self.get_logger().info("loading the model; the first start also compiles for this CPU, for about a minute")
-        self._stream = FlowStream(settings)
+        self._stream = FlowStream(settings, self._on_trouble)
         estimator = self._stream.estimator
         self._facts = {"device": estimator.device, "backend": estimator.backend, "model": str(estimator.model_path)}
         self._health, self._logged_s = Health(), dict[str, float]()
@@ -88,6 +89,11 @@ class FlowNode(Node):  # type: ignore[misc]
     def _on_drop(self, cause: Drop, reason: str) -> None:
         count = self._health.dropped(cause, reason)
         self._warn(cause.value, f"dropped a cloud ({count} so far for this cause), because {reason}")
+
+    def _on_trouble(self, trouble: Trouble, reason: str) -> None:
+        line = f"a cloud is not estimated, because {reason}" if trouble is Trouble.NO_HISTORY else reason
+        self._health.troubled(line)
+        self._warn(trouble.value, line)
 
     def _work(self) -> None:
         while job := self._inbox.take():
@@ -143,11 +149,13 @@ class FlowNode(Node):  # type: ignore[misc]
             self.get_logger().warning(line)
 
 
-def run(stop: threading.Event) -> None:
-    """Spin the node until `stop` is set. rclpy's signal handlers would close the context under the worker."""
+def run() -> None:
+    """Spin the node until SIGINT or SIGTERM. rclpy's signal handlers would close the context under the worker."""
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
-        node, executor = FlowNode(), SingleThreadedExecutor()
+        node, executor, stop = FlowNode(), SingleThreadedExecutor(), threading.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stop.set())
         executor.add_node(node)
         try:
             while not stop.is_set():

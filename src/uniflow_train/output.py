@@ -8,6 +8,8 @@ from pathlib import Path
 
 from uniflow_core.errors import UniflowError
 
+_DRAFT_PREFIX = ".uniflow-draft."
+
 
 @contextmanager
 def staged(path: Path, force: bool, contents: Sequence[str] = ()) -> Iterator[Path]:
@@ -19,17 +21,27 @@ def staged(path: Path, force: bool, contents: Sequence[str] = ()) -> Iterator[Pa
     target = path.resolve()
     _check_replaceable(path, force, contents)
     target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=f".{target.name}.", dir=target.parent))
+    # An existing folder is filled, not replaced: it may be a mount point, or a shell's working directory.
+    fills = target.is_dir()
+    scratch = Path(tempfile.mkdtemp(prefix=_DRAFT_PREFIX, dir=target if fills else target.parent))
     try:
-        draft = scratch / "new" / target.name
+        draft, old = scratch / "new" / target.name, scratch / "old"
         draft.parent.mkdir()
+        old.mkdir()
         yield draft
         _check_replaceable(path, force, contents)
-        if target.exists():
-            target.replace(scratch / "old")
-        draft.replace(target)
+        if fills:
+            for source, destination in ((target, old), (draft, target)):
+                for entry in _entries(source):
+                    entry.replace(destination / entry.name)
+        else:
+            draft.replace(target)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(_DRAFT_PREFIX))
 
 
 def _check_replaceable(path: Path, force: bool, contents: Sequence[str]) -> None:
@@ -38,7 +50,7 @@ def _check_replaceable(path: Path, force: bool, contents: Sequence[str]) -> None
     if path.is_dir() != bool(contents):
         found, wanted = ("folder", "file") if path.is_dir() else ("file", "folder")
         raise UniflowError(f"{path} is a {found}, and the output is a {wanted}: choose another output")
-    entries = sorted(path.iterdir()) if contents else [path]
+    entries = _entries(path) if contents else [path]
     if entries and not force:
         raise UniflowError(f"{path} exists: choose another output, or pass --force to replace it")
     for entry in entries if contents else ():

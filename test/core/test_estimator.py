@@ -67,6 +67,16 @@ def test_an_upside_down_mount_gives_velocities_in_its_own_axes(estimator, has_ba
     assert errors(last_flow(estimator, remounted), sweeps[-1], truths[-1] @ turn[:3, :3])[0] < 0.25
 
 
+def test_a_cloud_in_the_worlds_frame_is_estimated_around_the_base(estimator):
+    sweeps, truths = town_sweeps()
+    poses = [make_pose((700, -300, 20), (0, 0, 1, 2)) @ s.odom_from_lidar for s in sweeps]
+    registered = [
+        Sweep(transform(pose, s.xyz), s.stamp_ns, np.eye(4), s.base_from_lidar @ invert(pose))
+        for pose, s in zip(poses, sweeps, strict=True)
+    ]
+    assert errors(last_flow(estimator, registered), sweeps[-1], truths[-1] @ poses[-1][:3, :3].T)[0] < 0.25
+
+
 def test_missing_returns_are_not_estimated_and_change_nothing(estimator):
     sweeps, _ = town_sweeps()
     missing = np.repeat([[0, 0, 0], [np.nan, 1, 1], [np.inf, -np.inf, 0], [1e30, 0, 0], [5, 5, 9000]], 50, axis=0)
@@ -91,11 +101,12 @@ def test_a_scene_without_candidates_is_static(estimator):
     assert not len(find_movers(xyz, flow, 10).centres_m)
 
 
-@pytest.mark.parametrize("jump_ns", [-(10**9), 10**9, -(10**8)], ids=["back", "gap", "repeat"])
-def test_a_jump_in_time_gives_no_false_motion(estimator, jump_ns):
+@pytest.mark.parametrize(("jump_ns", "cause"), [(-(10**9), "went back"), (10**9, "max_gap_s"), (-(10**8), "stays at")])
+def test_a_jump_in_time_gives_no_false_motion_and_is_named(estimator, jump_ns, cause):
     sweeps, _ = town_sweeps()
     flow = last_flow(estimator, [sweeps[0], replace(sweeps[1], stamp_ns=sweeps[1].stamp_ns + jump_ns)])
     assert flow.states.max() == State.GROUND
+    assert cause in estimator.restart_cause
 
 
 def test_two_lidars_are_estimated_as_one(estimator):

@@ -1,5 +1,8 @@
 """The colcon-built node, as a process, over real DDS."""
 
+import signal
+import time
+
 import numpy as np
 import pytest
 import yaml
@@ -132,22 +135,35 @@ def test_it_explains_and_survives_bad_input(start, drive):
     log = session.log.read_text()
     assert log.count("no field z") == 1
     assert "TF does not join 'lidar' to 'odom'" in log
+    assert "the stamp went back" in log
     assert "did you mean odom_frame" in log
     assert session.interrupt() == 0
 
 
-def test_a_burst_is_skipped_and_counted(start, drive):
-    session = start(*RELIABLE, "-p", "ego_motion:=none")
-    clouds = [raw for topic, _, raw, _ in drive if topic == "/points"]
-    for raw in clouds:
+def test_a_burst_is_skipped_and_counted(start, drive, drifting):
+    session = start(*RELIABLE, "-p", "ego_motion:=none", "-p", f"model:={drifting}", "-p", "backend:=torch")
+    first, *burst = (raw for topic, _, raw, _ in drive if topic == "/points")
+    session.publish("/points", first)
+    session.wait(lambda: session.diagnostics()["received"] == "1")
+    for raw in burst:  # This model, on this back end, needs far longer for one of them than all need to arrive.
         session.publish("/points", raw)
+    session.wait(lambda: any(m.header.stamp.nanosec == 300_000_000 for m in session.received["/flow/points"]))
+    session.wait(lambda: session.diagnostics()["published"] == str(len(session.received["/flow/points"])))
+    published, skipped = (int(session.diagnostics()[name]) for name in ("published", "dropped_skipped"))
+    assert skipped > 0
+    assert published + skipped == len(burst)  # The newest waits for its successor.
 
-    def counts():
-        return [int(session.diagnostics()[name]) for name in ("published", "dropped_skipped")]
 
-    session.wait(lambda: sum(counts()) == len(clouds))
-    session.wait_for("/flow/points", counts()[0])
-    assert session.received["/flow/points"][-1].header.stamp.nanosec == 400_000_000
+def test_an_interrupt_while_it_starts_ends_it_before_it_is_ready(install, tmp_path):
+    from live import PATIENCE_S, start_node
+
+    log = tmp_path / "log"
+    process = start_node(install, log)
+    while "loading the model" not in log.read_text() and process.poll() is None:
+        time.sleep(0.005)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(PATIENCE_S) == 0
+    assert "ready" not in log.read_text()
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ from pathlib import Path
 from uniflow_core.clouds import Cloud
 from uniflow_core.errors import UniflowError
 from uniflow_core.settings import Settings
-from uniflow_core.stream import FlowStream, Placement
+from uniflow_core.stream import FlowStream, Placement, Trouble
 from uniflow_core.transforms import TransformError
 from uniflow_train.bags import writer
-from uniflow_train.bags.messages import FLOW_TOPIC, STATIC_TF_TOPIC, TF, TF_TOPIC
+from uniflow_train.bags.messages import FLOW_TOPIC, STATIC_TF_TOPIC, TF
 from uniflow_train.bags.reader import Bag, Record, open_bag
 from uniflow_train.output import staged
 from uniflow_train.progress import progress
@@ -29,12 +29,29 @@ class Report:
     unplaced: str = ""
     """Why the last cloud without a transform had none."""
     invalid_transform: str = ""
+    restarts: int = 0
+    restart_cause: str = ""
+    no_base: str = ""
+
+    def note(self, trouble: Trouble, reason: str) -> None:
+        """Keep the last reason for each trouble."""
+        if trouble is Trouble.NO_HISTORY:
+            self.restarts, self.restart_cause = self.restarts + 1, reason
+        else:
+            self.no_base = reason
+
+    def check(self) -> None:
+        """Refuse a run that estimated nothing."""
+        if not self.seconds:
+            raise UniflowError(f"no cloud has a transform, because {self.invalid_transform or self.unplaced}")
+        if self.restarts >= max(1, len(self.seconds) - 1):
+            raise UniflowError(f"no cloud can be compared with another, because {self.restart_cause}")
 
     def warnings(self) -> list[str]:
         """Return what the user should know of a run that succeeded."""
-        count = self.clouds - len(self.seconds)
-        unplaced = f"{count} of {self.clouds} clouds are not estimated, because {self.unplaced}" if count else ""
-        return [line for line in (unplaced, self.invalid_transform) if line]
+        lost = ((self.clouds - len(self.seconds), self.unplaced), (self.restarts, self.restart_cause))
+        lines = [f"{count} of {self.clouds} clouds are not estimated, because {why}" for count, why in lost if count]
+        return lines + [line for line in (self.invalid_transform, self.no_base) if line]
 
 
 def predict(source: Path, output: Path, settings: Settings, topic: str | None = None, force: bool = False) -> Report:
@@ -43,9 +60,14 @@ def predict(source: Path, output: Path, settings: Settings, topic: str | None = 
         raise UniflowError(f"the output {output} would replace the input: choose another output")
     with open_bag(source) as bag, staged(output, force, writer.CONTENTS) as draft:
         topic = bag.cloud_topic(topic)
-        if settings.ego_motion == "tf" and not {TF_TOPIC, STATIC_TF_TOPIC} & set(bag.topics_of(TF)):
-            raise UniflowError(f"{source} has no /tf: record odometry, or pass --ego-motion none for a fixed sensor")
-        stream, report = FlowStream(settings), Report()
+        if settings.ego_motion == "tf" and not bag.transform_topics(topic):
+            others = ", ".join(bag.topics_of(TF))
+            raise UniflowError(
+                f"{source} has no /tf{f' for {topic}, only {others}' if others else ''}: "
+                "record odometry, or pass --ego-motion none for a fixed sensor"
+            )
+        report = Report()
+        stream = FlowStream(settings, report.note)
         with writer.create_bag(draft) as out:
             placed = _place(_clouds(bag, topic, stream, out, report), stream, settings.tf_timeout_s, report)
             times_ns: deque[int] = deque()  # Each cloud keeps its own, although a late model returns it later.
@@ -60,8 +82,7 @@ def predict(source: Path, output: Path, settings: Settings, topic: str | None = 
                     out.write_cloud(FLOW_TOPIC, times_ns.popleft(), annotated.cloud)
             for annotated in stream.finish():
                 out.write_cloud(FLOW_TOPIC, times_ns.popleft(), annotated.cloud)
-        if not report.seconds:
-            raise UniflowError(f"no cloud has a transform, because {report.invalid_transform or report.unplaced}")
+        report.check()
     return report
 
 
@@ -69,18 +90,18 @@ def _clouds(
     bag: Bag, topic: str, stream: FlowStream, out: writer.BagWriter, report: Report
 ) -> Iterator[tuple[int, Cloud | None]]:
     """Store and copy the transforms, and yield every message's time, with the cloud if it is one."""
+    roles = bag.transform_topics(topic)
 
     def store(record: Record) -> None:
         try:
-            stream.transforms.add(record.message, is_static=record.topic == STATIC_TF_TOPIC)
+            stream.transforms.add(record.message, is_static=roles[record.topic] == STATIC_TF_TOPIC)
         except UniflowError as error:
             report.invalid_transform = str(error)
 
-    tf_topics = {TF_TOPIC, STATIC_TF_TOPIC} & set(bag.topics_of(TF))
     # Static transforms hold for all time, however late they were recorded. Of two for one link, the first starts.
-    for record in reversed(list(bag.read(tf_topics & {STATIC_TF_TOPIC}))):
+    for record in reversed(list(bag.read([name for name in roles if roles[name] == STATIC_TF_TOPIC]))):
         store(record)
-    for record in bag.read({topic, *tf_topics}):
+    for record in bag.read({topic, *roles}):
         if record.topic == topic:
             try:
                 cloud = Cloud.from_message(record.message)
@@ -89,7 +110,7 @@ def _clouds(
             yield record.time_ns, cloud
         else:
             store(record)
-            out.write_transforms(record.topic, record.time_ns, record.message)
+            out.write_transforms(roles[record.topic], record.time_ns, record.message)
             yield record.time_ns, None
 
 

@@ -9,7 +9,8 @@ from mcap.reader import make_reader
 from rosbags import rosbag1, rosbag2
 
 from uniflow_core.errors import UniflowError, brief
-from uniflow_train.bags.messages import CLOUD, TF, decode
+from uniflow_train.bags.messages import CLOUD, STATIC_TF_TOPIC, TF, TF_TOPIC, decode
+from uniflow_train.bags.writer import suits_sqlite
 
 _ALIASES = {"sensor_msgs/PointCloud2": CLOUD, "tf2_msgs/TFMessage": TF, "tf/tfMessage": TF, "tf/msg/tfMessage": TF}
 
@@ -42,6 +43,7 @@ class Bag:
             summary = self._mcap.get_summary()
             if summary is None or summary.statistics is None:
                 raise ValueError("it has no summary")
+            self._has_chunks = bool(summary.chunk_indexes)  # Without them, sorting would load every message.
             self._is_ros1 = self._mcap.get_header().profile == "ros1"
             for number, channel in summary.channels.items():
                 kind = summary.schemas[channel.schema_id].name if channel.schema_id else ""
@@ -77,6 +79,20 @@ class Bag:
             raise UniflowError(f"{self.path} {cause}: choose one of {', '.join(found)} with --topic")
         return _absolute(wanted)
 
+    def transform_topics(self, cloud_topic: str) -> dict[str, str]:
+        """Map the TF topics that serve a cloud topic to /tf or /tf_static.
+
+        They are those in the namespaces that enclose it, or else those of the only namespace that has any.
+        """
+        found = {name: name.rpartition("/") for name in self.topics_of(TF)}
+        spaces = {name: space for name, (space, _, last) in found.items() if f"/{last}" in (TF_TOPIC, STATIC_TF_TOPIC)}
+        is_only = len(set(spaces.values())) == 1
+        return {
+            name: name.removeprefix(space)
+            for name, space in spaces.items()
+            if is_only or cloud_topic.startswith(f"{space}/")
+        }
+
     def read(self, topics: Collection[str]) -> Iterator[Record]:
         """Yield the messages of some cloud and TF topics, in the order of recording."""
         missing = sum(self.topics[topic].messages for topic in topics)
@@ -89,7 +105,8 @@ class Bag:
 
     def _raw(self, topics: Collection[str]) -> Iterator[tuple[str, int, bytes]]:
         if self._mcap:
-            for _, channel, message in self._mcap.iter_messages([*topics, *(topic[1:] for topic in topics)]):
+            names = [*topics, *(topic[1:] for topic in topics)]
+            for _, channel, message in self._mcap.iter_messages(names, log_time_order=self._has_chunks):
                 yield _absolute(channel.topic), message.log_time, message.data
         else:
             connections = [each for each in self._reader.connections if _absolute(each.topic) in topics]
@@ -108,6 +125,8 @@ def open_bag(path: Path) -> Iterator[Bag]:
         raise UniflowError(f"{path} has no metadata.yaml: give a bag's own folder or file, or run `ros2 bag reindex`")
     if not path.is_dir() and path.suffix.lower() not in (".bag", ".db3", ".mcap"):
         raise UniflowError(f"{path} is not a bag: give a rosbag2 folder, or a .db3, .mcap or .bag file")
+    if not suits_sqlite(path) and (path.suffix.lower() == ".db3" or any(path.glob("*.db3"))):
+        raise UniflowError(f"{path} cannot be read under a path with ?, # or a %-escape in it: rename or link it")
     with ExitStack() as stack:
         with _blame(path):
             bag = Bag(path, stack)

@@ -48,10 +48,15 @@ class BagWriter:
         self._writer.write(self._connections[topic], time_ns, encode(message, kind))
 
 
+def suits_sqlite(path: Path) -> bool:
+    """Say whether a path survives rosbags, which hands it to SQLite as a URI, unescaped."""
+    return not re.search(r"[?#]|%[0-9A-Fa-f]{2}", str(path))
+
+
 @contextmanager
 def create_bag(path: Path) -> Iterator[BagWriter]:
     """Write a new bag folder."""
-    if re.search(r"[?#]|%[0-9A-Fa-f]{2}", str(path)):  # rosbags hands SQLite the path as a URI, unescaped.
+    if not suits_sqlite(path):
         raise UniflowError("a bag cannot be written under a path with ?, # or a %-escape in it: choose another output")
     try:
         with Writer(path, version=8) as writer:

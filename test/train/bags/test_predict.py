@@ -2,20 +2,25 @@ import json
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
+from mcap.reader import make_reader
+from mcap.writer import Writer
 from rosbags import convert
 
-from helpers import CASES, clouds_in, points_of, read_bag, town_drive, velocities_of
+from helpers import CASES, clouds_in, points_of, read_bag, tf_message, town_drive, velocities_of
 from uniflow_core import PointClass, State, UniflowError
 from uniflow_core.clouds import Cloud
 from uniflow_core.models.paper.deltaflow import DeltaFlow, DeltaFlowConfig
 from uniflow_core.models.weights import serialise
 from uniflow_core.settings import Settings
 from uniflow_train.bags.predict import predict
+from uniflow_train.bags.reader import open_bag
 from uniflow_train.bags.writer import create_bag
 from uniflow_train.demo import record_drive
 
@@ -102,6 +107,44 @@ def test_a_cloud_before_the_odometry_is_kept_but_not_estimated(bag, tmp_path):
     assert [points_of(cloud)["flow_state"].max() for cloud in clouds_in(tmp_path / "out")] == [0, 1, 3, 3, 3]
 
 
+def test_a_namespaced_robots_own_transforms_are_used(bag, expected, tmp_path):
+    def two_robots(topic, time_ns, message):
+        other = tf_message("odom", "base_link", time_ns)
+        return [(f"/r1{topic}", time_ns, message), ("/r/tf", time_ns + 1, other)]
+
+    predict(rewrite(bag, tmp_path / "in", two_robots), tmp_path / "out", Settings())
+    np.testing.assert_array_equal(all_velocities(tmp_path / "out"), expected)
+
+
+def test_a_gap_and_a_misspelt_base_frame_are_warned_of(bag, tmp_path):
+    def lose_one(topic, time_ns, message):
+        return [] if (topic, time_ns % 10**9) == ("/points", 2 * 10**8) else [(topic, time_ns, message)]
+
+    source = rewrite(bag, tmp_path / "in", lose_one)
+    gap, base = predict(source, tmp_path / "out", Settings(max_gap_s=0.15, base_frame="base_lnk")).warnings()
+    assert gap.startswith("1 of 4 clouds are not estimated, because 0.200 s passed")
+    assert "'base_lnk'" in base
+
+
+def test_an_mcap_without_chunks_is_streamed(data, tmp_path):
+    with (data / "drivers/ouster.mcap").open("rb") as file:
+        messages = make_reader(file).iter_messages()
+        schema, _, message = next(each for each in messages if each[0].name.endswith("PointCloud2"))
+    with (tmp_path / "plain.mcap").open("wb") as file:
+        writer = Writer(file, use_chunking=False)
+        writer.start("ros2")
+        number = writer.register_channel("/points", "cdr", writer.register_schema(schema.name, "ros2msg", schema.data))
+        for time_ns in range(30):
+            writer.add_message(number, time_ns, message.data, time_ns)
+        writer.finish()
+    tracemalloc.start()
+    with open_bag(tmp_path / "plain.mcap") as opened:
+        assert sum(1 for _ in opened.read(["/points"])) == 30
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 15 * len(message.data)
+
+
 def test_empty_and_all_nan_clouds_are_not_errors(bag, tmp_path):
     def blank(topic, time_ns, message):
         if topic == "/points" and time_ns % 10**9 == 10**8:
@@ -136,6 +179,13 @@ def test_a_late_model_writes_each_cloud_once_under_its_own_header_and_time(bag, 
     np.testing.assert_allclose(speeds, [3, 0, 0, 3, 0], atol=1e-3)
 
 
+def test_a_late_model_estimates_one_copy_of_a_repeated_cloud(bag, drifting, tmp_path):
+    source = rewrite(bag, tmp_path / "in", lambda *record: [record] * (1 + (record[0] == "/points")))
+    predict(source, tmp_path / "out", Settings(model=str(drifting)))
+    speeds = [np.nan_to_num(points_of(cloud)["flow_speed"]).max() for cloud in clouds_in(tmp_path / "out")]
+    np.testing.assert_allclose(speeds, [0, 3] * 4 + [0, 0], atol=1e-3)
+
+
 def test_only_a_semantic_head_adds_flow_class(bag, expected, tmp_path):
     network = DeltaFlow(DeltaFlowConfig(widths=(16,) * 10, blocks=(1,) * 8, semantic_head=True))
     network.classifier.out.bias.data[PointClass.VRU] = 1e4
@@ -146,6 +196,15 @@ def test_only_a_semantic_head_adds_flow_class(bag, expected, tmp_path):
         np.testing.assert_array_equal(points["flow_class"], (points["flow_state"] > State.GROUND) * PointClass.VRU)
     assert (clouds[0]["flow_class"].any(), clouds[0].dtype["flow_class"]) == (True, np.uint8)
     assert "flow_class" not in points_of(clouds_in(bag.with_name("flow"))[0]).dtype.names
+
+
+def one_stamp(topic, time_ns, message):
+    return [(topic, time_ns, replace(message, stamp_ns=time_ns // 10**9 * 10**9) if topic == "/points" else message)]
+
+
+def two_sensors(topic, time_ns, message):
+    is_other = topic == "/points" and time_ns // 10**8 % 2
+    return [(topic, time_ns, replace(message, frame_id="base_link") if is_other else message)]
 
 
 def without_z(topic, time_ns, message):
@@ -161,6 +220,8 @@ def without_z(topic, time_ns, message):
         (lambda *record: [record] * (record[0] == "/points"), "no /tf.*--ego-motion none"),
         (lambda *record: [record] * (record[0] != "/tf"), "does not join 'lidar' to 'odom'"),
         (without_z, "no field z"),
+        (one_stamp, "no cloud can be compared.*stamp stays"),
+        (two_sensors, "no cloud can be compared.*frame id changed"),
     ],
 )
 def test_a_bad_bag_names_its_cause_and_keeps_the_old_output(bag, tmp_path, change, cause):
@@ -196,3 +257,17 @@ def test_force_replaces_only_a_bag_and_never_the_input(bag, tmp_path):
         with pytest.raises(UniflowError, match=cause):
             predict(bag, output, Settings(), force=force)
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_an_existing_folder_is_filled_in_place(bag, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for force in (False, True):
+        predict(bag, Path(), Settings(), force=force)
+        assert sorted(path.suffix for path in Path().iterdir()) == [".db3", ".yaml"]
+
+
+def test_a_path_that_sqlite_would_misread_is_named(bag, tmp_path):
+    shutil.copytree(bag, tmp_path / "run#2")
+    with pytest.raises(UniflowError, match="rename or link it"):
+        predict(tmp_path / "run#2", tmp_path / "out", Settings())
+    assert [path.name for path in tmp_path.iterdir()] == ["run#2"]

@@ -1,6 +1,5 @@
 """Reading an OpenSceneFlow or UniFlow checkpoint without running code from it, and without OmegaConf."""
 
-import collections
 import re
 import typing
 from pathlib import Path
@@ -13,7 +12,7 @@ from uniflow_core.errors import UniflowError
 
 _OMEGACONF = (
     "base.ContainerMetadata", "base.Metadata", "dictconfig.DictConfig", "listconfig.ListConfig",
-    *(f"nodes.{kind}Node" for kind in ("Any", "Boolean", "Float", "Integer", "String")),
+    *(f"nodes.{kind}Node" for kind in ("Any", "Boolean", "Float", "Integer", "Path", "String")),
 )  # fmt: skip
 _REFERENCE = re.compile(r"\$\{([\w.]+)\}")
 
@@ -24,7 +23,9 @@ class _StandIn:
 
 _ALLOWED: list[Any] = [
     *((type("StandIn", (_StandIn,), {}), f"omegaconf.{name}") for name in _OMEGACONF),
-    (typing.Any, "typing.Any"), collections.defaultdict, dict, list, int,
+    (lambda *_: {}, "collections.defaultdict"),  # PyTorch fills only plain dictionaries.
+    *((lambda *_: "", f"pathlib.{name}Path") for name in ("Posix", "Windows", "_local.Posix", "_local.Windows")),
+    (typing.Any, "typing.Any"), dict, list, tuple, int,
 ]  # fmt: skip
 
 
@@ -34,14 +35,15 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         if others := torch.serialization.get_unsafe_globals_in_checkpoint(path):
             raise UniflowError(
                 f"{path} names {', '.join(sorted(others)[:3])}, which loading would have to run: "
-                "save it again with only its state_dict and hyper_parameters"
+                "save it again with only its state_dict, and its hyper_parameters as numbers, text, lists and dicts"
             )
         saved = torch.load(path, "cpu", weights_only=True, mmap=True)
     if not isinstance(saved, dict) or not {"state_dict", "hyper_parameters"} <= saved.keys():
         raise UniflowError(
             f"{path} lacks a state_dict with hyper_parameters: give an OpenSceneFlow checkpoint, or a .safetensors file"
         )
-    config = _plain(_plain(saved["hyper_parameters"])["cfg"])
+    parameters = _plain(saved["hyper_parameters"])
+    config = parameters.get("cfg", parameters)
     tensors = {
         key.removeprefix("model."): value for key, value in saved["state_dict"].items() if key.startswith("model.")
     }

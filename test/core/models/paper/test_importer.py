@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,6 +44,18 @@ def test_references_and_settings_outside_the_model_are_followed(data, tmp_path):
     )
     config = load(saved, tmp_path).config
     assert (config.grid.shape, config.grid.lower_m[2], config.frames) == ((512, 512, 32), -2.2, 3)
+
+
+@pytest.mark.parametrize("is_nested", [True, False])
+def test_a_configuration_that_a_run_has_used_loads(data, tmp_path, is_nested):
+    """Hydra's `now` leaves its result in the configuration's cache."""
+    saved = checkpoint("flow4d")
+    cfg = saved["hyper_parameters"]["cfg"]
+    OmegaConf.register_new_resolver("started", lambda pattern: pattern, use_cache=True, replace=True)
+    cfg.update(output="${started:noon}", data=Path("/data/av2"), crop=(1, 2))
+    assert cfg.output == "noon"
+    saved["hyper_parameters"] = {"cfg": cfg} if is_nested else cfg
+    assert load(saved, tmp_path).config.frames == 5
 
 
 def test_the_gru_head_follows_its_equations(data, tmp_path):
