@@ -132,8 +132,8 @@ def test_an_mcap_without_chunks_is_streamed(data, tmp_path):
         schema, _, message = next(each for each in messages if each[0].name.endswith("PointCloud2"))
     with (tmp_path / "plain.mcap").open("wb") as file:
         writer = Writer(file, use_chunking=False)
-        writer.start("ros2")
-        number = writer.register_channel("/points", "cdr", writer.register_schema(schema.name, "ros2msg", schema.data))
+        writer.start("ros1")
+        number = writer.register_channel("/points", "ros1", writer.register_schema(schema.name, "ros1msg", schema.data))
         for time_ns in range(30):
             writer.add_message(number, time_ns, message.data, time_ns)
         writer.finish()

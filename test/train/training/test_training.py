@@ -39,16 +39,17 @@ def test_an_augmented_label_leads_to_the_previous_frame(store):
 
 def test_training_lowers_the_loss_and_gives_a_file_that_the_estimator_loads(store, tmp_path):
     config = TrainConfig(
-        stores=[store], validation_stores=[store], output=tmp_path, model=SMALL, steps=60, batch_size=1,
-        checkpoint_steps=30, augmentation=Augmentation(turn=False),
+        stores=[store], validation_stores=[store], output=tmp_path, model=SMALL, steps=120, batch_size=1,
+        checkpoint_steps=60, learning_rate=5e-3, augmentation=Augmentation(turn=False),
     )  # fmt: skip
     weights, sample = trainer.train(config), Samples([store], SMALL)[0]
     model = load_model(weights)
+    torch.manual_seed(config.seed)  # For the weights that the run began with.
     before, after = (sum(lite_losses(network(sample.window), sample)) for network in (Lite(SMALL), model.network))
     assert after < 0.6 * before
-    assert model.training["validation"]["step"] == 60
+    assert model.training["validation"]["step"] == 120
     assert FlowEstimator(weights).model_path == weights
-    with pytest.raises(UniflowError, match="finished at step 60"):
+    with pytest.raises(UniflowError, match="finished at step 120"):
         trainer.train(config)
     with pytest.raises(UniflowError, match="another `seed`"):
         trainer.train(config.model_copy(update={"seed": 1}))

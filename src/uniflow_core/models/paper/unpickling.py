@@ -12,7 +12,12 @@ from uniflow_core.errors import UniflowError
 
 _OMEGACONF = (
     "base.ContainerMetadata", "base.Metadata", "dictconfig.DictConfig", "listconfig.ListConfig",
+    "tupleconfig.TupleConfig",
     *(f"nodes.{kind}Node" for kind in ("Any", "Boolean", "Float", "Integer", "Path", "String")),
+)  # fmt: skip
+_IGNORED = (  # Paths, and the parts of a tuple's type.
+    *(f"pathlib{module}.{kind}Path" for module in ("", "._local") for kind in ("Posix", "Windows")),
+    "_operator.getitem", "builtins.Ellipsis", "typing.Tuple",
 )  # fmt: skip
 _REFERENCE = re.compile(r"\$\{([\w.]+)\}")
 
@@ -24,7 +29,7 @@ class _StandIn:
 _ALLOWED: list[Any] = [
     *((type("StandIn", (_StandIn,), {}), f"omegaconf.{name}") for name in _OMEGACONF),
     (lambda *_: {}, "collections.defaultdict"),  # PyTorch fills only plain dictionaries.
-    *((lambda *_: "", f"pathlib.{name}Path") for name in ("Posix", "Windows", "_local.Posix", "_local.Windows")),
+    *((lambda *_: None, name) for name in _IGNORED),
     (typing.Any, "typing.Any"), dict, list, tuple, int,
 ]  # fmt: skip
 

@@ -51,7 +51,7 @@ def test_a_configuration_that_a_run_has_used_loads(data, tmp_path, is_nested):
     """Hydra's `now` leaves its result in the configuration's cache."""
     saved = checkpoint("flow4d")
     cfg = saved["hyper_parameters"]["cfg"]
-    OmegaConf.register_new_resolver("started", lambda pattern: pattern, use_cache=True, replace=True)
+    OmegaConf.register_resolver("started", lambda pattern: pattern, use_cache=True, replace=True)
     cfg.update(output="${started:noon}", data=Path("/data/av2"), crop=(1, 2))
     assert cfg.output == "noon"
     saved["hyper_parameters"] = {"cfg": cfg} if is_nested else cfg
