@@ -14,12 +14,15 @@ from torch import Tensor
 from uniflow_core.errors import UniflowError, brief, missing_module
 from uniflow_core.sparse.tables import Sites, Table
 
+Features = Tensor | tuple[Tensor, ...]
+"""(rows, channels), or up to three such that stand side by side, which a back end need not copy into one."""
+
 
 class Backend(Protocol):
     """A module named `<name>_kernels`."""
 
     def convolve(
-        self, features: Tensor, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None, slope: float
+        self, features: Features, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None, slope: float
     ) -> Tensor:
         """Return leaky_relu(convolution + bias + skip, slope): ReLU at slope 0, and no activation at 1.
 
@@ -28,6 +31,11 @@ class Backend(Protocol):
 
     def pack(self, weight: Tensor) -> Tensor:
         """Return a weight in the form that `convolve` reads fastest, for inference only."""
+
+
+def joined(features: Features) -> Tensor:
+    """Return the features as one tensor."""
+    return features if isinstance(features, Tensor) else torch.cat(features, 1)
 
 
 @cache

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 
-from uniflow_core.sparse.backends import load_backend, resolve_backend
+from uniflow_core.sparse.backends import Features, load_backend, resolve_backend
 from uniflow_core.sparse.tables import Table
 
 
@@ -46,9 +46,9 @@ class SparseConv(nn.Module):
         self.norm = Norm(outputs, norm_eps) if norm_eps else None
         self.slope, self.backend = slope, "auto"
 
-    def forward(self, features: Tensor, table: Table, skip: Tensor | None = None) -> Tensor:
+    def forward(self, features: Features, table: Table, skip: Tensor | None = None) -> Tensor:
         """Map (source rows, inputs) to (target rows, outputs)."""
-        convolve = load_backend(resolve_backend(self.backend, features.device)).convolve
+        convolve = load_backend(resolve_backend(self.backend, self.weight.device)).convolve
         bias = self.weight.new_zeros(self.weight.shape[2]) if self.bias is None else self.bias
         if self.norm is None:
             return convolve(features, self.weight, bias, table, skip, self.slope)

@@ -8,11 +8,13 @@ from torch.nn.functional import pad
 
 from uniflow_core.arrays import Float32, Int32
 from uniflow_core.jit import prange, serial, threaded
+from uniflow_core.sparse.backends import Features, joined
 from uniflow_core.sparse.fused import FusedConvolution, Kernels
 from uniflow_core.sparse.microkernel import LANES, ROWS, add_gathered_products, add_products, block_vectors
 from uniflow_core.sparse.tables import Table
 
 _MAX_TILE = 384  # Output rows that one thread owns at a time, so that no two threads add to the same row.
+_PARTS, _NO_PART = 3, np.empty((0, 0), np.float32)  # Always as many, so that the kernel is compiled once.
 
 
 def pack(weight: Tensor) -> Tensor:
@@ -24,9 +26,14 @@ def pack(weight: Tensor) -> Tensor:
     return weight.reshape(offsets, inputs, -1, LANES * block_vectors(weight.shape[2])).transpose(1, 2).contiguous()
 
 
-def convolve(features: Tensor, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None, slope: float) -> Tensor:
+def convolve(
+    features: Features, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None, slope: float
+) -> Tensor:
     """See `backends.Backend`."""
-    return FusedConvolution.apply(_KERNELS, features, weight, bias, table, skip, slope)  # type: ignore[no-untyped-call]
+    if not torch.is_grad_enabled():
+        return _apply(features, weight, bias, table, False, skip, slope)
+    operands = (joined(features), weight, bias, table, skip, slope)
+    return FusedConvolution.apply(_KERNELS, *operands)  # type: ignore[no-untyped-call]
 
 
 def _view(tensor: Tensor) -> Float32:
@@ -34,14 +41,15 @@ def _view(tensor: Tensor) -> Float32:
 
 
 def _apply(
-    features: Tensor, weight: Tensor, bias: Tensor, table: Table, backwards: bool, skip: Tensor | None, slope: float
+    features: Features, weight: Tensor, bias: Tensor, table: Table, backwards: bool, skip: Tensor | None, slope: float
 ) -> Tensor:
     reads = table.feeds if backwards else table.reads
-    out = torch.empty(len(reads), len(bias))
-    addend = _view(out[:0] if skip is None else skip)
-    operands = (_view(features), _view(pack(weight.detach())), _view(bias), reads, addend)
-    _convolve(*operands, np.float32(slope), numba.get_num_threads(), out.numpy())
-    return out
+    out = np.empty((len(reads), len(bias)), np.float32)  # Unlike PyTorch, NumPy asks for huge pages.
+    parts = tuple(map(_view, (features,) if isinstance(features, Tensor) else features))
+    parts += (_NO_PART,) * (_PARTS - len(parts))
+    operands = (parts, _view(pack(weight.detach())), _view(bias), reads, out[:0] if skip is None else _view(skip))
+    _convolve(*operands, np.float32(slope), numba.get_num_threads(), out)
+    return torch.from_numpy(out)
 
 
 def _weight_gradient(features: Tensor, gradient: Tensor, table: Table) -> Tensor:
@@ -58,39 +66,44 @@ _KERNELS = Kernels(_apply, _weight_gradient)
 
 @threaded
 def _convolve(
-    features: Float32, weight: Float32, bias: Float32, reads: Int32, skip: Float32, slope: np.float32, threads: int,
-    out: Float32,
+    parts: tuple[Float32, ...], weight: Float32, bias: Float32, reads: Int32, skip: Float32, slope: np.float32,
+    threads: int, out: Float32,
 ) -> None:  # fmt: skip
     # Each thread takes every n-th tile, since a scene's dense and sparse parts lie far apart in the rows.
     rounds = max(-(-len(out) // (_MAX_TILE * threads)), 1)
     size = -(-len(out) // (rounds * threads))
+    a, b, c = parts  # A threaded loop cannot take a tuple of arrays.
     for thread in prange(threads):
         for turn in range(rounds):
             first = (turn * threads + np.int64(thread)) * size
             rows = slice(first, first + size)
-            _finish(_tile_sums(features, weight, reads[rows]), bias, skip[rows], slope, out[rows])
+            _finish(_tile_sums((a, b, c), weight, reads[rows]), bias, skip[rows], slope, out[rows])
 
 
 @serial
-def _tile_sums(features: Float32, weight: Float32, reads: Int32) -> Float32:
+def _tile_sums(parts: tuple[Float32, ...], weight: Float32, reads: Int32) -> Float32:
     offsets, blocks, inputs, width = weight.shape
     size, outputs, vectors = len(reads), blocks * width, width // LANES
     memory = np.zeros((size + 1) * outputs + LANES, np.float32)
     skew = -(np.int64(memory.ctypes.data) // 4) % LANES  # So that no vector straddles two cache lines.
     sums = memory[skew : skew + (size + 1) * outputs]
     sources, targets = np.empty(size + ROWS, np.int64), np.empty(size + ROWS, np.int64)
-    for k in range(offsets):
-        pairs = np.uint64(0)
-        for i in range(size):
-            sources[pairs], targets[pairs] = reads[i, k] * inputs, i * outputs
-            pairs += np.uint64(reads[i, k] >= 0)
-        count = int(np.int64(pairs))
-        for i in range(count, count + ROWS):  # A last block is filled up with rows that write to scratch space.
-            sources[i], targets[i] = 0, size * outputs
-        for block in range(blocks):
-            start = (k * blocks + block) * inputs * width
-            for row in range(0, count, ROWS):
-                add_products(vectors, row, inputs, features, sources, sums, targets, block * width, weight, start)
+    channel = 0
+    for part in parts:
+        steps = part.shape[1]
+        for k in range(offsets if steps else 0):
+            pairs = np.uint64(0)
+            for i in range(size):
+                sources[pairs], targets[pairs] = reads[i, k] * steps, i * outputs
+                pairs += np.uint64(reads[i, k] >= 0)
+            count = int(np.int64(pairs))
+            for i in range(count, count + ROWS):  # A last block is filled up with rows that write to scratch space.
+                sources[i], targets[i] = 0, size * outputs
+            for block in range(blocks):
+                start = ((k * blocks + block) * inputs + channel) * width
+                for row in range(0, count, ROWS):
+                    add_products(vectors, row, steps, part, sources, sums, targets, block * width, weight, start)
+        channel += steps
     return sums.reshape(size + 1, outputs)
 
 

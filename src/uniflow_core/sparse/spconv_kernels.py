@@ -15,6 +15,7 @@ from torch.func import functional_call
 
 from uniflow_core.errors import UniflowError
 from uniflow_core.sparse import torch_kernels
+from uniflow_core.sparse.backends import Features, joined
 from uniflow_core.sparse.tables import Shape, Table, key_strides
 
 
@@ -33,9 +34,11 @@ def pack(weight: Tensor) -> Tensor:
     return weight if len(weight) == 1 else weight.permute(2, 0, 1).contiguous().permute(1, 2, 0)
 
 
-def convolve(features: Tensor, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None, slope: float) -> Tensor:
+def convolve(
+    features: Features, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None, slope: float
+) -> Tensor:
     """See `backends.Backend`."""
-    features = features.to(weight.dtype)
+    features = joined(features).to(weight.dtype)
     if not len(table.source) or not len(table.target):  # spconv refuses these.
         return torch_kernels.convolve(features, weight, bias, table, skip, slope)
     if features.is_cpu and torch.is_grad_enabled() and (features.requires_grad or weight.requires_grad):

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
+from uniflow_core.sparse.backends import Features, joined
 from uniflow_core.sparse.tables import Table
 
 
@@ -13,9 +14,11 @@ def pack(weight: Tensor) -> Tensor:
     return weight
 
 
-def convolve(features: Tensor, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None, slope: float) -> Tensor:
+def convolve(
+    features: Features, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None, slope: float
+) -> Tensor:
     """See `backends.Backend`."""
-    features, device = features.to(weight.dtype), features.device
+    features, device = joined(features).to(weight.dtype), weight.device
     total = features.new_zeros(len(table.target), len(bias))
     for matrix, (sources, targets) in zip(
         weight, table.memo(("pairs", device), lambda: _pairs(table, device)), strict=True

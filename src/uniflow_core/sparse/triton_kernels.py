@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from uniflow_core.sparse.backends import Features, joined
 from uniflow_core.sparse.fused import FusedConvolution, Kernels
 from uniflow_core.sparse.tables import Table
 
@@ -21,11 +22,14 @@ def pack(weight: Tensor) -> Tensor:
     return weight
 
 
-def convolve(features: Tensor, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None, slope: float) -> Tensor:
+def convolve(
+    features: Features, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None, slope: float
+) -> Tensor:
     """See `backends.Backend`."""
-    kind = features.device.type
+    kind = weight.device.type
     dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else weight.dtype
-    operands = (features.to(dtype), weight.to(dtype), bias, table, None if skip is None else skip.to(dtype), slope)
+    skip = None if skip is None else skip.to(dtype)
+    operands = (joined(features).to(dtype), weight.to(dtype), bias, table, skip, slope)
     return FusedConvolution.apply(_KERNELS, *operands)  # type: ignore[no-untyped-call]
 
 

@@ -166,3 +166,14 @@ def test_freezing_keeps_the_result(backend):
     expected = layer.eval()(features, table, skip)
     freeze(layer, backend)
     torch.testing.assert_close(layer(features, table, skip), expected)
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+@pytest.mark.parametrize("widths", [(5, 16), (16, 3, 40)])
+@pytest.mark.parametrize("has_gradients", [True, False])
+def test_parts_side_by_side_count_as_one_tensor(backend, widths, has_gradients):
+    table = make_table(np.random.default_rng(0), "strided", 2, "random")
+    layer, features = SparseConv(sum(widths), 96, math.prod(table.kernel)), torch.randn(len(table.source), sum(widths))
+    layer.backend = backend
+    with torch.set_grad_enabled(has_gradients):
+        torch.testing.assert_close(layer(features.split(widths, 1), table), layer(features, table))

@@ -49,8 +49,7 @@ class Round(nn.Module):
     def forward(self, features: Tensor, tables: Sequence[Table]) -> Tensor:
         """Take the level's table for each of `_KERNELS`."""
         space, time, same = tables
-        spatial, temporal = self.spatial(features, space), self.temporal(features, time)
-        return self.fusion(torch.cat([spatial, temporal, features.to(spatial.dtype)], 1), same)
+        return self.fusion((self.spatial(features, space), self.temporal(features, time), features), same)
 
 
 class Flow4D(PaperNetwork):

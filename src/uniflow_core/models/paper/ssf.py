@@ -20,6 +20,7 @@ from uniflow_core.sparse.voxels import POINT_FEATURES, Grid, Voxels, voxelise
 _EPS = 1e-3
 _LEVELS = ((128, 1), (128, 2), (128, 2), (128, 3), (256, 3), (256, 3))  # Width, and encoder units.
 _NEAR = (3, 3)  # Over y and x.
+_POINTS_AT_ONCE = 2048
 
 
 class SsfConfig(PaperConfig):
@@ -82,8 +83,9 @@ class Level(nn.Module):
 
     def decode(self, coarse: Tensor, encoded: Tensor, near: Table, up: Table) -> Tensor:
         """Go back to the finer level."""
-        both = torch.cat([coarse, self.lateral[1](self.lateral[0](encoded, near), near, encoded)], 1)
-        return self.up(self.merge(both, near) + both[:, 0::2] + both[:, 1::2], up)
+        both = (coarse, self.lateral[1](self.lateral[0](encoded, near), near, encoded))
+        paired = torch.cat([part[:, 0::2] + part[:, 1::2] for part in both], 1)
+        return self.up(paired.add_(self.merge(both, near)), up)
 
 
 class Ssf(PaperNetwork):
@@ -139,8 +141,12 @@ class Ssf(PaperNetwork):
             offsets = np.vstack([offsets, np.zeros((1, 3), np.float32)])[
                 np.minimum(pillar - first_pillar, len(offsets))
             ]
-        read = torch.cat(
-            [features.index_select(0, self._tensor(pillar)), self.offset_encoder(self._tensor(offsets))], 1
-        )
+        # A few thousand points at a time stay in the cache. In training, the classifier's norm must see them all.
+        size = max(len(pillar), 1) if self.training or not features.is_cpu else _POINTS_AT_ONCE
+        flows, logits = [], []
+        for rows, own in zip(self._tensor(pillar).split(size), self._tensor(offsets).split(size), strict=True):
+            read = torch.cat([features.index_select(0, rows), self.offset_encoder(own)], 1)
+            flows.append(self.head(read))
+            logits += [self.classifier(read)] if self.classifier else []
         index = self._tensor(spread)
-        return PointFlow(voxels.rows, self.head(read)[index], self.classifier(read)[index] if self.classifier else None)
+        return PointFlow(voxels.rows, torch.cat(flows)[index], torch.cat(logits)[index] if logits else None)
