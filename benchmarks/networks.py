@@ -1,6 +1,6 @@
 """Time the paper's networks on each back end, on the last five sweeps of a bag with the ground removed.
 
-python benchmarks/networks.py BAG [--networks N...] [--backends B...] [--device D] [--rounds N] [--tiles N]
+python benchmarks/networks.py BAG [--networks N...] [--backends B...] [--device D] [--rounds N] [--growth N]
 
 A run includes voxels and neighbour tables. The weights are random, which changes neither time nor memory.
 """
@@ -9,8 +9,10 @@ import argparse
 import multiprocessing
 import resource
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numba
 import numpy as np
@@ -61,25 +63,49 @@ def tiled(clouds: Clouds, config: PaperConfig, tiles: int) -> tuple[Clouds, Pape
     return copies, config.model_copy(update={"grid": grid})
 
 
+def timed(network: torch.nn.Module, clouds: Clouds) -> float:
+    """Return the seconds of one run."""
+    start = time.perf_counter()
+    network([clouds])[0].flow_m.cpu()
+    return time.perf_counter() - start
+
+
 def measure(name: str, clouds: Clouds, config: PaperConfig, backend: str, options: argparse.Namespace) -> list[float]:
     """Return the median seconds, the process's peak MB before and after, and the convolutions' GMAC."""
     device, pairs = torch.device(options.device), []
     network = ARCHITECTURES[name].network(config).to(device)
     sizes = {layer: layer.weight[0].numel() for layer in network.modules() if isinstance(layer, SparseConv)}
     freeze(network, resolve_backend(backend, device), getattr(torch, options.precision))
-    seconds = []
     with torch.inference_mode():
         network([[cloud[:100] for cloud in clouds]])
         idle_mb = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
-        for _ in range(1 + options.rounds):
-            start = time.perf_counter()
-            network([clouds])[0].flow_m.cpu()
-            seconds.append(time.perf_counter() - start)
+        seconds = [timed(network, clouds) for _ in range(1 + options.rounds)]
         peak_mb = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
         for layer in sizes:
             layer.register_forward_pre_hook(lambda own, given: pairs.append(sizes[own] * (given[1].reads >= 0).sum()))
         network([clouds])
     return [np.median(seconds[1:]), idle_mb, peak_mb, sum(pairs) / 1e9]
+
+
+def growth(name: str, clouds: Clouds, config: PaperConfig, backend: str, options: argparse.Namespace) -> float:
+    """Return how many times as long the multiplied scene takes. The two alternate, as a machine's speed drifts."""
+    device, runs, ratios = torch.device(options.device), [], []
+    for tiles in (1, options.growth):
+        copies, wider = tiled(clouds, config, tiles)
+        network = ARCHITECTURES[name].network(wider).to(device)
+        freeze(network, resolve_backend(backend, device), getattr(torch, options.precision))
+        runs.append((network, copies, options.growth // tiles))
+    with torch.inference_mode():
+        for _ in range(1 + options.rounds):
+            small_s, large_s = (np.mean([timed(network, own) for _ in range(times)]) for network, own, times in runs)
+            ratios.append(large_s / small_s)
+    return np.median(ratios[1:])
+
+
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a process of its own, for its own peak memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def main() -> None:
@@ -90,7 +116,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", default="float32")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--tiles", type=int, default=1, help="multiply the scene")
+    parser.add_argument("--growth", type=int, help="also run a scene this many times as large, on the first back end")
     options = parser.parse_args()
 
     print(f"{options.device}, {numba.get_num_threads()} threads, matrix product {matrix_product_gmac_s():.0f} GMAC/s")
@@ -98,15 +124,18 @@ def main() -> None:
     for label in options.networks:
         name, shape = NETWORKS[label]
         config = ARCHITECTURES[name].config(**shape)
-        clouds, config = tiled(sample(options.bag, config), config, options.tiles)
+        clouds, config = tiled(sample(options.bag, config), config, 1)
         first_s = 0.0
         for backend in options.backends:
-            # A process each, for its own peak memory.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                seconds, idle_mb, peak_mb, gmac = pool.submit(measure, name, clouds, config, backend, options).result()
+            seconds, idle_mb, peak_mb, gmac = alone(measure, name, clouds, config, backend, options)
             first_s = first_s or seconds
             print(f"{label:11}{backend:8}{sum(map(len, clouds)):10,}{gmac:7.1f}{1e3 * seconds:8.0f}", end="")
             print(f"{seconds / first_s:9.2f}{idle_mb:9.0f}{peak_mb:9.0f}", flush=True)
+        if options.growth:
+            backend, once = options.backends[0], argparse.Namespace(**vars(options) | {"rounds": 1})
+            _, idle_mb, peak_mb, _ = alone(measure, name, *tiled(clouds, config, options.growth), backend, once)
+            ratio = alone(growth, name, clouds, config, backend, options)
+            print(f"  x {options.growth} points: x {ratio:.1f} time, idle {idle_mb:.0f} MB, peak {peak_mb:.0f} MB")
 
 
 if __name__ == "__main__":

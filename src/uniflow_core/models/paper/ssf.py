@@ -3,7 +3,7 @@
 Its grid is one cell tall, so this is the two-dimensional network that the published three-dimensional one equals.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -20,7 +20,7 @@ from uniflow_core.sparse.voxels import POINT_FEATURES, Grid, Voxels, voxelise
 _EPS = 1e-3
 _LEVELS = ((128, 1), (128, 2), (128, 2), (128, 3), (256, 3), (256, 3))  # Width, and encoder units.
 _NEAR = (3, 3)  # Over y and x.
-_POINTS_AT_ONCE = 2048
+_RUN_VALUES = 2**19
 
 
 class SsfConfig(PaperConfig):
@@ -45,6 +45,13 @@ def _unit(inputs: int, outputs: int) -> SparseConv:
     return SparseConv(inputs, outputs, 9, bias=False, norm_eps=_EPS)
 
 
+def _runs(module: nn.Module, width: int, rows: Tensor, values: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
+    """Cut points into runs whose features stay in a CPU's cache. In training, norms must see them all at once."""
+    is_whole = module.training or torch.is_grad_enabled() or not values.is_cpu
+    size = max(len(rows), 1) if is_whole else _RUN_VALUES // width
+    return zip(rows.split(size), values.split(size), strict=True)  # type: ignore[no-untyped-call]
+
+
 class PillarEncoder(nn.Module):
     """Two point layers, each followed by the maximum over the pillar."""
 
@@ -56,14 +63,16 @@ class PillarEncoder(nn.Module):
     def forward(self, features: Tensor, pillar: Tensor, count: int) -> Tensor:
         """Return (count, 32) features, zero for pillars without points."""
 
-        def layer(index: int, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        def layer(index: int, rows: Tensor, inputs: Tensor, maxima: Tensor) -> Tensor:
             points = torch.relu_(linear_norm(inputs, self.linears[index], self.norms[index]))  # type: ignore[arg-type]
-            return points, points.new_zeros(count, 32).scatter_reduce_(
-                0, pillar[:, None].expand(-1, 32), points, "amax"
-            )
+            maxima.scatter_reduce_(0, rows[:, None].expand(-1, 32), points.float(), "amax")
+            return points
 
-        points, pillars = layer(0, features)
-        return layer(1, torch.cat([points, pillars.index_select(0, pillar)], 1))[1]
+        first, second = features.new_zeros(count, 32), features.new_zeros(count, 32)
+        runs = [(rows, layer(0, rows, own, first)) for rows, own in _runs(self, 32, pillar, features)]
+        for rows, points in runs:
+            layer(1, rows, torch.cat([points, first.index_select(0, rows)], 1), second)
+        return second
 
 
 class Level(nn.Module):
@@ -141,10 +150,8 @@ class Ssf(PaperNetwork):
             offsets = np.vstack([offsets, np.zeros((1, 3), np.float32)])[
                 np.minimum(pillar - first_pillar, len(offsets))
             ]
-        # A few thousand points at a time stay in the cache. In training, the classifier's norm must see them all.
-        size = max(len(pillar), 1) if self.training or not features.is_cpu else _POINTS_AT_ONCE
         flows, logits = [], []
-        for rows, own in zip(self._tensor(pillar).split(size), self._tensor(offsets).split(size), strict=True):
+        for rows, own in _runs(self, 256, self._tensor(pillar), self._tensor(offsets)):
             read = torch.cat([features.index_select(0, rows), self.offset_encoder(own)], 1)
             flows.append(self.head(read))
             logits += [self.classifier(read)] if self.classifier else []
