@@ -15,7 +15,7 @@ from uniflow_core.errors import UniflowError, brief, missing_module
 from uniflow_core.sparse.tables import Sites, Table
 
 Features = Tensor | tuple[Tensor, ...]
-"""(rows, channels), or up to three such that stand side by side, which a back end need not copy into one."""
+"""(rows, channels), or up to four such that stand side by side, which a back end need not copy into one."""
 
 
 class Backend(Protocol):
@@ -35,7 +35,9 @@ class Backend(Protocol):
 
 def joined(features: Features) -> Tensor:
     """Return the features as one tensor."""
-    return features if isinstance(features, Tensor) else torch.cat(features, 1)
+    if isinstance(features, Tensor):
+        return features
+    return torch.cat(features, 1) if len(features) > 1 else features[0]
 
 
 @cache

@@ -8,13 +8,14 @@ from torch.nn.functional import pad
 
 from uniflow_core.arrays import Float32, Int32
 from uniflow_core.jit import prange, serial, threaded
+from uniflow_core.sparse import recycling
 from uniflow_core.sparse.backends import Features, joined
 from uniflow_core.sparse.fused import FusedConvolution, Kernels
 from uniflow_core.sparse.microkernel import LANES, ROWS, add_gathered_products, add_products, block_vectors
 from uniflow_core.sparse.tables import Table
 
 _MAX_TILE = 384  # Output rows that one thread owns at a time, so that no two threads add to the same row.
-_PARTS, _NO_PART = 3, np.empty((0, 0), np.float32)  # Always as many, so that the kernel is compiled once.
+_PARTS, _NO_PART = 4, np.empty((0, 0), np.float32)  # Always as many, so that the kernel is compiled once.
 
 
 def pack(weight: Tensor) -> Tensor:
@@ -44,7 +45,9 @@ def _apply(
     features: Features, weight: Tensor, bias: Tensor, table: Table, backwards: bool, skip: Tensor | None, slope: float
 ) -> Tensor:
     reads = table.feeds if backwards else table.reads
-    out = np.empty((len(reads), len(bias)), np.float32)  # Unlike PyTorch, NumPy asks for huge pages.
+    shape = len(reads), len(bias)
+    # Training holds every layer's output at once, which is too much to keep for reuse.
+    out = recycling.empty(*shape) if torch.is_inference_mode_enabled() else np.empty(shape, np.float32)
     parts = tuple(map(_view, (features,) if isinstance(features, Tensor) else features))
     parts += (_NO_PART,) * (_PARTS - len(parts))
     operands = (parts, _view(pack(weight.detach())), _view(bias), reads, out[:0] if skip is None else _view(skip))
@@ -72,12 +75,12 @@ def _convolve(
     # Each thread takes every n-th tile, since a scene's dense and sparse parts lie far apart in the rows.
     rounds = max(-(-len(out) // (_MAX_TILE * threads)), 1)
     size = -(-len(out) // (rounds * threads))
-    a, b, c = parts  # A threaded loop cannot take a tuple of arrays.
+    a, b, c, d = parts  # A threaded loop cannot take a tuple of arrays.
     for thread in prange(threads):
         for turn in range(rounds):
             first = (turn * threads + np.int64(thread)) * size
             rows = slice(first, first + size)
-            _finish(_tile_sums((a, b, c), weight, reads[rows]), bias, skip[rows], slope, out[rows])
+            _finish(_tile_sums((a, b, c, d), weight, reads[rows]), bias, skip[rows], slope, out[rows])
 
 
 @serial

@@ -89,7 +89,9 @@ class Table:
         anchors = (
             self.source.keys if self.kind == "submanifold" else self.target.coordinates @ (strides * (1, *self.stride))
         )
-        return _find(self.source.keys, anchors, offsets, _run_length(offsets))
+        rows = np.empty((len(anchors), len(offsets)), np.int32)  # Unlike Numba, NumPy asks for huge pages.
+        _find(self.source.keys, anchors, offsets, _run_length(offsets), rows)
+        return rows
 
     @cached_property
     def feeds(self) -> Int32:
@@ -137,13 +139,11 @@ def _windows(coordinates: Int32, geometry: Array, strides: Array, reach: int) ->
 
 
 @threaded
-def _find(keys: Array, anchors: Array, offsets: Array, run: int) -> Int32:
-    """Return the row of each anchor plus each offset. Both ascend, so each search resumes the last."""
-    rows = np.empty((len(anchors), len(offsets)), np.int32)
+def _find(keys: Array, anchors: Array, offsets: Array, run: int, rows: Int32) -> None:
+    """Write the row of each anchor plus each offset. Both ascend, so each search resumes the last."""
     for chunk in prange((len(anchors) + _CHUNK - 1) // _CHUNK):
         part = slice(chunk * _CHUNK, (chunk + 1) * _CHUNK)
         _find_chunk(keys, anchors[part], offsets, run, rows[part])
-    return rows
 
 
 @serial

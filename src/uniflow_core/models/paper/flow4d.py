@@ -46,10 +46,10 @@ class Round(nn.Module):
             for shape in ((inputs, middle, 27), (inputs, middle, 3), (2 * middle + inputs, outputs, 1))
         )
 
-    def forward(self, features: Tensor, tables: Sequence[Table]) -> Tensor:
-        """Take the level's table for each of `_KERNELS`."""
+    def forward(self, tables: Sequence[Table], *parts: Tensor) -> Tensor:
+        """Take the level's table for each of `_KERNELS`, and features that stand side by side."""
         space, time, same = tables
-        return self.fusion((self.spatial(features, space), self.temporal(features, time), features), same)
+        return self.fusion((self.spatial(parts, space), self.temporal(parts, time), *parts), same)
 
 
 class Flow4D(PaperNetwork):
@@ -104,11 +104,11 @@ class Flow4D(PaperNetwork):
     def _level(self, features: Tensor, sites: Sites, level: int) -> Tensor:
         tables = [sites.submanifold(kernel) for kernel in _KERNELS]
         for layer in self.encoder[level].children():
-            features = layer(features, tables)
+            features = layer(tables, features)
         if level < len(_POOLS):
             down = sites.strided(_POOLS[level], _POOLS[level])
             coarse = self._level(self.down[level](features, down), down.target, level + 1)
-            features = torch.cat([self.up[level](coarse, down.inverse()), features], 1)
-            for layer in self.decoder[level].children():
-                features = layer(features, tables)
+            first, second = self.decoder[level].children()
+            features = first(tables, self.up[level](coarse, down.inverse()), features)
+            features = second(tables, features)
         return features
