@@ -35,7 +35,8 @@ def test_flows_and_intermediates(request, published, name, backend):
     for stage, layer in zip(STAGES, LAYERS[name], strict=True):
 
         def record(_, arguments, output, stage=stage):
-            features, table = arguments[:2]
+            parts, table = arguments[:2]
+            features = torch.cat(parts, 1) if isinstance(parts, tuple) else parts
             seen[stage] = (table.target.coordinates[:, 1:], (features if stage == "input" else output).cpu().clone())
 
         network.get_submodule(layer).register_forward_hook(record)
