@@ -63,6 +63,12 @@ def tiled(clouds: Clouds, config: PaperConfig, tiles: int) -> tuple[Clouds, Pape
     return copies, config.model_copy(update={"grid": grid})
 
 
+def prepare(network: torch.nn.Module, backend: str, options: argparse.Namespace) -> None:
+    """Move a network to the device, and freeze it for a back end."""
+    device = torch.device(options.device)
+    freeze(network.to(device), resolve_backend(backend, device), getattr(torch, options.precision))
+
+
 def timed(network: torch.nn.Module, clouds: Clouds) -> float:
     """Return the seconds of one run."""
     start = time.perf_counter()
@@ -72,10 +78,9 @@ def timed(network: torch.nn.Module, clouds: Clouds) -> float:
 
 def measure(name: str, clouds: Clouds, config: PaperConfig, backend: str, options: argparse.Namespace) -> list[float]:
     """Return the median seconds, the process's peak MB before and after, and the convolutions' GMAC."""
-    device, pairs = torch.device(options.device), []
-    network = ARCHITECTURES[name].network(config).to(device)
+    network, pairs = ARCHITECTURES[name].network(config), []
     sizes = {layer: layer.weight[0].numel() for layer in network.modules() if isinstance(layer, SparseConv)}
-    freeze(network, resolve_backend(backend, device), getattr(torch, options.precision))
+    prepare(network, backend, options)
     with torch.inference_mode():
         network([[cloud[:100] for cloud in clouds]])
         idle_mb = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
@@ -89,11 +94,11 @@ def measure(name: str, clouds: Clouds, config: PaperConfig, backend: str, option
 
 def growth(name: str, clouds: Clouds, config: PaperConfig, backend: str, options: argparse.Namespace) -> float:
     """Return how many times as long the multiplied scene takes. The two alternate, as a machine's speed drifts."""
-    device, runs, ratios = torch.device(options.device), [], []
+    runs, ratios = [], []
     for tiles in (1, options.growth):
         copies, wider = tiled(clouds, config, tiles)
-        network = ARCHITECTURES[name].network(wider).to(device)
-        freeze(network, resolve_backend(backend, device), getattr(torch, options.precision))
+        network = ARCHITECTURES[name].network(wider)
+        prepare(network, backend, options)
         runs.append((network, copies, options.growth // tiles))
     with torch.inference_mode():
         for _ in range(1 + options.rounds):

@@ -45,7 +45,7 @@ def _apply(
     features: Features, weight: Tensor, bias: Tensor, table: Table, backwards: bool, skip: Tensor | None, slope: float
 ) -> Tensor:
     reads = table.feeds if backwards else table.reads
-    shape = len(reads), len(bias)
+    shape = len(reads), len(bias)  # Allocated by NumPy, which unlike PyTorch asks for huge pages.
     # Training holds every layer's output at once, which is too much to keep for reuse.
     out = recycling.empty(*shape) if torch.is_inference_mode_enabled() else np.empty(shape, np.float32)
     parts = tuple(map(_view, (features,) if isinstance(features, Tensor) else features))

@@ -169,7 +169,7 @@ def test_freezing_keeps_the_result(backend):
 
 
 @pytest.mark.parametrize("backend", ["numba", "torch"])
-@pytest.mark.parametrize("widths", [(21,), (5, 16), (16, 3, 40, 7)])
+@pytest.mark.parametrize("widths", [(21,), (5, 16), (16, 3, 40), (16, 3, 40, 7)])
 @pytest.mark.parametrize("has_gradients", [True, False])
 def test_parts_side_by_side_count_as_one_tensor(backend, widths, has_gradients):
     table = make_table(np.random.default_rng(0), "strided", 2, "random")

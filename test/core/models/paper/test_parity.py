@@ -6,6 +6,7 @@ import torch
 
 from published import parity_case
 from uniflow_core.models.weights import load_model
+from uniflow_core.sparse.backends import joined
 from uniflow_core.sparse.conv import freeze
 
 STAGES = ("input", "enc_first", "enc_second", "bottleneck", "dec_first", "output")
@@ -35,8 +36,7 @@ def test_flows_and_intermediates(request, published, name, backend):
     for stage, layer in zip(STAGES, LAYERS[name], strict=True):
 
         def record(_, arguments, output, stage=stage):
-            parts, table = arguments[:2]
-            features = torch.cat(parts, 1) if isinstance(parts, tuple) else parts
+            features, table = joined(arguments[0]), arguments[1]
             seen[stage] = (table.target.coordinates[:, 1:], (features if stage == "input" else output).cpu().clone())
 
         network.get_submodule(layer).register_forward_hook(record)
