@@ -4,13 +4,15 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 TORCH ?= torch==2.13.0
 
-.PHONY: demo test lint benchmark model
+.PHONY: demo test devkits lint benchmark model
 
 demo: $(VENV)/.installed
 	$(BIN)/uniflow_train demo -o demo --force
 
 test: $(VENV)/.tf2_msgs
 	$(BIN)/python -m pytest $(ARGS)
+
+devkits: $(VENV)/devkits/.installed
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -32,7 +34,13 @@ $(VENV)/.installed: setup.py
 	touch $@
 
 $(VENV)/.tools: $(VENV)/.installed test/support/requirements.txt
-	$(BIN)/python -m pip install --quiet --editable ".[train,triton,spconv]" --requirement test/support/requirements.txt
+	$(BIN)/python -m pip install --quiet --editable ".[train,linefit,triton,spconv]" --requirement test/support/requirements.txt
+	touch $@
+
+$(VENV)/devkits/.installed: test/support/devkits.txt | $(VENV)/.installed
+	$(PYTHON) -m venv $(VENV)/devkits
+	$(VENV)/devkits/bin/python -m pip install --quiet --no-compile "$(TORCH)"
+	$(VENV)/devkits/bin/python -m pip install --quiet --no-compile --requirement $<
 	touch $@
 
 # The one message package that PyPI lacks. Generating it takes a C++ compiler.

@@ -40,7 +40,17 @@ setup(
         "typer>=0.16",
     ],
     extras_require={
-        "train": ["h5py>=3.11", "lightning>=2.6", "pyyaml>=6", "tensorboard>=2.17", "threadpoolctl>=3.1"],
+        "train": [
+            "h5py>=3.11",
+            "ijson>=3.2",
+            "lightning>=2.6",
+            "pyarrow>=15",
+            "pypcd4>=1.2",
+            "pyyaml>=6",
+            "tensorboard>=2.17",
+            "threadpoolctl>=3.1",
+        ],
+        "linefit": ["linefit>=1.1"],
         "triton": ["triton>=3.2"],
         "spconv": ["spconv>=2.3.8"],
         "spconv-cu120": ["spconv-cu120", "numpy<2"],

@@ -1,44 +1,67 @@
-"""Start the flow node: ros2 launch uniflow_ros flow.launch.py points:=/my_lidar/points"""
+"""Start the flow node, and perhaps a bag and RViz: ros2 launch uniflow_ros flow.launch.py points:=/my_lidar/points"""
 
 import os
 from pathlib import Path
 
 from ament_index_python.packages import get_package_share_directory
-from launch import LaunchDescription
-from launch.actions import DeclareLaunchArgument
+from launch import Action, LaunchContext, LaunchDescription
+from launch.actions import DeclareLaunchArgument, ExecuteProcess, OpaqueFunction
+from launch.conditions import IfCondition
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
+CONFIG = Path(get_package_share_directory("uniflow_ros")) / "config"
 PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
+ARGUMENTS = (
+    ("points", "points", "The LiDAR's PointCloud2 topic."),
+    ("tf", "/tf", "The transforms' topic. The static ones' has `_static` after it."),
+    ("params_file", str(CONFIG / "flow.yaml"), "The node's parameters."),
+    ("namespace", "", "The node's namespace."),
+    ("use_sim_time", "false", "Follow /clock. A bag implies it."),
+    ("bag", "", "A rosbag2 to play in a loop."),
+    ("rviz", "false", "Open RViz on the result."),
+)
 
 
 def generate_launch_description() -> LaunchDescription:
-    config = Path(get_package_share_directory("uniflow_ros")) / "config"
-    arguments = (
-        ("points", "points", "The LiDAR's PointCloud2 topic."),
-        ("tf", "/tf", "The transforms' topic. The static ones' has `_static` after it."),
-        ("params_file", str(config / "flow.yaml"), "The node's parameters."),
-        ("namespace", "", "The node's namespace."),
-        ("use_sim_time", "false", "Follow /clock."),
-    )
+    declared = [DeclareLaunchArgument(name, default_value=value, description=text) for name, value, text in ARGUMENTS]
+    return LaunchDescription([*declared, OpaqueFunction(function=processes)])
+
+
+def processes(context: LaunchContext) -> list[Action]:
+    given = {name: LaunchConfiguration(name).perform(context) for name, _, _ in ARGUMENTS}
+    bag = Path(given["bag"]).expanduser() if given["bag"] else None
+    if bag and not bag.exists():
+        raise FileNotFoundError(f"the bag {bag} does not exist: check bag:=")
     # The profile makes room for large clouds, but must not undo the user's own network settings.
     has_own_transport = (
         any(name in os.environ for name in (PROFILE, "FASTDDS_DEFAULT_PROFILES_FILE", "FASTDDS_BUILTIN_TRANSPORTS"))
         or os.environ.get("ROS_LOCALHOST_ONLY") == "1"
     )
+    shared = {"additional_env": {} if has_own_transport else {PROFILE: str(CONFIG / "fastdds.xml")}, "output": "screen"}
+    # On the bag's clock, RViz starts afresh at each loop. On any other it would refuse the repeated transforms.
+    clock = {"use_sim_time": True if bag else LaunchConfiguration("use_sim_time")}
+    transforms = [("/tf", given["tf"]), ("/tf_static", f"{given['tf']}_static")]
     node = Node(
         package="uniflow_ros",
         executable="flow_node",
         name="flow_node",
         namespace=LaunchConfiguration("namespace"),
-        parameters=[LaunchConfiguration("params_file"), {"use_sim_time": LaunchConfiguration("use_sim_time")}],
-        remappings=[
-            ("points", LaunchConfiguration("points")),
-            ("/tf", LaunchConfiguration("tf")),
-            ("/tf_static", [LaunchConfiguration("tf"), "_static"]),
-        ],
-        additional_env={} if has_own_transport else {PROFILE: str(config / "fastdds.xml")},
-        output="screen",
+        parameters=[given["params_file"], clock],
+        remappings=[("points", given["points"]), *transforms],
+        **shared,
     )
-    declared = [DeclareLaunchArgument(name, default_value=value, description=text) for name, value, text in arguments]
-    return LaunchDescription([*declared, node])
+    rviz = Node(
+        package="rviz2",
+        executable="rviz2",
+        namespace=LaunchConfiguration("namespace"),
+        arguments=["-d", str(CONFIG / "flow.rviz")],
+        parameters=[clock],
+        remappings=[*((f"/flow/{name}", f"flow/{name}") for name in ("points", "moving", "markers")), *transforms],
+        condition=IfCondition(given["rviz"]),
+        **shared,
+    )
+    if not bag:
+        return [node, rviz]
+    # It loops, so nothing is lost while the node loads its model.
+    return [node, rviz, ExecuteProcess(cmd=["ros2", "bag", "play", str(bag.absolute()), "--loop", "--clock"], **shared)]

@@ -1,11 +1,15 @@
 import importlib.util
 import os
+import subprocess
+import sys
 from functools import cache
+from pathlib import Path
 
 import pytest
 import torch
 
-from helpers import DATA
+import helpers
+from helpers import DATA, ROOT
 from published import checkpoint, drifting_checkpoint
 
 # Set before any test imports rclpy, and inherited by every node that a test starts.
@@ -49,6 +53,61 @@ def triton(request):
 @pytest.fixture(scope="session")
 def spconv(request):
     _require(request, "spconv")
+
+
+@pytest.fixture(scope="session")
+def oracle(request):
+    """Return a function that runs a script of test/support/oracles beside the devkits, and returns what it prints."""
+    python = Path(sys.prefix) / "devkits/bin/python"
+    if not (python.parents[1] / ".installed").exists():
+        _lacking(request, "the datasets' devkits are not installed; `make devkits` installs them")
+
+    def run(script, *arguments):
+        command = [python, ROOT / "test/support/oracles" / script, *arguments]
+        result = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"MPLBACKEND": "Agg"})
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def official(oracle, data, tmp_path_factory):
+    """Return a folder with av2's own labels.npz, val-masks.zip and annotations for the real log."""
+    folder = tmp_path_factory.mktemp("official")
+    oracle("av2_labels.py", data / "native/av2", folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def native(tmp_path_factory):
+    """Return a function from one of FORMS to a dataset's top folder, which tests must not change, and its drive."""
+
+    from natives.forms import FORMS
+
+    @cache
+    def write(form):
+        root, drive = tmp_path_factory.mktemp("native"), FORMS[form][0]()
+        FORMS[form][1](root, drive)
+        return root, drive
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def exported(request, native, tmp_path_factory):
+    """Return a function from av2, the real log, or truckscenes to its scene and bag, made by the command line."""
+
+    @cache
+    def export(source):
+        root = request.getfixturevalue("data") / "native/av2" if source == "av2" else native(source)[0]
+        folder = tmp_path_factory.mktemp(source)
+        assert helpers.run("convert", source, root, "-o", folder / "store").returncode == 0
+        (scene,) = folder.glob("store/*.h5")
+        assert helpers.run("export-bag", scene, "-o", folder / "bag", "--truth").returncode == 0
+        return scene, folder / "bag"
+
+    return export
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """PointCloud2 in any layout, without ROS."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -59,6 +60,18 @@ class Cloud:
             for name in "xyz":
                 cloud.column(name)
         return cloud
+
+    @classmethod
+    def from_columns(cls, stamp_ns: int, frame_id: str, columns: Mapping[str, Array]) -> "Cloud":
+        """Pack equally long columns, each aligned, into an unorganised cloud."""
+        layout = np.dtype([(name, values.dtype.newbyteorder("<")) for name, values in columns.items()], align=True)
+        points = np.zeros(len(columns["x"]), layout)
+        codes, fields = {kind: code for code, kind in _TYPES.items()}, []
+        for name, values in columns.items():
+            points[name] = values
+            fields.append(Field(name, layout.fields[name][1], codes[values.dtype.str[1:]]))  # type: ignore[index]
+        data = points.view(np.uint8)
+        return cls(stamp_ns, frame_id, 1, len(points), tuple(fields), layout.itemsize, len(data), data)
 
     def __len__(self) -> int:
         return self.height * self.width

@@ -2,11 +2,12 @@
 
 import inspect
 import math
-import os
+import re
 import signal
 import statistics
 import sys
 from collections.abc import Callable
+from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from uniflow_train.bags.predict import Report
 
 app = typer.Typer(
-    help="LiDAR scene flow, offline: estimate, draw, simulate and train.",
+    help="LiDAR scene flow, offline: estimate, draw, convert, simulate and train.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -29,6 +30,28 @@ app = typer.Typer(
 )
 
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
+Workers = Annotated[int | None, Option(min=1, help="Processes.", show_default="one per core")]
+
+
+class Source(str, Enum):
+    """The modules in `datasets/readers`. A new dataset needs one line here."""
+
+    AV2 = "av2"
+    WAYMO = "waymo"
+    NUSCENES = "nuscenes"
+    TRUCKSCENES = "truckscenes"
+    AEVA = "aeva"
+
+
+class Ground(str, Enum):
+    NODE = "node"
+    LINEFIT = "linefit"
+    MAP = "map"
+
+
+class Profile(str, Enum):
+    DEFAULT = "default"
+    PAPER = "paper"
 
 
 def _with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -92,7 +115,7 @@ def view(
     from uniflow_train.view import view as run
 
     count = run(source, output, sweep, range_m, topic, force)
-    print(f"Drew {count} sweep{'s' * (count > 1)} into {output}")
+    print(f"Drew {_counted(count, 'sweep')} into {output}")
 
 
 @app.command()
@@ -113,7 +136,7 @@ def simulate(
     seed: Annotated[int, Option(min=0, help="The first scene's seed. The others count up from it.")] = 0,
     sweeps: Annotated[int, Option(min=2, max=100, help="Sweeps per scene.")] = 6,
     beams: Annotated[int | None, Option(min=16, max=128, help="Use one spinning unit with this many.")] = None,
-    workers: Annotated[int, Option(min=1, help="Processes.", show_default="one per core")] = os.cpu_count() or 1,
+    workers: Workers = None,
     force: Force = False,
 ) -> None:
     """Write simulated scenes, with exact flow labels, into a store."""
@@ -121,7 +144,60 @@ def simulate(
     from uniflow_train.simulation.generate import simulate_store
 
     simulate_store(output, range(seed, seed + scenes), DriveOptions(sweeps=sweeps, beams=beams), workers, force)
-    print(f"Wrote {scenes} scene{'s' * (scenes > 1)} into {output}")
+    print(f"Wrote {_counted(scenes, 'scene')} into {output}")
+
+
+@app.command()
+def convert(
+    dataset: Annotated[Source, Argument(case_sensitive=False, help="Which dataset this is.")],
+    root: Annotated[Path, Argument(help="The dataset's top folder, or a split's.")],
+    output: Annotated[Path, Option("--output", "-o", help="The store to write, or to complete.")],
+    split: Annotated[str | None, Option(help="Such as train, val, test or mini_val, if ROOT holds several.")] = None,
+    scene: Annotated[list[str] | None, Option(help="Only this scene of the split. May be repeated.")] = None,
+    ground: Annotated[
+        Ground | None, Option(case_sensitive=False, help="How ground is found.", show_default="the profile's")
+    ] = None,
+    profile: Annotated[
+        Profile, Option(case_sensitive=False, help="paper: the frames, boxes, ranges and ground of the paper's code.")
+    ] = Profile.DEFAULT,
+    rate: Annotated[float, Option(help="Sweeps per second to keep: 10, 5 or 2, or 20 for nuScenes.")] = 10,
+    lidar: Annotated[
+        list[str] | None, Option(help="For truckscenes and aeva: a LiDAR to merge, or all. May be repeated.")
+    ] = None,
+    masks: Annotated[Path | None, Option(help="For av2: the official SPLIT-masks.zip, if not beside the data.")] = None,
+    shard: Annotated[str, Option(metavar="I/N", help="Only every N-th scene, from the I-th. I counts from 0.")] = "0/1",
+    workers: Workers = None,
+    force: Annotated[bool, Option("--force", help="Convert finished scenes again.")] = False,
+) -> None:
+    """Turn a driving dataset into a store with flow labels. Run it again to resume."""
+    numbers = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)
+    if not numbers or int(numbers[1]) >= int(numbers[2]):
+        raise UniflowError(f"--shard cannot be {shard}: give I/N with I from 0 to N - 1, such as 0/8")
+    from uniflow_train.datasets import convert as module
+
+    options = module.Options(
+        split, scene or (), lidar or (), masks, ground and ground.value, profile.value, rate,
+        (int(numbers[1]), int(numbers[2])), workers, force,
+    )  # fmt: skip
+    outcome = module.convert(dataset.value, root, output, options, _warn)
+    already = f"; {outcome.finished} had been converted before" if outcome.finished else ""
+    print(f"Wrote {_counted(outcome.written, 'scene')} into {output}{already}")
+    if outcome.damaged:
+        names = ", ".join(outcome.damaged[:5]) + (", ..." if len(outcome.damaged) > 5 else "")
+        raise UniflowError(f"skipped {_counted(len(outcome.damaged), 'damaged scene')} ({names}): mend, and run again")
+
+
+@app.command()
+def export_bag(
+    scene: Annotated[Path, Argument(help="A scene's .h5 file, from any store.")],
+    output: Annotated[Path, Option("--output", "-o", help="The rosbag2 folder to write.")],
+    truth: Annotated[bool, Option("--truth", help="Add the labels' velocities on /truth/points.")] = False,
+    force: Force = False,
+) -> None:
+    """Write a scene as a rosbag2, to replay into the node."""
+    from uniflow_train.bags.export import export_bag as run
+
+    print(f"Wrote {_counted(run(scene, output, truth, force), 'sweep')} into {output}")
 
 
 @app.command()
@@ -139,9 +215,17 @@ def train(
         print(f"Wrote {weights}")
 
 
+def _counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def _warn(line: str) -> None:
+    print(f"warning: {line}", file=sys.stderr)
+
+
 def _summarise(report: "Report", output: Path) -> None:
     for warning in report.warnings():
-        print(f"warning: {warning}", file=sys.stderr)
+        _warn(warning)
     size, median_ms = report.points // report.clouds, 1e3 * statistics.median(report.seconds)
     print(f"Wrote {report.clouds} clouds of about {size:,} points into {output}, at a median {median_ms:.0f} ms each")
 

@@ -4,7 +4,6 @@ import importlib.metadata
 import json
 import platform
 import sys
-from collections import Counter
 from pathlib import Path
 
 from uniflow_core import __version__
@@ -12,7 +11,6 @@ from uniflow_core.clouds import Cloud
 from uniflow_core.errors import UniflowError
 from uniflow_train.bags.messages import CLOUD, TF
 from uniflow_train.bags.reader import open_bag
-from uniflow_train.progress import progress
 
 Rows = list[tuple[str, object]]
 
@@ -27,10 +25,12 @@ def describe(path: Path | None) -> Rows:
         return _weights(path)
     if not path.exists():
         raise UniflowError(f"{path} does not exist: give a bag, a store, a scene or a weights file")
-    if path.suffix.lower() == ".h5":
-        return _scenes([path])
-    scenes = sorted(path.glob("*.h5"))
-    return _scenes(scenes) if scenes else _bag(path)
+    is_scene, is_bag = path.suffix.lower() == ".h5", (path / "metadata.yaml").exists()
+    if is_scene or any(path.glob("*.h5")) or (not is_bag and any(path.glob("*/*.h5"))):
+        from uniflow_train.datasets.summary import summarise  # Needs the `train` extra, which bags do not.
+
+        return summarise(path)
+    return _bag(path)
 
 
 def _installation() -> Rows:
@@ -62,23 +62,6 @@ def _weights(path: Path) -> Rows:
         ("parameters", f"{sum(tensor.numel() for tensor in model.network.parameters()):,}"),
         *model.network.config.model_dump().items(),
         *((f"training {name}", json.dumps(value)) for name, value in model.training.items()),
-    ]
-
-
-def _scenes(paths: list[Path]) -> Rows:
-    from uniflow_train.datasets.store import Scene
-
-    sources: Counter[str] = Counter()
-    sweeps = labelled = 0
-    for path in progress(paths, "Reading", len(paths)):
-        with Scene(path) as scene:
-            sources[scene.source] += 1
-            sweeps += len(scene)
-            labelled += sum(scene.is_labelled(index) for index in range(len(scene)))
-    return [
-        ("scenes", ", ".join(f"{count:,} from {source}" for source, count in sources.items())),
-        ("sweeps", f"{sweeps:,}, of which {labelled:,} labelled"),
-        ("size", f"{sum(path.stat().st_size for path in paths) / 1e6:,.1f} MB"),
     ]
 
 

@@ -2,7 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def staged(path: Path, force: bool, contents: Sequence[str] = ()) -> Iterator[Pa
     target.parent.mkdir(parents=True, exist_ok=True)
     # An existing folder is filled, not replaced: it may be a mount point, or a shell's working directory.
     fills = target.is_dir()
-    scratch = Path(tempfile.mkdtemp(prefix=_DRAFT_PREFIX, dir=target if fills else target.parent))
+    scratch = Path(tempfile.mkdtemp(prefix=f"{_draft_stem(target.name)}.", dir=target if fills else target.parent))
     try:
         draft, old = scratch / "new" / target.name, scratch / "old"
         draft.parent.mkdir()
@@ -38,6 +39,18 @@ def staged(path: Path, force: bool, contents: Sequence[str] = ()) -> Iterator[Pa
             draft.replace(target)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def discard_drafts(folder: Path, names: Iterable[str]) -> None:
+    """Remove what killed processes left of some of a folder's files."""
+    stems = set(map(_draft_stem, names))
+    for entry in folder.glob(f"{_DRAFT_PREFIX}*"):
+        if entry.stem in stems:
+            shutil.rmtree(entry, ignore_errors=True)
+
+
+def _draft_stem(name: str) -> str:
+    return f"{_DRAFT_PREFIX}{uuid.uuid5(uuid.NAMESPACE_URL, ascii(name)).hex}"  # Short, however long the name.
 
 
 def _entries(folder: Path) -> list[Path]:

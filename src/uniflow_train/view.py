@@ -9,9 +9,7 @@ import numpy as np
 from uniflow_core.annotation import read_flow
 from uniflow_core.clouds import Cloud
 from uniflow_core.errors import UniflowError
-from uniflow_core.settings import Settings
-from uniflow_core.sweeps import Flow, State
-from uniflow_train.bags.messages import CLOUD, FLOW_TOPIC
+from uniflow_train.bags.messages import CLOUD, FLOW_TOPIC, TRUTH_TOPIC
 from uniflow_train.bags.reader import open_bag
 from uniflow_train.output import staged
 from uniflow_train.pictures import Shot, draw
@@ -54,7 +52,7 @@ def _chosen(source: Path, count: int, sweep: int | None, default: int, limit: in
 
 def _bag_shots(source: Path, sweep: int | None, limit: int, topic: str | None) -> Iterator[Shot]:
     with open_bag(source) as bag:
-        topic = bag.cloud_topic(topic or (FLOW_TOPIC if FLOW_TOPIC in bag.topics_of(CLOUD) else None))
+        topic = bag.cloud_topic(topic or min({FLOW_TOPIC, TRUTH_TOPIC} & {*bag.topics_of(CLOUD)}, default=None))
         # The first sweep has no estimate, and the fourth is the first with a full history.
         chosen = _chosen(source, bag.topics[topic].messages, sweep, 1 if limit > 1 else 3, limit)
         records = zip(chosen, islice(bag.read([topic]), chosen.start, None), strict=False)
@@ -72,14 +70,9 @@ def _scene_shots(source: Path, sweep: int | None, limit: int) -> Iterator[Shot]:
     with Scene(source) as scene:
         labelled = [index for index in range(len(scene)) if scene.is_labelled(index)]
         if not labelled:
-            raise UniflowError(f"{source} has no labelled sweep: give a scene of two sweeps or more")
+            raise UniflowError(f"{source} has no labelled sweep: give a scene with labels")
         chosen = _chosen(source, len(labelled), sweep, 0, limit)
         for number in progress(chosen, "Drawing", len(chosen)):
             index = labelled[number]
-            xyz, labels = scene.xyz(index), scene.labels(index)
-            velocities = scene.flow_m(index, xyz, labels.total_flow_m) / scene.interval_s(index)
-            is_moving = np.linalg.norm(velocities, axis=1) >= Settings().moving_speed_m_s
-            kinds = (State.NOT_ESTIMATED, State.MOVING, State.GROUND)
-            states = np.select([~labels.is_valid, is_moving, scene.ground(index)], kinds, State.STATIC)
-            title = f"{source.name}, sweep {index}: labels of {len(xyz):,} points"
-            yield Shot(title, xyz, Flow(scene.stamps_ns[index], velocities, states.astype(np.uint8)))
+            xyz = scene.xyz(index)
+            yield Shot(f"{source.name}, sweep {index}: labels of {len(xyz):,} points", xyz, scene.true_flow(index, xyz))

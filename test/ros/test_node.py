@@ -49,6 +49,18 @@ def test_a_real_case_gives_what_predict_gives(data, install, start, tmp_path):
     assert "Traceback" not in session.log.read_text()
 
 
+@pytest.mark.parametrize("source", ["av2", "truckscenes"])
+def test_an_exported_dataset_gives_what_predict_gives(exported, source, start, tmp_path):
+    _, bag = exported(source)
+    predict(bag, tmp_path / "offline", Settings())
+    session = start(*RELIABLE)
+    play(session, [record for record in read_bag(bag) if record[0] != "/truth/points"])
+    for offline, live in zip(clouds_in(tmp_path / "offline"), session.received["/flow/points"], strict=True):
+        np.testing.assert_array_equal(points_of(live)["ring"], points_of(offline)["ring"])
+        np.testing.assert_allclose(velocities_of(live), velocities_of(offline), atol=0.01, rtol=0)
+    assert (points_of(live)["flow_state"] == State.MOVING).sum() > 100
+
+
 def test_a_deltaflow_checkpoint_annotates_each_sweep_when_the_next_has_come(start, drive, drifting):
     session = start(*RELIABLE, "-p", f"model:={drifting}")
     inputs = []

@@ -7,6 +7,7 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 from rosbags.highlevel import AnyReader
@@ -106,3 +107,41 @@ def town_sweeps(seed=3_000_001, rate_hz=10):
         )
         truths.append((moved - this.xyz) @ mount[:3, :3] / drive.interval_s)
     return sweeps, truths
+
+
+class Bomb:
+    """Unpickling it makes a folder."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+def read_scene(path):
+    """Return a scene's attributes, and each sweep's datasets with its name as `key`, read with h5py alone."""
+    import h5py
+
+    with h5py.File(path) as file:
+        sweeps = [
+            {"key": int(key)} | {name: file[key][name][()] for name in file[key]} for key in sorted(file, key=int)
+        ]
+        return dict(file.attrs), sweeps
+
+
+def converted(source, root, store, **options):
+    """Convert in this process, which spares each test a worker's start, and read the first scene."""
+    from uniflow_train.datasets import convert
+
+    with mock.patch.object(convert, "in_workers", lambda function, items, _: (function(item) for item in items)):
+        warnings = []
+        convert.convert(source, root, store, convert.Options(**options), warnings.append)
+    assert not warnings, warnings
+    return read_scene(min(store.glob("*.h5")))[1]
+
+
+def residual_flow(sweep):
+    """Return a stored sweep's flow without ego motion, in its own axes."""
+    back = np.linalg.inv(sweep["ego_motion"].astype(float))
+    return (sweep["lidar"] + sweep["flow"].astype(float)) @ back[:3, :3].T + back[:3, 3] - sweep["lidar"]

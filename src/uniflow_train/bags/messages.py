@@ -12,6 +12,7 @@ from uniflow_core.poses import quaternion_of
 
 CLOUD, TF = "sensor_msgs/msg/PointCloud2", "tf2_msgs/msg/TFMessage"
 TF_TOPIC, STATIC_TF_TOPIC, FLOW_TOPIC = "/tf", "/tf_static", "/flow/points"
+TRUTH_TOPIC = "/truth/points"
 
 
 @cache

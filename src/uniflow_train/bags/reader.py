@@ -9,7 +9,7 @@ from mcap.reader import make_reader
 from rosbags import rosbag1, rosbag2
 
 from uniflow_core.errors import UniflowError, brief
-from uniflow_train.bags.messages import CLOUD, STATIC_TF_TOPIC, TF, TF_TOPIC, decode
+from uniflow_train.bags.messages import CLOUD, STATIC_TF_TOPIC, TF, TF_TOPIC, TRUTH_TOPIC, decode
 from uniflow_train.bags.writer import suits_sqlite
 
 _ALIASES = {"sensor_msgs/PointCloud2": CLOUD, "tf2_msgs/TFMessage": TF, "tf/tfMessage": TF, "tf/msg/tfMessage": TF}
@@ -65,15 +65,16 @@ class Bag:
         return sorted(name for name, topic in self.topics.items() if topic.kind == kind and topic.messages)
 
     def cloud_topic(self, wanted: str | None) -> str:
-        """Return the named cloud topic, or the only one."""
+        """Return the named cloud topic, or the only one that is not an exported scene's labels."""
         found = self.topics_of(CLOUD)
         if not found:
             others = ", ".join(f"{name} ({topic.kind}, {topic.messages})" for name, topic in self.topics.items())
             raise UniflowError(
                 f"{self.path} has no PointCloud2 messages: record a cloud topic (it has {others or 'none'})"
             )
-        if wanted is None and len(found) == 1:
-            return found[0]
+        sensors = [name for name in found if name != TRUTH_TOPIC] or found
+        if wanted is None and len(sensors) == 1:
+            return sensors[0]
         if wanted is None or _absolute(wanted) not in found:
             cause = "has several cloud topics" if wanted is None else f"has no clouds on {wanted}"
             raise UniflowError(f"{self.path} {cause}: choose one of {', '.join(found)} with --topic")

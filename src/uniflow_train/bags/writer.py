@@ -10,12 +10,24 @@ from typing import Any
 from rosbags.interfaces import Connection, Qos, QosDurability, QosHistory, QosLiveliness, QosReliability, QosTime
 from rosbags.rosbag2 import Writer
 
+from uniflow_core.arrays import Float64
 from uniflow_core.clouds import Cloud
 from uniflow_core.errors import UniflowError
-from uniflow_train.bags.messages import CLOUD, STATIC_TF_TOPIC, TF, cloud_message, encode, typestore
+from uniflow_train.bags.messages import (
+    CLOUD,
+    STATIC_TF_TOPIC,
+    TF,
+    TF_TOPIC,
+    cloud_message,
+    encode,
+    transform_message,
+    typestore,
+)
 
 CONTENTS = ("metadata.yaml", "*.db3")
+LIDAR_FRAME = "lidar"
 
+_BASE_FRAME = "base_link"
 _FOREVER = QosTime(0, 0)
 # Without this, a subscriber that starts after playback does would miss the static transforms.
 _LATCHED = Qos(
@@ -38,6 +50,17 @@ class BagWriter:
     def write_transforms(self, topic: str, time_ns: int, message: Any) -> None:
         """Record a TFMessage, from ROS 1 or ROS 2, at a time."""
         self._write(topic, TF, time_ns, message)
+
+    def write_mount(self, time_ns: int, base_from_lidar: Float64) -> None:
+        """Record where the frame `lidar` is on `base_link`."""
+        message = transform_message(_BASE_FRAME, LIDAR_FRAME, time_ns, base_from_lidar)
+        self.write_transforms(STATIC_TF_TOPIC, time_ns, message)
+
+    def write_sweep(self, cloud: Cloud, odom_from_base: Float64) -> None:
+        """Record a cloud on /points at its own stamp, after the odometry for that stamp."""
+        message = transform_message("odom", _BASE_FRAME, cloud.stamp_ns, odom_from_base)
+        self.write_transforms(TF_TOPIC, cloud.stamp_ns, message)
+        self.write_cloud("/points", cloud.stamp_ns, cloud)
 
     def _write(self, topic: str, kind: str, time_ns: int, message: Any) -> None:
         if topic not in self._connections:

@@ -1,24 +1,8 @@
 """What a dataset reader, or the simulator, yields."""
 
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, fields, replace
 
 from uniflow_core.arrays import Array, Bool, Float32, Float64, UInt8
-
-
-class Category(IntEnum):
-    """The classes that the simulator uses, under Argoverse 2's numbers, which every store shares."""
-
-    BACKGROUND = 0
-    BICYCLIST = 4
-    BOX_TRUCK = 6
-    BUS = 7
-    DOG = 10
-    MOTORCYCLIST = 15
-    PEDESTRIAN = 17
-    REGULAR_VEHICLE = 19
-    TRUCK = 25
-    WHEELED_DEVICE = 29
 
 
 @dataclass(frozen=True)
@@ -32,6 +16,8 @@ class Boxes:
     category: UInt8
     track_id: Array
     """(B,), constant through a scene, from 1."""
+    velocity: Float64 | None = None
+    """(B, 3) m/s over ground, NaN where unknown. Only from a source whose next sweep has no boxes to follow."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +42,24 @@ class SourceSweep:
     labels: FlowLabels | None = None
     boxes: Boxes | None = None
     intensity: Float32 | None = None
-    beam_id: UInt8 | None = None
+    beam_id: Array | None = None
     """Ordered by elevation within each sensor."""
     sensor_id: UInt8 | None = None
     point_time_s: Float32 | None = None
     """Seconds after the stamp."""
+    frame_from_sensor: Float64 | None = None
+    """(S, 4, 4), by `sensor_id`."""
+    ground: Bool | None = None
+    eval_mask: Bool | None = None
+    """The points that a leaderboard scores."""
+    is_unknown: Bool | None = None
+    """Points that the source's labellers left out."""
+    velocity: Float32 | None = None
+    """(N, 3) m/s over ground, from a source that labels points itself. With it comes `category`."""
+    category: UInt8 | None = None
+
+    def select(self, kept: Bool) -> "SourceSweep":
+        """Return some of the points of a sweep that has no `labels` yet."""
+        names = {field.name for field in fields(self)} - {"stamp_ns", "world_from_frame", "boxes", "frame_from_sensor"}
+        columns = {name: getattr(self, name) for name in names}
+        return replace(self, **{name: values[kept] for name, values in columns.items() if values is not None})

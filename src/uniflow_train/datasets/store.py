@@ -1,7 +1,6 @@
-"""The unified store: a folder of HDF5 scenes in OpenSceneFlow's layout. See docs/formats.md."""
+"""Reading the unified store: a folder of HDF5 scenes in OpenSceneFlow's layout. See docs/formats.md."""
 
-import pickle
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -10,96 +9,61 @@ import h5py
 import numpy as np
 
 from uniflow_core.arrays import Array, Bool, Float32, Float64
-from uniflow_core.errors import UniflowError
+from uniflow_core.errors import UniflowError, brief
 from uniflow_core.ground import ground_mask
 from uniflow_core.poses import invert, transform
-from uniflow_train.datasets.records import FlowLabels, SourceSweep
+from uniflow_core.settings import Settings
+from uniflow_core.sweeps import Flow, State
+from uniflow_train.datasets.records import FlowLabels
 
 FORMAT_VERSION = 1
 CONTENTS = ("*.h5", "index_*.pkl")
+FOREIGN = "OpenSceneFlow"
+"""The source of a scene that another project wrote."""
+
+_FOREIGN_UNITS_NS = (1, 1000, 100, 10**6)  # Its converters differ, and none says which it uses.
 
 
-def write_scene(path: Path, sweeps: Iterable[SourceSweep], source: str) -> None:
-    """Write consecutive sweeps as one scene, with the node's own ground mask."""
-    with h5py.File(path, "w-") as file:
-        file.attrs.update(format_version=FORMAT_VERSION, source=source, frame="vehicle")
-        previous: SourceSweep | None = None
-        for sweep in sweeps:
-            group = file.create_group(str(sweep.stamp_ns))
-            for name, values in _columns(sweep).items():
-                if values is not None:
-                    group[name] = values
-            if previous is not None:
-                next_from_this = invert(sweep.world_from_frame) @ previous.world_from_frame
-                file[str(previous.stamp_ns)]["ego_motion"] = next_from_this.astype(np.float32)
-            previous = sweep
-
-
-def _columns(sweep: SourceSweep) -> dict[str, Array | None]:
-    columns: dict[str, Array | None] = {
-        "lidar": sweep.xyz,
-        "pose": sweep.world_from_frame,
-        "ground_mask": ground_mask(sweep.xyz),
-        "intensity": sweep.intensity,
-        "beam_id": sweep.beam_id,
-        "lidar_id": sweep.sensor_id,
-        "point_time": sweep.point_time_s,
-    }
-    if labels := sweep.labels:
-        columns |= {
-            "flow": labels.total_flow_m,
-            "flow_is_valid": labels.is_valid,
-            "flow_category_indices": labels.category,
-            "flow_instance_id": labels.track_id.astype(np.int16),
-        }
-    if boxes := sweep.boxes:
-        columns |= {
-            "box_pose": boxes.frame_from_box.astype(np.float32),
-            "box_size": boxes.size_m,
-            "box_category": boxes.category,
-            "box_track_id": boxes.track_id.astype(np.int16),
-        }
-    return columns
-
-
-def write_index(store: Path) -> None:
-    """List every sweep and every labelled sweep, in the files that OpenSceneFlow's tools read."""
-    total, labelled = [], []
-    for path in scene_paths(store):
-        with Scene(path) as scene:
-            for index, stamp_ns in enumerate(scene.stamps_ns):
-                total.append([path.stem, str(stamp_ns)])
-                if scene.is_labelled(index):
-                    labelled.append(total[-1])
-    (store / "index_total.pkl").write_bytes(pickle.dumps(total, protocol=4))
-    (store / "index_flow.pkl").write_bytes(pickle.dumps(labelled, protocol=4))
+def find_scenes(folder: Path) -> list[Path]:
+    """Return a folder's scene files in order, without the hidden twins that macOS leaves on other disks."""
+    return sorted(folder.glob("[!.]*.h5"))
 
 
 def scene_paths(store: Path) -> list[Path]:
-    """Return a store's scene files in order."""
-    paths = sorted(store.glob("*.h5"))
-    if not paths:
-        cause = "holds no .h5 scenes" if store.exists() else "does not exist"
-        raise UniflowError(f"the store {store} {cause}: check the path, or make one with `uniflow_train simulate`")
-    return paths
+    """Return a store's scene files, of which there must be some."""
+    if paths := find_scenes(store):
+        return paths
+    if inner := sorted({path.parent.name for path in store.glob("*/*.h5")}):
+        raise UniflowError(f"the store {store} holds no .h5 scenes: give one of its folders ({', '.join(inner)})")
+    cause = "holds no .h5 scenes" if store.exists() else "does not exist"
+    raise UniflowError(f"the store {store} {cause}: check the path, or make one with `convert` or `simulate`")
 
 
 class Scene:
-    """One open scene file. Sweeps are numbered from 0 in time order."""
+    """One open scene file, ours or OpenSceneFlow's. Sweeps are numbered from 0 in time order."""
 
     def __init__(self, path: Path) -> None:
+        self.path, self.name = path, path.stem
         try:
             self._file = h5py.File(path, "r")
-        except OSError as error:
-            raise UniflowError(f"cannot open the scene {path} ({error}): check the path, or write it again") from None
-        version = self._file.attrs.get("format_version")
-        if version != FORMAT_VERSION:
+            self.attributes: dict[str, Any] = dict(self._file.attrs)
+            self.keys: list[str] = sorted((name for name in self._file if name.isdecimal()), key=int)
+            """The sweeps' names in the file."""
+        except (OSError, RuntimeError, KeyError) as error:
+            raise UniflowError(
+                f"cannot open the scene {path} ({brief(error)}): check the path, or write it again"
+            ) from None
+        if (version := self.attributes.get("format_version", 0)) > FORMAT_VERSION:
             self._file.close()
-            if version is None:
-                raise UniflowError(f"{path} has no format version: give a scene that uniflow_train wrote")
             raise UniflowError(f"{path} has store format {version}, newer than {FORMAT_VERSION}: upgrade uniflow_ros")
-        self.source = str(self._file.attrs["source"])
-        self.stamps_ns = sorted(int(name) for name in self._file)
+        if not self.keys:
+            self._file.close()
+            raise UniflowError(f"{path} has no sweeps, which are groups named by their stamps: give a store's scene")
+        self.is_foreign = not version
+        self.source = FOREIGN if self.is_foreign else str(self.attributes["source"])
+        stamps = [int(key) for key in self.keys]
+        unit_ns = _unit_ns(stamps) if self.is_foreign else 1
+        self.stamps_ns = [stamp * unit_ns for stamp in stamps]
 
     def __enter__(self) -> "Scene":
         return self
@@ -110,35 +74,67 @@ class Scene:
         self._file.close()
 
     def __len__(self) -> int:
-        return len(self.stamps_ns)
+        return len(self.keys)
+
+    def has(self, index: int, name: str) -> bool:
+        """Say whether a sweep has one of the layout's datasets."""
+        return f"{self.keys[index]}/{name}" in self._file
+
+    def column(self, index: int, name: str) -> Any:
+        """Return one of the layout's datasets, or None if the sweep lacks it."""
+        return self._read(index, name) if self.has(index, name) else None
 
     def _read(self, index: int, name: str) -> Any:
-        return self._file[f"{self.stamps_ns[index]}/{name}"][()]
+        try:
+            return self._file[f"{self.keys[index]}/{name}"][()]
+        except (OSError, RuntimeError, KeyError) as error:
+            raise UniflowError(
+                f"cannot read {self.keys[index]}/{name} in {self.path} ({brief(error)}): write the scene again"
+            ) from None
 
     def is_labelled(self, index: int) -> bool:
         """Say whether the sweep has flow, and a next sweep that the flow leads to."""
-        return index + 1 < len(self) and f"{self.stamps_ns[index]}/flow" in self._file
+        return index + 1 < len(self) and self.has(index, "flow")
 
     def xyz(self, index: int) -> Float32:
-        """Return the sweep's (N, 3) points in the vehicle frame."""
+        """Return the sweep's (N, 3) points in its z-up frame."""
         return np.ascontiguousarray(self._read(index, "lidar")[:, :3], np.float32)
 
     def pose(self, index: int) -> Float64:
         """Return `world_from_vehicle`."""
         return np.asarray(self._read(index, "pose"), np.float64)
 
+    def next_from_this(self, index: int) -> Float64:
+        """Return the ego motion until the next sweep. A foreign scene's own is finer than its float32 poses."""
+        if self.is_foreign and self.has(index, "ego_motion"):
+            return np.asarray(self._read(index, "ego_motion"), np.float64)
+        return invert(self.pose(index + 1)) @ self.pose(index)
+
     def ground(self, index: int) -> Bool:
         """Return which points are ground."""
-        return np.asarray(self._read(index, "ground_mask"), bool)
+        stored = self.column(index, "ground_mask")
+        return ground_mask(self.xyz(index)) if stored is None else np.asarray(stored, bool).reshape(-1)
+
+    def intensity(self, index: int) -> Array | None:
+        """Return each point's intensity in its source's units. OpenSceneFlow keeps it beside x, y and z."""
+        stored = self.column(index, "intensity")
+        if stored is None and (points := self._read(index, "lidar")).shape[1] > 3:
+            return points[:, 3]
+        return stored
 
     def beam_id(self, index: int) -> Array | None:
         """Return each point's beam, if the source had them."""
-        return self._read(index, "beam_id") if f"{self.stamps_ns[index]}/beam_id" in self._file else None
+        return self.column(index, "beam_id")
 
     def labels(self, index: int) -> FlowLabels:
         """Return a labelled sweep's labels."""
-        names = ("flow", "flow_is_valid", "flow_category_indices", "flow_instance_id")
-        return FlowLabels(*(self._read(index, name) for name in names))
+        category, track_id = self._read(index, "flow_category_indices"), self.column(index, "flow_instance_id")
+        return FlowLabels(
+            np.asarray(self._read(index, "flow"), np.float32),
+            np.asarray(self._read(index, "flow_is_valid"), bool),
+            category.astype(np.uint8),
+            np.zeros(len(category), np.int16) if track_id is None else track_id,
+        )
 
     def interval_s(self, index: int) -> float:
         """Return the time from this sweep to the next."""
@@ -146,4 +142,20 @@ class Scene:
 
     def flow_m(self, index: int, xyz: Float32, total_flow_m: Float32) -> Float32:
         """Remove ego motion from some of a sweep's total flow, leaving flow in the sweep's own axes."""
-        return transform(invert(self.pose(index)) @ self.pose(index + 1), xyz + total_flow_m) - xyz
+        return transform(invert(self.next_from_this(index)), xyz + total_flow_m) - xyz
+
+    def true_flow(self, index: int, xyz: Float32) -> Flow:
+        """Return a labelled sweep's labels as the node would publish them, given its points."""
+        labels = self.labels(index)
+        velocities = self.flow_m(index, xyz, labels.total_flow_m) / np.float32(self.interval_s(index))
+        is_moving = np.linalg.norm(velocities, axis=1) >= Settings().moving_speed_m_s
+        kinds = (State.NOT_ESTIMATED, State.MOVING, State.GROUND)
+        states = np.select([~labels.is_valid, is_moving, self.ground(index)], kinds, State.STATIC).astype(np.uint8)
+        velocities[states == State.GROUND], velocities[states == State.NOT_ESTIMATED] = 0, np.nan
+        return Flow(self.stamps_ns[index], velocities, states)
+
+
+def _unit_ns(stamps: Sequence[int]) -> int:
+    """Return the unit that puts the sweeps between 2 and 50 Hz."""
+    interval = np.median(np.diff(stamps)) if len(stamps) > 1 else 0
+    return next((unit for unit in _FOREIGN_UNITS_NS if 2e7 <= interval * unit < 6e8), 1)

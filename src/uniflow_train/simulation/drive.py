@@ -83,6 +83,7 @@ class Drive:
             beam_id=returns.beam_id.astype(np.uint8),
             sensor_id=np.repeat(np.arange(len(scans), dtype=np.uint8), [len(scan.body) for scan in scans]),
             point_time_s=returns.delay_s.astype(np.float32),
+            frame_from_sensor=np.stack([lidar.base_from_lidar for lidar in self.rig]),
         )
 
     def ego_poses(self, times_s: Float64) -> Float64:

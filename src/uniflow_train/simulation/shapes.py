@@ -5,7 +5,7 @@ from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
 
-from uniflow_train.datasets.records import Category
+from uniflow_train.datasets.categories import Category
 from uniflow_train.simulation.world import Solid
 
 

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +5,7 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
+from helpers import Bomb
 from published import NETWORKS, checkpoint, description, parity_case
 from uniflow_core import UniflowError
 from uniflow_core.models.weights import load_model, serialise
@@ -111,11 +111,7 @@ def test_a_cut_off_checkpoint_is_named(published, tmp_path, share):
 
 @pytest.mark.parametrize(("is_zip", "cause"), [(True, "names posix.mkdir"), (False, "damaged")])
 def test_a_pickle_that_names_other_code_is_refused_without_running_it(tmp_path, is_zip, cause):
-    class Foreign:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "ran"),)
-
-    saved = {"state_dict": {}, "hyper_parameters": Foreign()}
+    saved = {"state_dict": {}, "hyper_parameters": Bomb(tmp_path / "ran")}
     torch.save(saved, tmp_path / "model.ckpt", _use_new_zipfile_serialization=is_zip)
     with pytest.raises(UniflowError, match=cause):
         load_model(tmp_path / "model.ckpt")

@@ -1,0 +1,1 @@
+"""One module per dataset, named as `convert` takes it, with what they share."""

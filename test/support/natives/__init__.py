@@ -1,0 +1,1 @@
+"""Simulated drives, written in the datasets' own formats by code that shares nothing with the readers."""
