@@ -63,7 +63,8 @@ def convert(
         raise UniflowError(f"{dataset.title} has no official masks: leave out --masks")
     if store.exists() and not store.is_dir():
         raise UniflowError(f"{store} is a file, and the output is a folder: choose another output")
-    request = Request(root.absolute(), options.split, _lidars(dataset, options.lidars), options.masks, ground == "map")
+    lidars = _lidars(dataset, options.lidars)
+    request = Request(root.absolute(), options.split, lidars, options.masks, ground == "map", empty_boxes=is_paper)
     split = dataset.find(request)
     attributes: Attributes = {
         "source": source,
@@ -71,7 +72,7 @@ def convert(
         "frame": recipe.paper.frame,
         "ground": ground,
         "rate_hz": options.rate_hz,
-        "lidars": " ".join(request.lidars),
+        "lidars": " ".join(lidars),
         "masks": split.masks if recipe.stride == 1 else "",
         "split": split.name,
     }

@@ -22,6 +22,8 @@ class Request:
     masks: Path | None = None
     """An archive of a leaderboard's masks."""
     map_ground: bool = False
+    empty_boxes: bool = False
+    """Keep boxes without points, which Argoverse 2's official labels drop and the paper's code does not."""
 
 
 class Pending(NamedTuple):

@@ -98,9 +98,8 @@ def test_the_paper_moves_only_argoverses_points_to_the_sensor(data, tmp_path):
         moved(pose_of((1.35018, 0, 1.64042), yaw=-0.5827), paper["lidar"]), default["lidar"], atol=1e-3
     )
     np.testing.assert_array_equal(paper["pose"], default["pose"])
-    same = paper["flow_instance_id"] == default["flow_instance_id"]
-    np.testing.assert_array_equal(paper["flow"][same], default["flow"][same])
-    assert 0.98 < same.mean() < 1
+    assert 0.98 < (paper["flow"] == default["flow"]).all(axis=1).mean() < 1  # Only at the edges of boxes.
+    assert (len(default["box_size"]), len(paper["box_size"])) == (71, 81)
 
 
 def test_the_paper_raises_waymos_origin_and_limits_its_labels(native, tmp_path):

@@ -43,7 +43,7 @@ def find(request: Request) -> Split:
             covered = {Path(member).parent.name for member in archive.namelist()}
         if covered.isdisjoint(log.name for log in logs):
             raise UniflowError(f"{masks} has no mask for any log of the split {name}: give that split's with --masks")
-    scenes = [SourceScene(log.name, partial(_open, log, masks, request.map_ground)) for log in logs]
+    scenes = [SourceScene(log.name, partial(_open, log, masks, request)) for log in logs]
     return Split(name, scenes, masks.name if masks else "")
 
 
@@ -52,14 +52,14 @@ def _masks_beside(log: Path, split: str) -> Path | None:
     return next((path for path in places if path.is_file()), None)
 
 
-def _open(log: Path, masks: Path | None, map_ground: bool) -> list[Pending]:
-    reader = _Log(log, masks, map_ground)
+def _open(log: Path, masks: Path | None, request: Request) -> list[Pending]:
+    reader = _Log(log, masks, request)
     paths = sorted((log / "sensors/lidar").glob("[0-9]*.feather"), key=lambda path: int(path.stem))
     return [Pending(partial(reader.sweep, path)) for path in paths]
 
 
 class _Log:
-    def __init__(self, folder: Path, masks: Path | None, map_ground: bool) -> None:
+    def __init__(self, folder: Path, masks: Path | None, request: Request) -> None:
         poses, mounts = (
             _table(folder / _POSES),
             _table(folder / "calibration/egovehicle_SE3_sensor.feather"),
@@ -71,7 +71,8 @@ class _Log:
         is_labelled = annotations.exists() or common.split_name(folder.parent.name) in ("train", "val")
         is_lidar_dataset = folder.parent.parent.name == "lidar"  # Argoverse 2's unlabelled sibling has the same splits.
         self._annotations = _table(annotations) if is_labelled and not is_lidar_dataset else None
-        self._tracks, self._map = common.Tracks(), _read_map(folder / "map") if map_ground else None
+        self._tracks, self._map = common.Tracks(), _read_map(folder / "map") if request.map_ground else None
+        self._min_points = 0 if request.empty_boxes else 1
         self._masks = _read_masks(masks, folder.name) if masks else {}
 
     def sweep(self, path: Path) -> SourceSweep:
@@ -104,7 +105,7 @@ class _Log:
     def _boxes(self, stamp_ns: int) -> Boxes | None:
         if self._annotations is None or not (at := self._annotations["timestamp_ns"] == stamp_ns).any():
             return None
-        seen = np.flatnonzero(at & (self._annotations["num_interior_pts"] > 0))  # As in the official labels.
+        seen = np.flatnonzero(at & (self._annotations["num_interior_pts"] >= self._min_points))
         rows = {name: column[seen] for name, column in self._annotations.items()}
         size_m = np.stack([rows["length_m"], rows["width_m"], rows["height_m"]], axis=1)
         return self._tracks.boxes(
