@@ -19,7 +19,7 @@ setup(
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),
         (f"share/{NAME}/launch", glob("launch/*.py")),
-        (f"share/{NAME}/config", glob("config/*")),
+        *((f"share/{NAME}/{folder}", glob(f"{folder}*.*")) for folder in glob("config/**/", recursive=True)),
         # Not a console script: that would name the Python that ran colcon, and miss the venv's libraries.
         (f"lib/{NAME}", ["scripts/flow_node"]),
     ],

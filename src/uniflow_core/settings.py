@@ -1,13 +1,15 @@
 """The settings behind the node's parameters, the command line's options and their reference page."""
 
 import difflib
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from uniflow_core.errors import UniflowError
 
 Self = TypeVar("Self", bound="EstimatorSettings")
+
+_UNKNOWN_KEY = ("extra_forbidden", "invalid_key")
 
 
 class EstimatorSettings(BaseModel):
@@ -59,16 +61,22 @@ class Settings(EstimatorSettings):
     tf_timeout_s: float = Field(0.5, ge=0, le=10, description="How long a cloud waits for its transform.")
 
 
-def explain(error: ValidationError, schema: type[BaseModel]) -> str:
-    """Say in one line what is wrong with one value. A misspelt key comes first, as it causes missing ones."""
-    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+def explain(error: ValidationError, schema: type[BaseModel], **sections: type[BaseModel]) -> str:
+    """Say in one line what is wrong with one value. A misspelt key comes first, as it causes missing ones.
+
+    `sections` gives the models of any fields whose annotations do not.
+    """
+    problem = min(error.errors(), key=lambda problem: problem["type"] not in _UNKNOWN_KEY)
     name = ".".join(map(str, problem["loc"]))
     if problem["type"] == "missing":
         return f"{name} is missing: add it"
-    if problem["type"] != "extra_forbidden":
-        return f"{name} cannot be {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}"
+    if problem["type"] not in _UNKNOWN_KEY:
+        cause = problem["msg"].removeprefix("Value error, ")
+        return f"{name} cannot be {problem['input']!r}: {cause[0].lower()}{cause[1:]}"
     section: Any = schema
     for key in problem["loc"][:-1]:
-        section = section.model_fields[key].annotation
+        section = (
+            get_args(section)[0] if isinstance(key, int) else sections.get(key) or section.model_fields[key].annotation
+        )
     nearest = difflib.get_close_matches(str(problem["loc"][-1]).lower(), section.model_fields, 1, 0)[0]
     return f"{name} is not a setting: did you mean {nearest}?"

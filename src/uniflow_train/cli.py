@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from uniflow_train.bags.predict import Report
 
 app = typer.Typer(
-    help="LiDAR scene flow, offline: estimate, draw, convert, simulate and train.",
+    help="LiDAR scene flow, offline: estimate, draw, convert, simulate, train and evaluate.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -47,6 +47,20 @@ class Ground(str, Enum):
     NODE = "node"
     LINEFIT = "linefit"
     MAP = "map"
+
+
+class Convention(str, Enum):
+    AV2 = "av2"
+    BUCKETED = "bucketed"
+    OPENSCENEFLOW = "opensceneflow"
+    UNIFLOW = "uniflow"
+
+
+class Place(str, Enum):
+    TOWN = "town"
+    MOTORWAY = "motorway"
+    COUNTRY = "country"
+    SQUARE = "square"
 
 
 class Profile(str, Enum):
@@ -136,14 +150,19 @@ def simulate(
     seed: Annotated[int, Option(min=0, help="The first scene's seed. The others count up from it.")] = 0,
     sweeps: Annotated[int, Option(min=2, max=100, help="Sweeps per scene.")] = 6,
     beams: Annotated[int | None, Option(min=16, max=128, help="Use one spinning unit with this many.")] = None,
+    place: Annotated[Place | None, Option(case_sensitive=False, help="Keep to one kind of place.")] = None,
+    height_m: Annotated[float | None, Option(min=0.3, max=3.5, help="Mount the sensors this high.")] = None,
+    rate: Annotated[float | None, Option(min=5, max=20, help="Sweeps per second.")] = None,
     workers: Workers = None,
     force: Force = False,
 ) -> None:
     """Write simulated scenes, with exact flow labels, into a store."""
+    from uniflow_train.simulation import layout
     from uniflow_train.simulation.drive import DriveOptions
     from uniflow_train.simulation.generate import simulate_store
 
-    simulate_store(output, range(seed, seed + scenes), DriveOptions(sweeps=sweeps, beams=beams), workers, force)
+    options = DriveOptions(sweeps, layout.Place(place.value) if place else None, beams, height_m, rate)
+    simulate_store(output, range(seed, seed + scenes), options, workers, force)
     print(f"Wrote {_counted(scenes, 'scene')} into {output}")
 
 
@@ -203,16 +222,58 @@ def export_bag(
 @app.command()
 def train(
     config: Annotated[Path, Argument(help="A YAML file such as config/train_default.yaml.")],
+    overrides: Annotated[
+        list[str] | None, Argument(help="More YAML files, or settings such as steps=100 or augmentation.flip=0.2.")
+    ] = None,
     force: Annotated[bool, Option("--force", help="Start again, instead of resuming the output's run.")] = False,
 ) -> None:
     """Train a model, or resume its training."""
     from uniflow_train.training.config import read_config
 
-    checked = read_config(config)
+    checked = read_config(config, overrides or ())
     from uniflow_train.training.trainer import train as run
 
     if weights := run(checked, force):
         print(f"Wrote {weights}")
+
+
+@app.command()
+def evaluate(
+    stores: Annotated[list[Path], Argument(help="Stores, or single scenes.")],
+    model: Annotated[
+        list[str] | None,
+        Option(help="Weights, default, or ego-motion for `nothing moves`. May be repeated.", show_default="default"),
+    ] = None,
+    convention: Annotated[
+        Convention, Option(case_sensitive=False, help="Whose regions, averaging and buckets to follow.")
+    ] = Convention.AV2,
+    rate: Annotated[float | None, Option(min=0.1, help="Show the model only this many sweeps a second.")] = None,
+    every_other_beam: Annotated[bool, Option("--every-other-beam", help="Remove the odd beams first.")] = False,
+    range_m: Annotated[float, Option(help="Move the grid's sides to this distance. 0: the model's own.")] = 0.0,
+    every: Annotated[int, Option(min=1, help="Score only every N-th sweep.")] = 1,
+    json: Annotated[Path | None, Option(help="Also write every figure into this file.")] = None,
+    plots: Annotated[Path | None, Option(help="Also draw them into this folder.")] = None,
+    submit: Annotated[Path | None, Option(help="Write this archive for a leaderboard, instead of scoring.")] = None,
+    leaderboard: Annotated[int, Option(min=1, max=3, help="The archive's version.")] = 1,
+    self_supervised: Annotated[bool, Option("--self-supervised", help="Say so in a version 2 archive.")] = False,
+    device: Annotated[str, Option(help=Settings.model_fields["device"].description)] = "auto",
+    backend: Annotated[str, Option(help=Settings.model_fields["backend"].description)] = "auto",
+    force: Force = False,
+) -> None:
+    """Score models on stores with the paper's metrics."""
+    settings, models = Settings.checked(device=device, backend=backend, range_m=range_m), model or ["default"]
+    if submit and (json or plots):
+        raise UniflowError("--submit scores nothing: leave out --json and --plots, or run those by themselves")
+    from uniflow_train.evaluation import evaluate as module
+    from uniflow_train.evaluation.scoring import Options
+    from uniflow_train.evaluation.tables import print_report
+
+    setup = module.Setup(settings, Options(rate, every_other_beam, every), convention.value)
+    if submit:
+        count = module.submit(stores, models, setup, submit, leaderboard, not self_supervised, force)
+        print(f"Wrote {_counted(count, 'sweep')} into {submit}")
+    else:
+        print_report(module.evaluate(stores, models, setup, json, plots, force))
 
 
 def _counted(count: int, thing: str) -> str:

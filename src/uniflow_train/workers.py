@@ -45,5 +45,10 @@ def _start_worker(lifeline: Connection) -> None:
     threading.Thread(target=end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # LineFit prints its settings.
+    use_one_thread()
+
+
+def use_one_thread() -> None:
+    """Keep this process's numerical libraries to one core."""
     numba.set_num_threads(1)
     threadpool_limits(1)

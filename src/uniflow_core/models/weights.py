@@ -16,6 +16,7 @@ from uniflow_core.models.paper.importer import import_checkpoint
 
 FORMAT_VERSION = 1
 DEFAULT_WEIGHTS = Path(__file__).with_name("default.safetensors")
+DEFAULT_NAME = "default"
 CHECKPOINT_SUFFIXES = (".ckpt", ".pt", ".pth")
 HUB_PREFIX = "hf:/"  # With one slash, so that hf://owner/... is recognised after passing through a Path too.
 
@@ -44,7 +45,7 @@ def serialise(network: nn.Module, training: dict[str, Any]) -> bytes:
 
 def load_model(model: str | Path | None = None) -> Model:
     """Load our weights, a published checkpoint, or either from the hub, onto the CPU; by default the shipped model."""
-    path = _locate(str(model)) if model else DEFAULT_WEIGHTS
+    path = _locate(str(model)) if model and str(model) != DEFAULT_NAME else DEFAULT_WEIGHTS
     try:
         if path.suffix.lower() in CHECKPOINT_SUFFIXES:
             loaded = Model(import_checkpoint(path), path, {})

@@ -30,7 +30,9 @@ def find_scenes(folder: Path) -> list[Path]:
 
 
 def scene_paths(store: Path) -> list[Path]:
-    """Return a store's scene files, of which there must be some."""
+    """Return a store's scene files, of which there must be some. One scene serves as a store."""
+    if store.is_file():
+        return [store]
     if paths := find_scenes(store):
         return paths
     if inner := sorted({path.parent.name for path in store.glob("*/*.h5")}):
@@ -60,6 +62,8 @@ class Scene:
             self._file.close()
             raise UniflowError(f"{path} has no sweeps, which are groups named by their stamps: give a store's scene")
         self.is_foreign = not version
+        self.is_as_published = self.is_foreign or self.attributes.get("profile") == "paper"
+        """Whether its origin is where the paper's code has it, so that the paper's networks take it unshifted."""
         self.source = FOREIGN if self.is_foreign else str(self.attributes["source"])
         stamps = [int(key) for key in self.keys]
         unit_ns = _unit_ns(stamps) if self.is_foreign else 1
@@ -115,6 +119,11 @@ class Scene:
         stored = self.column(index, "ground_mask")
         return ground_mask(self.xyz(index)) if stored is None else np.asarray(stored, bool).reshape(-1)
 
+    def eval_mask(self, index: int) -> Bool | None:
+        """Return which points a leaderboard scores, if it scores this sweep."""
+        stored = self.column(index, "eval_mask")
+        return None if stored is None else np.asarray(stored, bool).reshape(-1)
+
     def intensity(self, index: int) -> Array | None:
         """Return each point's intensity in its source's units. OpenSceneFlow keeps it beside x, y and z."""
         stored = self.column(index, "intensity")
@@ -135,6 +144,11 @@ class Scene:
             category.astype(np.uint8),
             np.zeros(len(category), np.int16) if track_id is None else track_id,
         )
+
+    @property
+    def rate_hz(self) -> float:
+        """The usual number of sweeps a second, given two or more."""
+        return float(1e9 / np.median(np.diff(self.stamps_ns)))
 
     def interval_s(self, index: int) -> float:
         """Return the time from this sweep to the next."""

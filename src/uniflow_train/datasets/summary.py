@@ -20,7 +20,7 @@ _SHOWN = ("split", "profile", "frame", "ground", "lidars", "masks")
 
 def summarise(path: Path) -> list[tuple[str, object]]:
     """Return labelled facts about a store or one scene."""
-    paths = scene_paths(path) if path.is_dir() else [path]
+    paths = scene_paths(path)
     sources, settings, rates_hz = Counter[str](), defaultdict[str, set[str]](set), []
     sweeps, labelled = 0, list[tuple[Path, int]]()
     for each in progress(paths, "Reading", len(paths)):
@@ -28,7 +28,7 @@ def summarise(path: Path) -> list[tuple[str, object]]:
             sources[scene.source] += 1
             sweeps += len(scene)
             labelled += [(each, number) for number in range(len(scene)) if scene.is_labelled(number)]
-            rates_hz += [round(1e9 / np.median(np.diff(scene.stamps_ns)))] if len(scene) > 1 else []
+            rates_hz += [round(scene.rate_hz)] if len(scene) > 1 else []
             for name in _SHOWN:
                 settings[name] |= {str(scene.attributes.get(name, ""))} - {""}
     rows: list[tuple[str, object]] = [

@@ -1,4 +1,4 @@
-"""The default network's loss, and the errors that validation reports."""
+"""The default network's loss."""
 
 from typing import NamedTuple
 
@@ -72,19 +72,6 @@ def _start_loss(prediction: Prediction, truth_m: Tensor, share: Tensor) -> Tenso
     wrong = apart_m > nearest_m + 0.2
     log_chance = prediction.start_logits.log_softmax(1).masked_fill(wrong, -1e4).logsumexp(1)
     return -(log_chance * sums[:, 2].clamp(max=600) * (nearest_m[:, 0] < 0.8)).sum()
-
-
-def error_sums(prediction: Prediction, sample: Sample) -> Tensor:
-    """Return (3, 2) sums and counts, within 35 m: movers' relative error, others' error in cm, false movers."""
-    truth = sample.shift_m / sample.window.ages_s[1]
-    estimate = prediction.shift_m().detach().cpu().numpy() / sample.window.ages_s[1]
-    scored = sample.is_valid & (np.linalg.norm(sample.window.points[0][:, :2], axis=1) < 35)
-    speed, error = np.linalg.norm(truth, axis=1), np.linalg.norm(estimate - truth, axis=1)
-    moving, still = scored & (speed >= 0.5), scored & (speed < 0.5)
-    _, track, sizes = np.unique(sample.track_id[moving], return_inverse=True, return_counts=True)
-    per_object = (np.bincount(track, error[moving]) / np.bincount(track, speed[moving]))[sizes >= 10]
-    values = (per_object, 10 * error[still], np.linalg.norm(estimate[still], axis=1) >= 0.5)
-    return torch.tensor([[float(value.sum()), len(value)] for value in values], device=prediction.logit.device)
 
 
 def _length(vectors: Tensor) -> Tensor:

@@ -1,32 +1,29 @@
-"""Labelled windows from stores, prepared by the code that the node runs.
+"""Labelled samples from a mixture of stores."""
 
-Labels point forward in time and the network looks back, so a window takes a scene's sweeps in reverse:
-its "previous" frame is the next sweep, and the label is the shift that the network should give.
-"""
-
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.transform import Rotation
+from pydantic import BaseModel
 from torch.utils.data import Dataset
 
-from uniflow_core.arrays import Array, Bool, Float32, Float64
+from uniflow_core.arrays import Array, Bool, Float32, UInt8
 from uniflow_core.errors import UniflowError
-from uniflow_core.frames import Frame, Window, make_frame, make_window
+from uniflow_core.frames import Window, make_window
 from uniflow_core.models.lite.network import LiteConfig
-from uniflow_core.poses import make_pose, transform
+from uniflow_core.models.paper.common import Clouds, PaperConfig
+from uniflow_core.poses import transform
+from uniflow_train.datasets.categories import groups_of
 from uniflow_train.datasets.store import Scene, scene_paths
-from uniflow_train.training.config import Augmentation
-
-_NO_AUGMENTATION = Augmentation(turn=False, beam_dropout=0, short_history=0, pose_noise_m=0, pose_noise_deg=0)
+from uniflow_train.progress import progress
+from uniflow_train.training.config import Augmentation, Store
+from uniflow_train.training.inputs import Variation, lite_frames, paper_input
 
 
 @dataclass
 class Sample:
-    """A window, and the truth about the N points of its newest frame."""
+    """For the default network: a window, and the truth about the N points of its newest frame."""
 
     name: str
     window: Window
@@ -36,76 +33,101 @@ class Sample:
     track_id: Array
 
 
-def labelled_sweeps(stores: Sequence[Path]) -> list[tuple[Path, int]]:
-    """List every scene and sweep that has labels."""
-    found: list[tuple[Path, int]] = []
-    for store in stores:
-        before = len(found)
-        for path in scene_paths(store):
-            with Scene(path) as scene:
-                found += [(path, index) for index in range(len(scene)) if scene.is_labelled(index)]
-        if len(found) == before:
-            raise UniflowError(f"the store {store} has no labelled sweep: give scenes of two sweeps or more")
-    return found
+@dataclass
+class PaperSample:
+    """For the paper's networks: clouds, and the truth about the N points of the second."""
+
+    name: str
+    clouds: Clouds
+    flow_m: Float32
+    """(N, 3), in the clouds' axes."""
+    is_valid: Bool
+    group: UInt8
+    track_id: Array
 
 
-class Samples(Dataset[Sample]):
-    """Without augmentation, each sweep once. With it, number n is a draw that depends only on n and the seed."""
+class Samples(Dataset[Sample | PaperSample]):
+    """Without augmentation, each labelled sweep once. With it, number n is a draw that depends only on n and the seed.
+
+    A draw takes a store, and then one of its sweeps, with replacement.
+    """
 
     def __init__(
-        self, stores: Sequence[Path], model: LiteConfig, augmentation: Augmentation | None = None, seed: int = 0
-    ) -> None:
-        self._sweeps, self._model, self._augmentation, self._seed = labelled_sweeps(stores), model, augmentation, seed
+        self, stores: Sequence[Path | Store], model: BaseModel, augmentation: Augmentation | None = None, seed: int = 0,
+        weights: str | Sequence[float] = "proportional", scene_fraction: float = 1.0,
+    ) -> None:  # fmt: skip
+        self.stores = [Store.model_validate(store) for store in stores]
+        self._model, self._augmentation, self._seed = model, augmentation, seed
+        self._paths: list[Path] = []
+        parts = [self._list(store.path, scene_fraction) for store in self.stores]
+        self._sweeps = np.concatenate(parts)  # One array, as every worker gets a copy.
+        self.sizes = np.array([len(part) for part in parts])
+        given = (
+            {"proportional": self.sizes, "uniform": np.ones(len(parts))}[weights]
+            if isinstance(weights, str)
+            else weights
+        )
+        self.chances, self._is_proportional = np.divide(given, np.sum(given)), weights == "proportional"
+
+    def _list(self, store: Path, fraction: float) -> Array:
+        """Return rows of scene and sweep. A smaller fraction's scenes are among a larger one's."""
+        paths, found = scene_paths(store), []
+        order = np.random.default_rng(self._seed).permutation(len(paths))
+        kept = sorted(order[: max(1, int(fraction * len(paths) + 1e-9))])
+        for number in progress(kept, f"Listing {store}", len(kept)):
+            with Scene(paths[number]) as scene:
+                found += [(len(self._paths), index) for index in range(len(scene)) if scene.is_labelled(index)]
+            self._paths.append(paths[number])
+        if not found:
+            raise UniflowError(f"the store {store} has no labelled sweep: give a split that has labels")
+        return np.array(found, np.int32)
 
     def __len__(self) -> int:
         return len(self._sweeps)
 
-    def __getitem__(self, number: int) -> Sample:
-        rng = np.random.default_rng((self._seed, number))
-        path, index = self._sweeps[rng.integers(len(self)) if self._augmentation else number]
-        with Scene(path) as scene:
-            return self._read(scene, index, f"{path.name}:{index}", self._augmentation or _NO_AUGMENTATION, rng)
+    def __getitem__(self, number: int) -> Sample | PaperSample:
+        model, vary, variation = self._model, self._augmentation, Variation()
+        assert isinstance(model, LiteConfig | PaperConfig)
+        history = model.history if isinstance(model, LiteConfig) else model.frames - 1
+        if vary:
+            rng = np.random.default_rng((self._seed, number))
+            number, store = self._draw(rng)
+            if rng.random() < vary.short_history:
+                history = int(rng.integers(1, history + 1) if rng.random() < 0.3 else 1)
+            variation = Variation.draw(vary, rng, store.beam_dropout)
+        scene_number, index = self._sweeps[number].tolist()
+        with Scene(self._paths[scene_number]) as scene:
+            if isinstance(model, LiteConfig):
+                return _lite_sample(scene, index, history, model, variation)
+            return _paper_sample(scene, index, history, model, variation)
 
-    def _read(self, scene: Scene, index: int, name: str, vary: Augmentation, rng: np.random.Generator) -> Sample:
-        history = self._model.history
-        if rng.random() < vary.short_history:
-            history = int(rng.integers(1, history + 1) if rng.random() < 0.3 else 1)
-        indices = sorted({index, index + 1, min(index + history, len(scene) - 1)})
-        turned_from_vehicle = _random_turn(rng) if vary.turn else np.eye(4)
-        every = int(rng.choice((2, 2, 3, 4))) if rng.random() < vary.beam_dropout else 1
-        phase, drift = rng.integers(every), rng.random() ** 2
-        frames: list[Frame] = []
-        for i in indices:
-            xyz, kept = scene.xyz(i), _kept_beams(scene, i, every, phase)
-            pose = scene.pose(i) @ _pose_error(rng, vary, drift) @ turned_from_vehicle.T
-            turned = transform(turned_from_vehicle, xyz[kept])
-            frames.append(make_frame(turned, pose, scene.stamps_ns[i], self._model.range_m))
-            if i == index:
-                points = np.flatnonzero(frames[0].rows >= 0)
-                source = np.empty(len(frames[0].xyz), np.int64)  # One of the sweep's points for each voxel.
-                source[frames[0].rows[points]] = np.arange(len(xyz))[kept][points]
-                labels = scene.labels(i)
-                flow_m = scene.flow_m(i, xyz[source], labels.total_flow_m[source])
-        shift_m = transform(turned_from_vehicle, flow_m)[:, :2]
-        return Sample(name, make_window(frames), shift_m, labels.is_valid[source], labels.track_id[source])
+    def _draw(self, rng: np.random.Generator) -> tuple[int, Store]:
+        ends = self.sizes.cumsum()
+        if self._is_proportional:
+            number = int(rng.integers(len(self)))
+        else:
+            chosen = rng.choice(len(ends), p=self.chances)
+            number = int(rng.integers(ends[chosen] - self.sizes[chosen], ends[chosen]))
+        return number, self.stores[np.searchsorted(ends, number, "right")]
 
 
-def _kept_beams(scene: Scene, index: int, every: int, phase: np.int64) -> Bool | slice:
-    """Select every n-th beam, unless that would leave fewer than about twelve."""
-    beam_id = scene.beam_id(index) if every > 1 else None
-    if beam_id is None or not len(beam_id) or beam_id.max() < 12 * every:
-        return slice(None)
-    return np.asarray(beam_id % every == phase)
+def _lite_sample(scene: Scene, index: int, history: int, model: LiteConfig, variation: Variation) -> Sample:
+    indices = sorted({index, index + 1, min(index + history, len(scene) - 1)})
+    frames, rows = lite_frames(scene, indices, model.range_m, variation)
+    used = np.flatnonzero(frames[0].rows >= 0)
+    source = np.empty(len(frames[0].xyz), np.int64)  # One of the sweep's points for each voxel.
+    source[frames[0].rows[used]] = rows[used]
+    labels = scene.labels(index)
+    flow_m = scene.flow_m(index, scene.xyz(index).take(source, 0), labels.total_flow_m.take(source, 0))
+    shift_m = transform(variation.turn, flow_m)[:, :2]
+    return Sample(
+        f"{scene.path}:{index}", make_window(frames), shift_m, labels.is_valid[source], labels.track_id[source]
+    )
 
 
-def _random_turn(rng: np.random.Generator) -> Float64:
-    """Return a turn about z, mirrored half of the time."""
-    half = rng.uniform(0, math.pi)
-    turn = make_pose((0, 0, 0), (0, 0, math.sin(half), math.cos(half)))
-    turn[:, 1] *= rng.choice((-1, 1))
-    return turn
-
-
-def _pose_error(rng: np.random.Generator, vary: Augmentation, share: float) -> Float64:
-    turn = Rotation.from_rotvec(rng.normal(0, share * vary.pose_noise_deg, 3), degrees=True)
-    return make_pose(rng.normal(0, share * vary.pose_noise_m, 3), turn.as_quat())
+def _paper_sample(scene: Scene, index: int, history: int, model: PaperConfig, variation: Variation) -> PaperSample:
+    clouds, rows, turn = paper_input(scene, range(index + 1, max(index - history, -1), -1), model, variation)
+    labels = scene.labels(index)
+    flow_m = scene.flow_m(index, scene.xyz(index).take(rows, 0), labels.total_flow_m.take(rows, 0))
+    truth = (labels.is_valid[rows], groups_of(labels.category[rows]), labels.track_id[rows])
+    return PaperSample(f"{scene.path}:{index}", clouds, transform(turn, flow_m), *truth)

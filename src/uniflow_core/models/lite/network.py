@@ -87,8 +87,15 @@ class Lite(nn.Module):
 
     def forward(self, window: Window) -> Prediction:
         """Estimate how the newest frame's points moved since the previous frame."""
-        xyz, pillars = window.points[0], make_pillars(window)
-        hidden, band_logits, guesses = self._propose(pillars, window)
+        pillars = make_pillars(window)
+        proposal = self._propose(pillars, window)
+        with torch.autocast(self.head.weight.device.type, enabled=False):  # Least squares needs float32.
+            return self._measure(window, pillars, *(each.float() for each in proposal))
+
+    def _measure(
+        self, window: Window, pillars: Pillars, hidden: Tensor, band_logits: Tensor, guesses: Tensor
+    ) -> Prediction:
+        xyz = window.points[0]
         cell = self._tensor(pillars.cell).long()
         logit = band_logits.flatten().index_select(0, cell * BANDS + self._tensor(pillars.band))
         sample = _OBJECTS_IN_TRAINING if self.training else None
@@ -117,7 +124,7 @@ class Lite(nn.Module):
         sites = Sites(pillars.coordinates @ key_strides((SIDE, SIDE))[1:], (SIDE, SIDE))
         features = self.unet(torch.relu_(self.narrow(embedded)), sites).float()
         hidden = torch.relu_(torch.addmm(self.widen(features), embedded, self.recall.weight.T))
-        logits, shift, sigma, centre = self.head(hidden).split([BANDS, 2, 1, 2], 1)
+        logits, shift, sigma, centre = self.head(hidden).float().split([BANDS, 2, 1, 2], 1)
         # Quadratic, to resolve a walker's centimetres and still reach a motorway's metres.
         shift_m = shift * (0.25 + 0.25 * shift.abs())
         return hidden, logits - 2, torch.cat([shift_m, 0.01 + 4 * torch.sigmoid(sigma - 2), centre], 1)

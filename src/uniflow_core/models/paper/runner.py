@@ -22,8 +22,7 @@ class PaperRunner:
     min_interval_ns = 1_000_000
 
     def __init__(self, network: PaperNetwork, range_m: float) -> None:
-        if range_m:
-            network.config = network.config.model_copy(update={"grid": _resized(network.config, range_m)})
+        set_range(network, range_m)
         config = network.config
         self._network, self.history, self.has_classes = network, config.frames - 1, config.semantic_head
         self.range_m = _TRAVEL_M + math.hypot(*np.abs([config.grid.lower_m, config.grid.upper_m]).max(axis=0)[:2])
@@ -49,6 +48,12 @@ def make_clouds(frames: Sequence[Frame], config: PaperConfig) -> Clouds:
     network_from_odom = lift @ invert(frames[0].odom_from_frame)
     clouds = [transform(network_from_odom @ frame.odom_from_frame, frame.xyz) for frame in frames]
     return clouds + clouds[-1:] * (config.frames - len(clouds))
+
+
+def set_range(network: PaperNetwork, range_m: float) -> None:
+    """Resize a network's grid, unless the range is 0."""
+    if range_m:
+        network.config = network.config.model_copy(update={"grid": _resized(network.config, range_m)})
 
 
 def _resized(config: PaperConfig, range_m: float) -> Grid:

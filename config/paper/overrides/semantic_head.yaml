@@ -1,0 +1,1 @@
+model: {semantic_head: true}

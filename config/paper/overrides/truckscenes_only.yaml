@@ -1,0 +1,2 @@
+stores: [data/truckscenes/train]
+validation_stores: [data/truckscenes/val]

@@ -1,0 +1,2 @@
+stores: [data/waymo/train]
+validation_stores: [data/waymo/val]

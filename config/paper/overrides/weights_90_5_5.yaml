@@ -1,0 +1,2 @@
+# Waymo, Argoverse 2 and nuScenes. Turn the list to favour another.
+weights: [90, 5, 5]

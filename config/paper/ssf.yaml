@@ -1,0 +1,3 @@
+# SSF under UniFlow: the union, with augmentation.
+extends: [ssf_union.yaml, parts/augmentation.yaml]
+output: runs/ssf

@@ -1,0 +1,3 @@
+# SSF on the union, without augmentation.
+extends: [parts/ssf.yaml, parts/union.yaml]
+output: runs/ssf_union

@@ -1,0 +1,57 @@
+"""Archives for Argoverse 2's scene-flow leaderboards."""
+
+import io
+import json
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import feather
+
+from uniflow_core.errors import UniflowError
+from uniflow_train.datasets.store import Scene, scene_paths
+from uniflow_train.evaluation.metrics import DYNAMIC_M
+from uniflow_train.evaluation.predictors import Predictor
+from uniflow_train.evaluation.scoring import Options, Place, estimates, pose_flow, scored_sweeps
+from uniflow_train.progress import progress
+
+_EVERY = 5  # Version 2 scores these sweeps of each log, from its first.
+
+
+def submitted_sweeps(store: Path, version: int) -> list[Place]:
+    """List the sweeps that a leaderboard wants. They need no labels."""
+    if version == 2:
+        places = []
+        for path in scene_paths(store):
+            with Scene(path) as scene:
+                places += [Place(path, index) for index in range(0, len(scene) - 1, _EVERY)]
+        return places
+    places = scored_sweeps(store, Options(), needs_labels=False)
+    with Scene(places[0].path) as scene:
+        if version == 1 and not scene.has(places[0].number, "eval_mask"):
+            raise UniflowError(f"{store} has no official masks, which version 1 needs: convert it with --masks")
+    return places
+
+
+def write_archive(path: Path, predictor: Predictor, places: list[Place], version: int, is_supervised: bool) -> None:
+    """Write one Feather file per sweep."""
+    with ZipFile(path, "w", ZIP_DEFLATED) as archive:
+        if version == 2:
+            archive.writestr("metadata.json", json.dumps({"Is Supervised?": is_supervised}))
+        results = estimates(predictor, progress(places, "Writing the archive", len(places)), Options())
+        for scene, index, xyz, estimate in results:
+            next_from_this = scene.next_from_this(index)
+            flow_m, flags, name = estimate.flow_m @ next_from_this[:3, :3].T, {}, scene.keys[index]
+            if version == 1:
+                mask = scene.eval_mask(index)
+                flags = {"is_dynamic": np.linalg.norm(flow_m[mask], axis=1) >= DYNAMIC_M}
+                flow_m = (flow_m + pose_flow(next_from_this, xyz))[mask]
+            elif version == 2:
+                flags, name = {"is_valid": np.ones(len(xyz), bool)}, f"{index:010d}"
+            columns = {
+                f"flow_t{axis}_m": values.astype(np.float16) for axis, values in zip("xyz", flow_m.T, strict=True)
+            }
+            buffer = io.BytesIO()
+            feather.write_feather(pa.table(columns | flags), buffer)
+            archive.writestr(f"{scene.name}/{name}.feather", buffer.getvalue())

@@ -1,0 +1,81 @@
+"""An evaluation's figures, for the terminal."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+Figures = Mapping[str, float | None]
+
+
+def _by_class(kind: str) -> Callable[[Any], Figures]:
+    return lambda result: {
+        "mean": result["bucketed"][kind],
+        **{name: each[kind] for name, each in result["bucketed"]["classes"].items()},
+    }
+
+
+def _semantic(result: Any) -> Figures:
+    found = result["semantic"]
+    return {"mIoU": found["miou"], "accuracy": found["accuracy"], **found["iou"]} if found else {}
+
+
+SECTIONS: dict[str, Callable[[Any], Figures]] = {
+    "Three-way EPE, m": lambda result: result["three_way"],
+    "Dynamic bucket-normalised EPE": _by_class("dynamic"),
+    "Static EPE, m": _by_class("static"),
+    "Normalised EPE by speed, in m per frame": lambda result: result["speed"],
+    "Dynamic EPE by range, m": lambda result: result["range"]["dynamic"],
+    "Static EPE by range, m": lambda result: result["range"]["static"],
+    "Semantic IoU": _semantic,
+}
+
+
+def matrix(report: dict[str, Any]) -> dict[str, dict[str, float | None]]:
+    """Return the dynamic bucket-normalised error by model and store."""
+    rows: dict[str, dict[str, float | None]] = {}
+    for result in report["results"]:
+        rows.setdefault(result["model"], {})[result["store"]] = result["bucketed"]["dynamic"]
+    return rows
+
+
+def print_report(report: dict[str, Any]) -> None:
+    """Print each store's tables, the matrix if there are several stores, and what the figures depend on."""
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 200
+    rows = matrix(report)
+    stores = {result["store"]: result["sweeps"] for result in report["results"]}
+    for store, sweeps in stores.items():
+        console.print(f"{store}: {sweeps:,} sweep{'s' * (sweeps > 1)}\n", style="bold", soft_wrap=True)
+        for title, figures_of in SECTIONS.items():
+            own = {each["model"]: figures_of(each) for each in report["results"] if each["store"] == store}
+            if any(own.values()):
+                console.print(_table(title, {model: figures for model, figures in own.items() if figures}, True))
+    if len(stores) > 1:
+        console.print(_table("Dynamic bucket-normalised EPE by store", rows, False))
+    for line in _notes(report):
+        console.print(line, soft_wrap=True)
+
+
+def _table(title: str, rows: Mapping[str, Figures], has_own_names: bool) -> Table:
+    names = list(next(iter(rows.values())))
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, caption=" ")
+    table.add_column(Text(title), overflow="fold")
+    for name in names:
+        table.add_column(Text(name.replace("_", " ") if has_own_names else name), justify="right", overflow="fold")
+    for model, figures in rows.items():
+        table.add_row(Text(model), *("-" if figures[name] is None else f"{figures[name]:.3f}" for name in names))
+    return table
+
+
+def _notes(report: dict[str, Any]) -> Iterator[str]:
+    convention, options = report["convention"], report["options"]
+    yield f"Convention {convention['name']}: {convention['summary']}. Flow is in metres per frame of the store."
+    if changed := [f"{name} {value}" for name, value in options.items() if value and (name, value) != ("every", 1)]:
+        yield f"Options: {', '.join(changed)}."
+    if report["reversed"]:
+        yield f"Run backwards in time, as it looks back and labels look ahead: {', '.join(report['reversed'])}."

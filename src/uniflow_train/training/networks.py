@@ -1,0 +1,90 @@
+"""The network that a run starts from."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, distributed, nn
+
+from uniflow_core.errors import UniflowError
+from uniflow_core.models.architectures import ARCHITECTURES, architecture_of
+from uniflow_core.models.paper.common import PaperNetwork
+from uniflow_core.models.weights import load_model
+from uniflow_core.sparse.conv import Norm, SparseConv
+from uniflow_train.training.config import TrainConfig
+
+
+def initial_network(config: TrainConfig) -> Any:
+    """Return a fresh network, or the one to fine-tune, which gains a semantic head if the configuration has one."""
+    if config.initial_weights is None:
+        return _fresh(config.architecture, config.model)
+    network = load_model(config.initial_weights).network
+    found = architecture_of(network)
+    if "architecture" in config.model_fields_set and found != config.architecture:
+        raise UniflowError(f"{config.initial_weights} is a {found} model: set `architecture` to that, or leave it out")
+    if getattr(config.model, "semantic_head", False) and not network.config.semantic_head:
+        trained, network = (
+            network.state_dict(),
+            _fresh(found, network.config.model_copy(update={"semantic_head": True})),
+        )
+        network.load_state_dict(trained, strict=False)
+    return network
+
+
+def _fresh(architecture: str, shape: Any) -> nn.Module:
+    """The paper's networks start as in their authors' code."""
+    network = ARCHITECTURES[architecture].network(shape)
+    for layer in network.modules() if isinstance(network, PaperNetwork) else ():
+        if isinstance(layer, nn.Linear):
+            nn.init.xavier_uniform_(layer.weight)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+        elif isinstance(layer, SparseConv):
+            bound = layer.weight.shape[:2].numel() ** -0.5
+            nn.init.uniform_(layer.weight, -bound, bound)
+    return network
+
+
+def synchronise_norms(network: nn.Module) -> None:
+    """Make every norm take its batch statistics over all the processes."""
+    for layer in network.modules():
+        if isinstance(layer, Norm):
+            layer.__class__ = _SharedNorm
+
+
+class _SharedNorm(Norm):
+    """PyTorch's own needs CUDA. Every process must call this equally often, so it also takes no rows at all."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(input)
+        input = input.float()
+        if len(input):
+            variance, mean = (each.double() for each in torch.var_mean(input, 0, correction=0))
+        else:
+            variance = mean = input.sum(0).double()
+        sums = _Sum.apply(len(input) * torch.stack([torch.ones_like(mean), mean, variance + mean.square()]))  # type: ignore[no-untyped-call]
+        count = sums[0].detach()
+        mean = sums[1] / count.clamp(min=1)
+        variance = (sums[2] / count.clamp(min=1) - mean.square()).clamp(min=0)
+        assert self.running_mean is not None
+        assert self.running_var is not None
+        with torch.no_grad():
+            momentum = (count > 1) * self.momentum
+            self.running_mean.lerp_(mean.float(), momentum.float())
+            self.running_var.lerp_((variance * count / (count - 1).clamp(min=1)).float(), momentum.float())
+        scale = self.weight * (variance + self.eps).rsqrt()
+        return torch.addcmul((self.bias - mean * scale).float(), input, scale.float())
+
+
+class _Sum(torch.autograd.Function):
+    """A sum over the processes, whose gradient is summed over them too."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        total = values.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return _Sum.forward(ctx, gradient)

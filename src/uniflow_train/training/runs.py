@@ -1,0 +1,38 @@
+"""A run's folder: its weights, and the checkpoint that it resumes from."""
+
+from pathlib import Path
+
+import torch
+
+from uniflow_core.errors import UniflowError
+from uniflow_train.training.config import TrainConfig
+
+WEIGHTS, BEST, CHECKPOINT, DRAFT = "model.safetensors", "best.safetensors", "last.ckpt", ".last.ckpt.draft"
+CHECKPOINT_VERSION = 1
+
+_FREE_ON_RESUME = {"output", "steps", "epochs", "checkpoint_steps", "accelerator", "loader_workers"}
+_REMEDY = "choose another output, or pass --force to start again"
+
+
+def steps_done(config: TrainConfig, steps: int) -> int:
+    """Return how far the run in the output folder has come, if this configuration can continue it to `steps`."""
+    path: Path = config.output / CHECKPOINT
+    if not path.exists():
+        if (config.output / WEIGHTS).exists() and not (config.output / DRAFT).exists():
+            raise UniflowError(f"{config.output} holds weights but no checkpoint: {_REMEDY}")
+        return 0
+    try:
+        saved = torch.load(path, "cpu", weights_only=True)
+        version, before, done = saved["format_version"], saved["config"], int(saved["global_step"])
+    except Exception:  # Damage surfaces as almost any kind of error.
+        raise UniflowError(f"the checkpoint {path} is damaged: {_REMEDY}") from None
+    if version > CHECKPOINT_VERSION:
+        raise UniflowError(f"{path} has checkpoint format {version}: upgrade uniflow_ros to resume it")
+    earlier = TrainConfig.model_validate(before)
+    for name in TrainConfig.model_fields:
+        if name not in _FREE_ON_RESUME and getattr(earlier, name) != getattr(config, name):
+            raise UniflowError(f"{config.output} holds a run with another `{name}`: {_REMEDY}")
+    if done >= steps:
+        length = "steps" if config.epochs is None else "epochs"
+        raise UniflowError(f"the run in {config.output} finished at step {done}: raise `{length}`, {_REMEDY}")
+    return done

@@ -1,0 +1,159 @@
+"""What Lightning runs: batches, losses, validation and saving, for any network."""
+
+from typing import Any
+
+import lightning
+import torch
+from lightning.pytorch.loggers import TensorBoardLogger
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from uniflow_core.errors import UniflowError
+from uniflow_core.models.lite.network import Lite
+from uniflow_core.models.weights import serialise
+from uniflow_train.output import staged
+from uniflow_train.training import runs
+from uniflow_train.training.losses import lite_losses
+from uniflow_train.training.optimiser import Muon
+from uniflow_train.training.paper_losses import paper_losses
+from uniflow_train.training.samples import Samples
+from uniflow_train.training.schedule import Schedule
+from uniflow_train.training.validation import Validation, gathered
+from uniflow_train.workers import use_one_thread
+
+_LOG_STEPS = 20
+
+
+class Task(lightning.LightningModule):
+    """A run from step `done` on."""
+
+    def __init__(self, network: Any, samples: Samples, schedule: Schedule, done: int) -> None:
+        super().__init__()
+        self.network, self.config = network.train(), schedule.config
+        self._samples, self._schedule, self._validation = samples, schedule, Validation(self.config)
+        self._done = self._seen_step = done
+        self._best: float | None = None
+
+    def train_dataloader(self) -> DataLoader[Any]:
+        """Number the samples through the whole run and all its processes, so that resuming draws the same ones."""
+        config, processes = self.config, self.trainer.world_size
+        per_step = config.batch_size * config.accumulation * processes
+        first = self._done * per_step + self.global_rank
+        return DataLoader(
+            _Unraised(self._samples),
+            config.batch_size,
+            sampler=range(first, first + self._schedule.steps * per_step, processes),
+            num_workers=config.loader_workers,
+            collate_fn=_Batch,
+            worker_init_fn=_start_loader,
+            multiprocessing_context="spawn" if config.loader_workers else None,  # A fork cannot use OpenMP.
+        )
+
+    def training_step(self, batch: "_Batch", _: int) -> Tensor:
+        samples = batch.samples
+        self._stop_together([str(sample) for sample in samples if isinstance(sample, UniflowError)], "{}")
+        losses: list[Any]
+        if isinstance(self.network, Lite):
+            losses = [lite_losses(self.network(sample.window), sample) for sample in samples]
+        else:
+            results = self.network([sample.clouds for sample in samples])
+            losses = [paper_losses(*each, self.config) for each in zip(results, samples, strict=True)]
+        table = torch.stack([torch.stack(terms) for terms in losses])
+        self._stop_together(
+            [
+                sample.name
+                for sample, is_finite in zip(samples, table.isfinite().all(1).tolist(), strict=True)
+                if not is_finite
+            ],
+            "the loss is not finite on {}: check those scenes, or lower `learning_rate`",
+        )
+        terms = table.mean(0) if isinstance(self.network, Lite) else table.sum(0)
+        if (self.global_step + 1) % min(_LOG_STEPS, self._schedule.steps) == 0:
+            values = {f"loss/{name}": value for name, value in zip(losses[0]._fields, terms.tolist(), strict=True)}
+            rate = self.config.learning_rate * self._schedule.share(self.global_step)
+            self._record(values | {"learning_rate": rate}, self.global_step + 1)
+        self.log("loss", terms.sum().detach(), prog_bar=True, logger=False, batch_size=len(samples))
+        return terms.sum()
+
+    def _stop_together(self, causes: list[str], line: str) -> None:
+        """Raise in every process if any has a cause, or the others would wait for it."""
+        if self.trainer.strategy.reduce_boolean_decision(bool(causes), all=False):
+            raise UniflowError(line.format(", ".join(cause for each in gathered(causes) for cause in each)))
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        step, has_stepped = self.global_step, self.global_step != self._seen_step
+        self._seen_step = step
+        if has_stepped and (step % self.config.checkpoint_steps == 0 or step == self._schedule.steps):
+            if not all(tensor.isfinite().all() for tensor in self.network.state_dict().values()):
+                raise UniflowError(f"the weights are not finite after step {step}: lower `learning_rate`")
+            self._save(self._validate())
+
+    def _validate(self) -> dict[str, Any]:
+        figures = self._validation.run(self.network, self.global_rank, self.trainer.world_size)
+        for store, own in figures.get("stores", {}).items():
+            self.print(f"step {self.global_step}, {store}:", *(f"{k} {v:.4f}" for k, v in own.items()), flush=True)
+            self._record({f"validation {store}/{name}": value for name, value in own.items()}, self.global_step)
+        overall = {f"validation/{name}": value for name, value in figures.items() if isinstance(value, float)}
+        self._record(overall, self.global_step)
+        return figures and figures | {"step": self.global_step}
+
+    def _record(self, values: dict[str, float], step: int) -> None:
+        assert isinstance(self.logger, TensorBoardLogger)
+        self.logger.log_metrics(values, step)
+
+    def _save(self, figures: dict[str, Any]) -> None:
+        """The checkpoint takes its place last, so that whatever a killed run has not written, its resumption writes."""
+        folder, score = self.config.output, figures.get("score")
+        is_best = score is not None and (self._best is None or score < self._best)
+        self._best = score if is_best else self._best
+        self.trainer.save_checkpoint(folder / runs.DRAFT, weights_only=False)
+        if self.trainer.is_global_zero:
+            record = {"config": self.config.model_dump(mode="json"), "step": self.global_step, "validation": figures}
+            contents = serialise(self.network, record)
+            for name in (runs.WEIGHTS, runs.BEST)[: 1 + is_best]:
+                with staged(folder / name, force=True) as draft:
+                    draft.write_bytes(contents)
+            (folder / runs.DRAFT).replace(folder / runs.CHECKPOINT)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        config = self.config.model_dump(mode="json")
+        checkpoint.update(format_version=runs.CHECKPOINT_VERSION, config=config, best=self._best)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._best = checkpoint.get("best")
+
+    def configure_optimizers(self) -> Any:
+        config, parameters = self.config, list(self.network.parameters())
+        optimiser: torch.optim.Optimizer
+        if config.optimiser == "muon":
+            optimiser = Muon(parameters, config.learning_rate, config.weight_decay)
+        else:
+            matrices = {"params": [each for each in parameters if each.ndim > 1], "weight_decay": config.weight_decay}
+            vectors = {"params": [each for each in parameters if each.ndim <= 1], "weight_decay": 0}
+            optimiser = torch.optim.AdamW([matrices, vectors], config.learning_rate)
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: self._schedule.share(step))
+        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
+
+
+class _Unraised(Dataset[Any]):
+    """Returns a damaged scene's error, which a worker would wrap in a traceback and only one process would see."""
+
+    def __init__(self, samples: Samples) -> None:
+        self._samples = samples
+
+    def __getitem__(self, number: int) -> Any:
+        try:
+            return self._samples[number]
+        except UniflowError as error:
+            return error
+
+
+class _Batch:
+    """Samples of unequal size. Not a list, which Lightning would search for tensors to move."""
+
+    def __init__(self, samples: list[Any]) -> None:
+        self.samples = samples
+
+
+def _start_loader(_: int) -> None:
+    use_one_thread()

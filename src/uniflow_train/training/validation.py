@@ -1,0 +1,58 @@
+"""Validation during training: `evaluate`'s metrics on each store, shared among the processes."""
+
+from functools import reduce
+from operator import add
+from statistics import fmean
+from typing import Any, TypeVar
+
+import numpy as np
+from torch import distributed
+
+from uniflow_train.evaluation.metrics import CONVENTIONS, DEFAULT_CONVENTION, Tally
+from uniflow_train.evaluation.predictors import make_predictor
+from uniflow_train.evaluation.scoring import Options, score, scored_sweeps
+from uniflow_train.training.config import TrainConfig
+
+Item = TypeVar("Item")
+
+
+def gathered(item: Item) -> list[Item]:
+    """Return every process's item."""
+    if not distributed.is_initialized():
+        return [item]
+    items = [item] * distributed.get_world_size()
+    distributed.all_gather_object(items, item)
+    return items
+
+
+class Validation:
+    """Lists its sweeps at once, so that a bad store is named before training starts."""
+
+    def __init__(self, config: TrainConfig) -> None:
+        self._best_by, self._sweeps = config.best_by, {}
+        for store in config.validation_stores:
+            sweeps = scored_sweeps(store, Options())
+            count = min(len(sweeps), config.validation_sweeps or len(sweeps))
+            self._sweeps[str(store)] = [sweeps[i] for i in np.linspace(0, len(sweeps) - 1, count).astype(int)]
+
+    def run(self, network: Any, rank: int, processes: int) -> dict[str, Any]:
+        """Return figures over all the stores, each store's under `stores`, and under `score` the one to minimise."""
+        if not self._sweeps:
+            return {}
+        predictor, convention = make_predictor(network.eval()), CONVENTIONS[DEFAULT_CONVENTION]
+        tallies = {
+            name: reduce(add, gathered(score(predictor, sweeps[rank::processes], convention, Options())))
+            for name, sweeps in self._sweeps.items()
+        }
+        network.train()
+        stores = {name: _figures(tally) for name, tally in tallies.items()}
+        scores = [each[self._best_by] for each in stores.values() if self._best_by in each]
+        return _figures(reduce(add, tallies.values())) | {"stores": stores, "score": fmean(scores) if scores else None}
+
+
+def _figures(tally: Tally) -> dict[str, float]:
+    report = tally.report()
+    figures = {"dynamic": report["bucketed"]["dynamic"], "three_way": report["three_way"]["mean"], **report["objects"]}
+    if report["semantic"]:
+        figures["miou"] = report["semantic"]["miou"]
+    return {name: value for name, value in figures.items() if value is not None}
