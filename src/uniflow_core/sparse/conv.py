@@ -14,7 +14,8 @@ class Norm(nn.BatchNorm1d):
     """Batch normalisation that also trains on one row or none, by using its running statistics for them."""
 
     def __init__(self, channels: int, eps: float = 1e-5) -> None:
-        super().__init__(channels, eps, momentum=0.01 if eps > 1e-4 else 0.1)  # The pairs that the paper uses.
+        self.settled_momentum = 0.01 if eps > 1e-4 else 0.1  # The pairs that the paper uses.
+        super().__init__(channels, eps, self.settled_momentum)
 
     def forward(self, input: Tensor) -> Tensor:
         if len(input) > 1:

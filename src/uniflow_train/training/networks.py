@@ -44,6 +44,16 @@ def _fresh(architecture: str, shape: Any) -> nn.Module:
     return network
 
 
+def hasten_norms(network: nn.Module, step: int) -> None:
+    """Let a fresh network's running statistics span only a fifth of its steps, while that is less than they would.
+
+    Otherwise a network that has had under some hundred steps gives nonsense in evaluation.
+    """
+    for layer in network.modules():
+        if isinstance(layer, Norm):
+            layer.momentum = max(layer.settled_momentum, min(1, 5 / (step + 1)))
+
+
 def synchronise_norms(network: nn.Module) -> None:
     """Make every norm take its batch statistics over all the processes."""
     for layer in network.modules():

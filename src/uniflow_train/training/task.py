@@ -14,6 +14,7 @@ from uniflow_core.models.weights import serialise
 from uniflow_train.output import staged
 from uniflow_train.training import runs
 from uniflow_train.training.losses import lite_losses
+from uniflow_train.training.networks import hasten_norms
 from uniflow_train.training.optimiser import Muon
 from uniflow_train.training.paper_losses import paper_losses
 from uniflow_train.training.samples import Samples
@@ -52,6 +53,8 @@ class Task(lightning.LightningModule):
     def training_step(self, batch: "_Batch", _: int) -> Tensor:
         samples = batch.samples
         self._stop_together([str(sample) for sample in samples if isinstance(sample, UniflowError)], "{}")
+        if self.config.initial_weights is None:
+            hasten_norms(self.network, self.global_step)
         losses: list[Any]
         if isinstance(self.network, Lite):
             losses = [lite_losses(self.network(sample.window), sample) for sample in samples]

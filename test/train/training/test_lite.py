@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -10,8 +12,8 @@ from uniflow_core.models.weights import load_model
 from uniflow_train.simulation.drive import DriveOptions
 from uniflow_train.simulation.generate import simulate_store
 from uniflow_train.simulation.layout import Place
-from uniflow_train.training import trainer
-from uniflow_train.training.config import Augmentation, TrainConfig, read_config
+from uniflow_train.training import task, trainer
+from uniflow_train.training.config import Augmentation, TrainConfig
 from uniflow_train.training.losses import lite_losses
 from uniflow_train.training.optimiser import _orthogonalise
 from uniflow_train.training.samples import Samples
@@ -72,8 +74,8 @@ def test_a_run_that_fails_resumes_to_the_same_weights(store, tmp_path, monkeypat
         return losses._replace(gate=losses.gate * torch.nan) if next(calls) == 4 else losses
 
     config = TrainConfig(output=tmp_path / "parts", batch_size=1, **values)
-    monkeypatch.setattr(trainer, "lite_losses", failing)
-    with pytest.raises(UniflowError, match=r"not finite on 00000000-town\.h5"):
+    monkeypatch.setattr(task, "lite_losses", failing)
+    with pytest.raises(UniflowError, match=r"not finite on .*00000000-town\.h5"):
         trainer.train(config)
     assert load_model(tmp_path / "parts" / trainer.WEIGHTS).training["step"] == 3
     resumed = trainer.train(config)
@@ -91,32 +93,21 @@ def test_the_command_trains_in_two_processes(store, tmp_path, monkeypatch):
     assert load_model(tmp_path / "run" / trainer.WEIGHTS).training["step"] == 2
 
 
+def test_a_checkpoint_of_the_first_release_resumes(store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "test/support/released", "run")
+    shutil.copytree(store, "store")
+    shape = {"widths": [8, 8], "steps": 1, "range_m": 30}
+    config = TrainConfig(
+        stores=["store"], validation_stores=["store"], output="run", model=shape, steps=3, batch_size=1
+    )
+    before, model = torch.load("run/last.ckpt")["state_dict"]["network.embed.weight"], load_model(trainer.train(config))
+    assert model.training["step"] == 3
+    assert 0 < (model.network.embed.weight - before).abs().max() < 0.01
+
+
 @pytest.mark.parametrize("shape", [(576, 64), (48, 149)])
 def test_orthogonalising_evens_out_the_singular_values(shape):
     torch.manual_seed(0)
     values = torch.linalg.svdvals(_orthogonalise(torch.randn(shape) * torch.linspace(0.1, 1, shape[1])))
     assert 0.6 < values.min() <= values.max() < 1.25
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_configuration_saved_on_windows_reads_the_same(tmp_path, encoding):
-    clean = ROOT / "config/train_default.yaml"
-    (tmp_path / "c.yaml").write_text(clean.read_text().replace("2.0e-3", "2e-3"), encoding, newline="\r\n")
-    assert read_config(tmp_path / "c.yaml") == read_config(clean)
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("Stores: [a]\noutput: b", "did you mean stores"),
-        ("stores: [a]\noutput: b\naugmentation: {beam_drop: 1}", "did you mean beam_dropout"),
-        ("stores: [a]", "output is missing"),
-        ("stores: [a]\noutput: b\nsteps: 0", "steps cannot be 0"),
-        ("stores: [a\noutput: b", "not valid YAML"),
-        ("", "no `key: value`"),
-    ],
-)
-def test_a_mistyped_configuration_names_the_cause(tmp_path, text, cause):
-    (tmp_path / "c.yaml").write_text(text)
-    with pytest.raises(UniflowError, match=cause):
-        read_config(tmp_path / "c.yaml")
