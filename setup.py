@@ -14,7 +14,7 @@ setup(
     python_requires=">=3.10",
     package_dir={"": "src"},
     packages=find_packages("src"),
-    package_data={"uniflow_core": ["py.typed", "models/default.safetensors"]},
+    package_data={"uniflow_core": ["py.typed", "models/default.safetensors"], "uniflow_train": ["coverage/*.html"]},
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),
@@ -43,9 +43,11 @@ setup(
         "train": [
             "h5py>=3.11",
             "ijson>=3.2",
+            "jinja2>=3",
             "lightning>=2.6",
             "pyarrow>=15",
             "pypcd4>=1.2",
+            "pypng>=0.20220715",
             "pyyaml>=6",
             "tensorboard>=2.17",
             "threadpoolctl>=3.1",

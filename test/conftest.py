@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -53,6 +54,11 @@ def triton(request):
 @pytest.fixture(scope="session")
 def spconv(request):
     _require(request, "spconv")
+
+
+@pytest.fixture(scope="session")
+def chromium(request):
+    return shutil.which("chromium") or _lacking(request, "chromium is not on PATH")
 
 
 @pytest.fixture(scope="session")

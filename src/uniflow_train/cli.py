@@ -7,7 +7,6 @@ import signal
 import statistics
 import sys
 from collections.abc import Callable
-from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,6 +15,7 @@ from typer import Argument, Option
 
 from uniflow_core.errors import UniflowError, missing_module
 from uniflow_core.settings import Settings
+from uniflow_train.choices import Convention, Ground, Place, Points, Profile, Source, Weighting
 
 if TYPE_CHECKING:
     from uniflow_train.bags.predict import Report
@@ -31,41 +31,6 @@ app = typer.Typer(
 
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
 Workers = Annotated[int | None, Option(min=1, help="Processes.", show_default="one per core")]
-
-
-class Source(str, Enum):
-    """The modules in `datasets/readers`. A new dataset needs one line here."""
-
-    AV2 = "av2"
-    WAYMO = "waymo"
-    NUSCENES = "nuscenes"
-    TRUCKSCENES = "truckscenes"
-    AEVA = "aeva"
-
-
-class Ground(str, Enum):
-    NODE = "node"
-    LINEFIT = "linefit"
-    MAP = "map"
-
-
-class Convention(str, Enum):
-    AV2 = "av2"
-    BUCKETED = "bucketed"
-    OPENSCENEFLOW = "opensceneflow"
-    UNIFLOW = "uniflow"
-
-
-class Place(str, Enum):
-    TOWN = "town"
-    MOTORWAY = "motorway"
-    COUNTRY = "country"
-    SQUARE = "square"
-
-
-class Profile(str, Enum):
-    DEFAULT = "default"
-    PAPER = "paper"
 
 
 def _with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -274,6 +239,51 @@ def evaluate(
         print(f"Wrote {_counted(count, 'sweep')} into {submit}")
     else:
         print_report(module.evaluate(stores, models, setup, json, plots, force))
+
+
+@app.command()
+def coverage(
+    sources: Annotated[list[Path], Argument(help="Stores, annotated rosbags, image flow, or saved bags of vectors.")],
+    target: Annotated[Path, Option(help="The data whose motion they should cover, of the same kinds.")],
+    output: Annotated[Path, Option("--output", "-o", help="The folder for the report.")],
+    points: Annotated[
+        Points | None, Option(case_sensitive=False, help="Which count.", show_default="moving; for images all")
+    ] = None,
+    weighting: Annotated[Weighting, Option(case_sensitive=False, help="Which count equally.")] = Weighting.VECTOR,
+    half_width_m: Annotated[float | None, Option(help="Of the square around the vehicle.", show_default="50")] = None,
+    height: Annotated[bool, Option("--height", help="Add height and vertical motion to LiDAR's vectors.")] = False,
+    displacement_weight: Annotated[
+        float | None, Option(help="Against position.", show_default="100; for images 1")
+    ] = None,
+    epsilon: Annotated[
+        float | None, Option(help="How near covers, in half-widths.", show_default="0.2; for images 0.05")
+    ] = None,
+    size: Annotated[int, Option(min=1, help="The most vectors to sample from each dataset.")] = 200_000,
+    seed: Annotated[int, Option(min=0, help="Decides the samples.")] = 0,
+    topic: Annotated[str | None, Option(help="A rosbag's annotated topic, if not /flow/points.")] = None,
+    image_size: Annotated[str | None, Option(metavar="WxH", help="For keypoint files that do not give it.")] = None,
+    save_bags: Annotated[Path | None, Option(help="Keep each dataset's bag in this folder, to give next time.")] = None,
+    force: Force = False,
+) -> None:
+    """Say whether some datasets hold the motion of another, what is missing, and what to mix."""
+    sides = re.fullmatch(r"\s*([1-9]\d*)\s*[xX,*]\s*([1-9]\d*)\s*", image_size or "")
+    if image_size and not sides:
+        raise UniflowError(f"--image-size cannot be {image_size}: give width and height in pixels, such as 640x480")
+    from uniflow_train.coverage import command
+    from uniflow_train.coverage.inputs import Reading
+
+    reading = Reading(size, seed, topic, (int(sides[1]), int(sides[2])) if sides else None)
+    options = command.Options(
+        points and points.value, weighting.value, half_width_m, height, displacement_weight, epsilon, reading,
+        save_bags, force,
+    )  # fmt: skip
+    figures = command.coverage(sources, target, output, options)
+    print("rank  target covered  mean distance  source covered  mean distance  source")
+    for pair in figures["pairs"]:
+        both = (pair[direction] for direction in ("target_to_source", "source_to_target"))
+        cells = "".join(f"{each['coverage']:16.1%}{each['mean_distance']:15.3f}" for each in both)
+        print(f"{pair['rank']:4}{cells}  {pair['source']}")
+    print("", *figures["findings"], f"Open {output / 'index.html'}", sep="\n")
 
 
 def _counted(count: int, thing: str) -> str:

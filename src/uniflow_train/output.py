@@ -20,7 +20,7 @@ def staged(path: Path, force: bool, contents: Sequence[str] = ()) -> Iterator[Pa
     so that a slip of the hand cannot delete other work.
     """
     target = path.resolve()
-    _check_replaceable(path, force, contents)
+    check_replaceable(path, force, contents)
     target.parent.mkdir(parents=True, exist_ok=True)
     # An existing folder is filled, not replaced: it may be a mount point, or a shell's working directory.
     fills = target.is_dir()
@@ -30,7 +30,7 @@ def staged(path: Path, force: bool, contents: Sequence[str] = ()) -> Iterator[Pa
         draft.parent.mkdir()
         old.mkdir()
         yield draft
-        _check_replaceable(path, force, contents)
+        check_replaceable(path, force, contents)
         if fills:
             for source, destination in ((target, old), (draft, target)):
                 for entry in _entries(source):
@@ -57,7 +57,8 @@ def _entries(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(_DRAFT_PREFIX))
 
 
-def _check_replaceable(path: Path, force: bool, contents: Sequence[str]) -> None:
+def check_replaceable(path: Path, force: bool, contents: Sequence[str]) -> None:
+    """Refuse what `staged` would refuse."""
     if not path.exists():
         return
     if path.is_dir() != bool(contents):

@@ -9,7 +9,6 @@ import numpy as np
 from uniflow_core.annotation import read_flow
 from uniflow_core.clouds import Cloud
 from uniflow_core.errors import UniflowError
-from uniflow_train.bags.messages import CLOUD, FLOW_TOPIC, TRUTH_TOPIC
 from uniflow_train.bags.reader import open_bag
 from uniflow_train.output import staged
 from uniflow_train.pictures import Shot, draw
@@ -52,7 +51,7 @@ def _chosen(source: Path, count: int, sweep: int | None, default: int, limit: in
 
 def _bag_shots(source: Path, sweep: int | None, limit: int, topic: str | None) -> Iterator[Shot]:
     with open_bag(source) as bag:
-        topic = bag.cloud_topic(topic or min({FLOW_TOPIC, TRUTH_TOPIC} & {*bag.topics_of(CLOUD)}, default=None))
+        topic = bag.flow_topic(topic)
         # The first sweep has no estimate, and the fourth is the first with a full history.
         chosen = _chosen(source, bag.topics[topic].messages, sweep, 1 if limit > 1 else 3, limit)
         records = zip(chosen, islice(bag.read([topic]), chosen.start, None), strict=False)

@@ -9,7 +9,7 @@ from mcap.reader import make_reader
 from rosbags import rosbag1, rosbag2
 
 from uniflow_core.errors import UniflowError, brief
-from uniflow_train.bags.messages import CLOUD, STATIC_TF_TOPIC, TF, TF_TOPIC, TRUTH_TOPIC, decode
+from uniflow_train.bags.messages import CLOUD, FLOW_TOPIC, STATIC_TF_TOPIC, TF, TF_TOPIC, TRUTH_TOPIC, decode
 from uniflow_train.bags.writer import suits_sqlite
 
 _ALIASES = {"sensor_msgs/PointCloud2": CLOUD, "tf2_msgs/TFMessage": TF, "tf/tfMessage": TF, "tf/msg/tfMessage": TF}
@@ -79,6 +79,13 @@ class Bag:
             cause = "has several cloud topics" if wanted is None else f"has no clouds on {wanted}"
             raise UniflowError(f"{self.path} {cause}: choose one of {', '.join(found)} with --topic")
         return _absolute(wanted)
+
+    def flow_topic(self, wanted: str | None) -> str:
+        """Return the named cloud topic, or the one with estimates, in any namespace, or an exported scene's labels."""
+        found = self.topics_of(CLOUD)
+        spaced = [name for name in found if name.endswith(FLOW_TOPIC)]
+        usual = (FLOW_TOPIC, *spaced[: len(spaced) == 1], TRUTH_TOPIC)
+        return self.cloud_topic(wanted or next((name for name in usual if name in found), None))
 
     def transform_topics(self, cloud_topic: str) -> dict[str, str]:
         """Map the TF topics that serve a cloud topic to /tf or /tf_static.

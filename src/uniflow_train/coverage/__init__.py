@@ -1,0 +1,1 @@
+"""Motion coverage: datasets as Bags of Flow Vectors, and how well one covers another."""

@@ -1,0 +1,101 @@
+"""The flow vectors of a store's labels, and of a recording that the node or `predict` annotated."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from uniflow_core.annotation import read_flow
+from uniflow_core.arrays import Array, Float32, Float64
+from uniflow_core.clouds import Cloud
+from uniflow_core.errors import UniflowError
+from uniflow_core.ground import fit_ground
+from uniflow_core.poses import invert, levelling, transform
+from uniflow_core.settings import Settings
+from uniflow_core.sweeps import State
+from uniflow_core.transforms import TransformBuffer, TransformError
+from uniflow_train.bags.messages import STATIC_TF_TOPIC, TRUTH_TOPIC
+from uniflow_train.bags.reader import open_bag
+from uniflow_train.coverage.vectors import INTERVAL_S, Frame, Recipe
+from uniflow_train.datasets.store import Scene, scene_paths
+from uniflow_train.progress import progress
+
+_STRETCH_NS = 10 * 10**9  # A recording has no scenes, so stretches of it stand in for them.
+_CLEAR_TRAVEL_M = 5.0
+
+
+def store_frames(store: Path, recipe: Recipe) -> Iterator[Frame]:
+    """Yield each labelled sweep's valid points off the ground."""
+    paths, is_labelled = scene_paths(store), False
+    turn = _facing_forwards(paths)
+    for path in progress(paths, f"Reading {store}", len(paths)):
+        with Scene(path) as scene:
+            for index in filter(scene.is_labelled, range(len(scene))):
+                is_labelled, xyz, labels = True, scene.xyz(index), scene.labels(index)
+                rows = np.flatnonzero(labels.is_valid & ~scene.ground(index))
+                flow_m = scene.flow_m(index, xyz.take(rows, 0), labels.total_flow_m.take(rows, 0))
+                yield Frame(scene.name, _rows(turn, xyz, rows, flow_m / scene.interval_s(index), recipe))
+    if not is_labelled:
+        raise UniflowError(f"the store {store} has no labels: give a labelled split, or `export-bag` and `predict` it")
+
+
+def _facing_forwards(paths: list[Path]) -> Float64:
+    """Return the turn that puts x forward, judged by where the vehicle goes.
+
+    The paper's code keeps nuScenes in axes whose y is.
+    """
+    travel_m, turn = np.zeros(2), np.eye(4)
+    for path in paths:
+        with Scene(path) as scene:
+            if not scene.is_as_published:
+                break
+            travel_m += sum(invert(scene.next_from_this(index))[:2, 3] for index in range(len(scene) - 1))
+        if np.linalg.norm(travel_m) > _CLEAR_TRAVEL_M or path == paths[-1]:
+            if travel_m[1] > max(abs(travel_m[0]), 0.1):
+                turn[:2, :2] = ((0, 1), (-1, 0))
+            break
+    return turn
+
+
+def recording_frames(path: Path, recipe: Recipe, topic: str | None) -> Iterator[Frame]:
+    """Yield each annotated cloud's estimated points off the ground, in the vehicle's frame where TF gives it."""
+    with open_bag(path) as bag:
+        topic, transforms, first_ns = bag.flow_topic(topic), TransformBuffer(), None
+        if topic == TRUTH_TOPIC:
+            raise UniflowError(f"{path} has only an exported scene's labels: give its store, or `predict` on it first")
+        roles = bag.transform_topics(topic)
+        for record in bag.read([name for name in roles if roles[name] == STATIC_TF_TOPIC]):
+            transforms.add(record.message, is_static=True)
+        topics = [topic, *(name for name in roles if roles[name] != STATIC_TF_TOPIC)]
+        for record in progress(bag.read(topics), f"Reading {path}", sum(bag.topics[name].messages for name in topics)):
+            if record.topic != topic:
+                transforms.add(record.message, is_static=False)
+                continue
+            cloud = Cloud.from_message(record.message)
+            if not cloud.has("flow_state"):
+                raise UniflowError(f"{topic} in {path} has no flow fields: run `uniflow_train predict` on it first")
+            flow, first_ns = read_flow(cloud), record.time_ns if first_ns is None else first_ns
+            rows = np.flatnonzero(flow.states >= State.STATIC.value)
+            vectors = _rows(_upright(transforms, cloud), cloud.columns(*"xyz"), rows, flow.velocities[rows], recipe)
+            yield Frame(str((record.time_ns - first_ns) // _STRETCH_NS), vectors)
+
+
+def _upright(transforms: TransformBuffer, cloud: Cloud) -> Float64:
+    """Return the base's frame from the cloud's; without that, level it by the odometry; without that, leave it."""
+    settings = Settings()
+    for frame in (settings.base_frame, settings.odom_frame):
+        try:
+            pose = transforms.lookup(frame, cloud.frame_id, cloud.stamp_ns)
+        except TransformError:
+            continue
+        return pose if frame == settings.base_frame else levelling(pose[2, :3])
+    return np.eye(4)
+
+
+def _rows(vehicle_from_cloud: Float64, xyz: Float32, used: Array, velocities: Float32, recipe: Recipe) -> Float32:
+    """Return the bag's rows for some of a cloud's points. Height is above the road, as origins differ."""
+    places = transform(vehicle_from_cloud, xyz.take(used, 0))
+    if recipe.height:
+        places[:, 2] = fit_ground(transform(vehicle_from_cloud, xyz)).height_above(places)
+    moves, axes = transform(vehicle_from_cloud * [1, 1, 1, 0] * INTERVAL_S, velocities), 2 + recipe.height
+    return np.hstack([places[:, :axes], moves[:, :axes]]) / np.float32(recipe.half_width_m or 1)
