@@ -77,9 +77,11 @@ def convert(
         "split": split.name,
     }
     chosen = _chosen(split.scenes, options.scenes)
-    present = _present(store, attributes, {scene.name for scene in chosen} if options.force else set())
+    present, stale = _present(store, attributes, {scene.name for scene in chosen} if options.force else set())
     own = chosen[options.shard[0] :: options.shard[1]]
-    missing = [scene for scene in own if scene.name not in present]
+    # While scenes made another way remain, a forced run is a change of settings, which resumes like any other.
+    is_redo = options.force and stale.isdisjoint(scene.name for scene in own)
+    missing = [scene for scene in own if is_redo or scene.name not in present]
     damaged = _write_all(missing, store, recipe, attributes, options.workers, warn)
     return Outcome(len(missing) - len(damaged), len(own) - len(missing), damaged)
 
@@ -110,7 +112,9 @@ def _lidars(dataset: Dataset, wanted: Sequence[str]) -> tuple[str, ...]:
         raise UniflowError(f"{dataset.title} offers no choice of LiDARs: leave out --lidar")
     if unknown := names - {"all", *map(str.lower, dataset.lidars)}:
         raise UniflowError(f"{dataset.title} has no LiDAR {min(unknown)}: give all, or {', '.join(dataset.lidars)}")
-    return tuple(name for name in dataset.lidars if names & {"all", name.lower()}) or dataset.default_lidars
+    chosen = tuple(name for name in dataset.lidars if names & {"all", name.lower()})
+    means_all = chosen == dataset.lidars and not dataset.default_lidars
+    return dataset.default_lidars if means_all or not chosen else chosen
 
 
 def _chosen(scenes: list[SourceScene], wanted: Sequence[str]) -> list[SourceScene]:
@@ -123,20 +127,22 @@ def _chosen(scenes: list[SourceScene], wanted: Sequence[str]) -> list[SourceScen
     return [by_name[name] for name in sorted(set(wanted) or by_name)]
 
 
-def _present(store: Path, attributes: Attributes, replaced: set[str]) -> set[str]:
-    """Return the scenes that stay in the store, refusing any that was made another way."""
-    paths = [path for path in find_scenes(store) if path.stem not in replaced]
-    for path in paths:
+def _present(store: Path, attributes: Attributes, replaceable: set[str]) -> tuple[set[str], set[str]]:
+    """Return the store's scenes that were made this way, and the others, refusing any that may not be replaced."""
+    same, stale = set[str](), set[str]()
+    for path in find_scenes(store):
         with Scene(path) as scene:
             found = scene.attributes | {"source": scene.source}
-        for name, value in attributes.items():
-            if found.get(name) != value:
-                can_replace = name not in ("source", "split") and not replaced
-                raise UniflowError(
-                    f"{path} has {name} {found.get(name) or 'none'}, and this run has {value or 'none'}: "
-                    f"choose another output{', or pass --force to convert it again' * can_replace}"
-                )
-    return {path.stem for path in paths}
+        differing = [name for name, value in attributes.items() if found.get(name) != value]
+        (stale if differing else same).add(path.stem)
+        if differing and path.stem not in replaceable:
+            name = differing[0]
+            can_replace = not replaceable and {"source", "split"}.isdisjoint(differing)
+            raise UniflowError(
+                f"{path} has {name} {found.get(name) or 'none'}, and this run has {attributes[name] or 'none'}: "
+                f"choose another output{', or pass --force to convert it again' * can_replace}"
+            )
+    return same, stale
 
 
 def _write_all(
@@ -151,7 +157,8 @@ def _write_all(
             for name, cause in progress(results, "Converting", len(scenes)):
                 if cause:
                     damaged.append(name)
-                    warn(f"skipped the scene {name}, because {cause}")
+                    kept = "; the store keeps its earlier file" * (store / f"{name}.h5").exists()
+                    warn(f"skipped the scene {name}, because {cause}{kept}")
     finally:
         discard_drafts(store, files)
     if find_scenes(store):

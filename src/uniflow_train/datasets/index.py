@@ -10,6 +10,8 @@ from uniflow_train.output import staged
 
 TOTAL, LABELLED, SCORED = "index_total.pkl", "index_flow.pkl", "index_eval.pkl"
 
+_SIGNATURE = b"uniflow_train"  # After the pickle's end, where no reader looks.
+
 
 def write_index(store: Path) -> None:
     """List every sweep, the labelled ones, and those with a leaderboard's mask.
@@ -26,12 +28,19 @@ def write_index(store: Path) -> None:
                     belongs = (True, scene.is_labelled(index), scene.has(index, "eval_mask"))
                     for rows, is_member in zip(lists.values(), belongs, strict=True):
                         rows += [[scene.name, key]] * is_member
+        if not _is_ours(store / SCORED):
+            del lists[SCORED]
+        elif not lists[SCORED]:
+            del lists[SCORED]
+            (store / SCORED).unlink(missing_ok=True)
         for name, rows in lists.items():
-            if name == SCORED and not rows:
-                (store / name).unlink(missing_ok=True)
-                continue
             with staged(store / name, force=True) as draft:
-                draft.write_bytes(pickle.dumps(rows, protocol=4))
+                draft.write_bytes(pickle.dumps(rows, protocol=4) + _SIGNATURE)
+
+
+def _is_ours(path: Path) -> bool:
+    """A user may put an index of their own there, to choose the sweeps to score."""
+    return not path.exists() or path.read_bytes().endswith(_SIGNATURE)
 
 
 class _DataOnly(pickle.Unpickler):

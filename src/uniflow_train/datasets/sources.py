@@ -75,5 +75,6 @@ class Dataset:
     lidars: tuple[str, ...] = ()
     """Those that a request may choose from."""
     default_lidars: tuple[str, ...] = ()
+    """Empty for all that a scene has."""
     has_map: bool = False
     has_masks: bool = False

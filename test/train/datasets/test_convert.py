@@ -117,15 +117,20 @@ def test_damaged_scenes_are_named_and_the_rest_converted(logs, clean, tmp_path):
     cut = max(root.glob("log-1/sensors/lidar/*"))
     cut.write_bytes(cut.read_bytes()[:5000])
     (root / "log-3/annotations.feather").unlink()
+    sorted(root.glob("log-5/sensors/lidar/*"))[4].unlink()
     shutil.rmtree(root / "log-6/sensors")
     (root / "log-0/sensors/lidar/._1.feather").write_bytes(b"macOS")
     result = run("convert", "av2", root, "-o", tmp_path / "store")
     *warnings, error = result.stderr.splitlines()
-    assert (result.returncode, len(warnings)) == (1, 3)
-    assert "log-1, log-3, log-6" in error
-    for line, cause in zip(sorted(warnings), (cut.name, "annotations.feather is missing", "no sweeps"), strict=True):
+    assert (result.returncode, len(warnings)) == (1, 4)
+    assert "log-1, log-3, log-5, log-6" in error
+    for line, cause in zip(
+        sorted(warnings),
+        (cut.name, "annotations.feather is missing", "000.feather is missing", "no sweeps"),
+        strict=True,
+    ):
         assert cause in line
-    good = {f"log-{number}" for number in (0, 2, 4, 5, 7)}
+    good = {f"log-{number}" for number in (0, 2, 4, 7)}
     assert {scene for scene, _ in index.read_index(tmp_path / "store" / index.TOTAL)} == good
     assert all(path.read_bytes() == (clean / path.name).read_bytes() for path in tmp_path.glob("store/*.h5"))
     assert len(contents(tmp_path / "store")) == len(good) + 2
@@ -173,12 +178,44 @@ def test_a_split_may_lie_in_the_folders_of_its_archives(tmp_path):
         waymo.write_v1(tmp_path / "in/training", waymo.make_drive(1), f"training_000{number}", f"{number}_000")
     converted("waymo", tmp_path / "in", tmp_path / "out", split="train")
     assert sorted(path.stem for path in tmp_path.glob("out/*.h5")) == ["0_000", "1_000"]
+    waymo.write_v1(tmp_path / "in", waymo.make_drive(1), "training", "1_000")
+    with pytest.raises(UniflowError, match="1_000 is there twice"):
+        converted("waymo", tmp_path / "in", tmp_path / "out")
 
 
 def test_force_converts_again_with_other_settings(logs, tmp_path):
     assert len(converted("av2", logs / "sensor/train/log-2", tmp_path)) == 12
     assert len(converted("av2", logs, tmp_path, split="train", scenes=["log-2"], rate_hz=2, force=True)) == 3
     assert len(index.read_index(tmp_path / index.TOTAL)) == 3
+
+
+def test_a_change_of_settings_resumes(logs, tmp_path):
+    def forced():
+        return convert.convert("av2", logs, tmp_path, convert.Options("train", names, rate_hz=2, workers=1, force=True))
+
+    names = ["log-0", "log-1"]
+    converted("av2", logs, tmp_path, split="train", scenes=names)
+    converted("av2", logs, tmp_path, split="train", scenes=names, rate_hz=2, force=True, shard=(0, 2))
+    assert forced() == (1, 1, [])
+    assert len(index.read_index(tmp_path / index.TOTAL)) == 6
+    with h5py.File(tmp_path / "log-0.h5", "r+") as file:
+        file.attrs["format_version"] = 9
+    with pytest.raises(UniflowError, match="store format 9"):
+        forced()
+
+
+def test_a_rerun_keeps_a_users_index_and_follows_a_renamed_folder(native, tmp_path):
+    (tmp_path / "renamed").symlink_to(native("aeva 1")[0])
+    converted("aeva", native("aeva 1")[0], tmp_path / "store")
+    (tmp_path / "store" / index.SCORED).write_bytes(pickle.dumps([["sequence-0", "1"]]))
+    before = contents(tmp_path / "store")
+    converted("aeva", tmp_path / "renamed", tmp_path / "store", lidars=["all"])
+    assert contents(tmp_path / "store") == before
+
+
+def test_labels_are_read_under_a_folder_named_lidar(logs, tmp_path):
+    shutil.copytree(logs / "sensor/val", tmp_path / "lidar/val")
+    assert "flow" in converted("av2", tmp_path / "lidar", tmp_path / "store")[0]
 
 
 @pytest.mark.parametrize(

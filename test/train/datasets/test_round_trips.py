@@ -9,6 +9,7 @@ from helpers import converted, residual_flow
 from natives import aeva, av2, token_tables, waymo
 from natives.drive import moved
 from uniflow_train.datasets.categories import groups_of
+from uniflow_train.datasets.readers import truckscenes
 
 # How far points may be off: Argoverse 2 holds them in float16, and Waymo the pose of each in float32.
 POINTS_M = {
@@ -100,6 +101,13 @@ def test_truckscenes_merges_the_chosen_lidars_without_the_lorry(native, lidars, 
     np.testing.assert_array_equal(np.take(sensors, sweeps[0]["lidar_id"]), true.sensor_id[rows])
     np.testing.assert_allclose(sweeps[0]["point_time"], true.point_time_s[rows], atol=2e-6)
     assert np.abs(sweeps[0]["lidar"] - true.xyz[rows]).max() < 0.01 < 1 < np.abs(raw - true.xyz)[rows].max()
+
+
+def test_truckscenes_close_beams_are_told_apart_although_the_lasers_lie_off_the_origin():
+    rng, degrees = np.random.default_rng(0), np.concatenate([np.arange(-20, -6), np.arange(-6, 2, 1 / 6), [3, 5]])
+    beam, range_m = rng.integers(64, size=100_000), 3 * 50 ** rng.random(100_000)
+    rays = np.stack([np.cos(np.radians(degrees)), 0 * degrees, np.sin(np.radians(degrees))], 1)[beam]
+    assert (truckscenes._beams(rays * range_m[:, None] + (0, 0, 0.01)) == beam).mean() > 0.85
 
 
 def test_waymos_own_flow_is_used_and_its_unknown_points_are_invalid(tmp_path):

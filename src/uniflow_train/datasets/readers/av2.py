@@ -42,7 +42,7 @@ def find(request: Request) -> Split:
         with common.reading(masks), ZipFile(masks) as archive:
             covered = {Path(member).parent.name for member in archive.namelist()}
         if covered.isdisjoint(log.name for log in logs):
-            raise UniflowError(f"{masks} has no mask for any log of the split {name}: give that split's with --masks")
+            raise UniflowError(f"{masks} has no mask for any log in {logs[0].parent}: give that split's with --masks")
     scenes = [SourceScene(log.name, partial(_open, log, masks, request)) for log in logs]
     return Split(name, scenes, masks.name if masks else "")
 
@@ -55,6 +55,10 @@ def _masks_beside(log: Path, split: str) -> Path | None:
 def _open(log: Path, masks: Path | None, request: Request) -> list[Pending]:
     reader = _Log(log, masks, request)
     paths = sorted((log / "sensors/lidar").glob("[0-9]*.feather"), key=lambda path: int(path.stem))
+    stamps_ns = [int(path.stem) for path in paths]
+    for stamp_ns in sorted(reader.named_stamps_ns() - {*stamps_ns}):
+        if stamps_ns and stamps_ns[0] < stamp_ns < stamps_ns[-1]:  # Beyond its ends, a log may be cut on purpose.
+            raise UniflowError(f"{log / 'sensors/lidar' / str(stamp_ns)}.feather is missing: download it")
     return [Pending(partial(reader.sweep, path)) for path in paths]
 
 
@@ -68,12 +72,18 @@ class _Log:
         by_name = dict(zip(mounts["sensor_name"], _poses(mounts), strict=True))
         self._mounts = np.stack([by_name[name] for name in _LIDARS])
         annotations = folder / "annotations.feather"
-        is_labelled = annotations.exists() or common.split_name(folder.parent.name) in ("train", "val")
-        is_lidar_dataset = folder.parent.parent.name == "lidar"  # Argoverse 2's unlabelled sibling has the same splits.
-        self._annotations = _table(annotations) if is_labelled and not is_lidar_dataset else None
+        # Argoverse 2's unlabelled `lidar` dataset has the same splits.
+        needs_labels = (
+            common.split_name(folder.parent.name) in ("train", "val") and folder.parent.parent.name != "lidar"
+        )
+        self._annotations = _table(annotations) if needs_labels or annotations.exists() else None
         self._tracks, self._map = common.Tracks(), _read_map(folder / "map") if request.map_ground else None
         self._min_points = 0 if request.empty_boxes else 1
         self._masks = _read_masks(masks, folder.name) if masks else {}
+
+    def named_stamps_ns(self) -> set[int]:
+        """Return the sweeps that the annotations and masks speak of."""
+        return {*map(int, self._masks), *(self._annotations["timestamp_ns"].tolist() if self._annotations else ())}
 
     def sweep(self, path: Path) -> SourceSweep:
         stamp_ns, points = int(path.stem), _table(path)

@@ -58,12 +58,15 @@ def choose_split(request: Request, present: Collection[str]) -> str:
 
 
 def split_by_folder(request: Request, scenes: Iterable[tuple[Path, Path]]) -> tuple[str, list[Path]]:
-    """Given each scene's split folder and path, return the chosen split's name and paths."""
+    """Given each scene's split folder and path, return the chosen split's name and paths.
+
+    A folder that is not named as a split gives no name, so that it may be renamed.
+    """
     splits = defaultdict(list)
     for folder, path in scenes:
         splits[split_name(folder.name)].append(path)
     name = choose_split(request, splits)
-    return name, splits[name]
+    return name if name.startswith(("train", "val", "test")) else "", splits[name]
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from pypcd4 import PointCloud
 
-from uniflow_core.arrays import Float32, Float64, UInt8
+from uniflow_core.arrays import Array, Float32, Float64, UInt8
 from uniflow_core.poses import transform
 from uniflow_train.datasets.categories import Category
 from uniflow_train.datasets.labeller import BoxRule
@@ -19,7 +19,7 @@ from uniflow_train.datasets.trajectory import Trajectory
 _LIDARS = tuple(f"LIDAR_{place}" for place in ("LEFT", "RIGHT", "TOP_FRONT", "TOP_LEFT", "TOP_RIGHT", "REAR"))
 _BODY_M = (7, 2)  # Half the lorry's extent in its own frame.
 _WINDOW_US = 60_000  # Another sensor's sweep joins if it is this near: a little over half an interval.
-_BIN_DEG, _GAP_BINS, _MIN_RETURNS = 0.02, 4, 3
+_BIN_DEG, _GAP_BINS, _MIN_RETURNS, _FAR_M = 0.02, 4, 3, 25
 
 # The official validation scenes, by the start of their drive's name and their number. They are here because the
 # devkit cannot be installed on Python 3.12.
@@ -96,10 +96,19 @@ class _Scene:
 
 def _beams(raw: Float32) -> UInt8:
     """Tell the beams apart by the gaps between their elevations in the sensor's frame, as the files have no rings."""
-    bins = ((np.degrees(np.arctan2(raw[:, 2], np.hypot(raw[:, 0], raw[:, 1]))) + 90) / _BIN_DEG).astype(np.int64)
+    flat_m = np.hypot(raw[:, 0], raw[:, 1])
+    bins = ((np.degrees(np.arctan2(raw[:, 2], flat_m)) + 90) / _BIN_DEG).astype(np.int64)
+    cuts = _gaps(bins).mean(axis=0)
+    # Near returns blur close beams together, as a laser is not quite at the origin. Far ones part them again.
+    far = _gaps(bins[flat_m > _FAR_M])
+    cuts = np.union1d(cuts, far[:, np.equal(*np.searchsorted(cuts, far))].mean(axis=0))
+    return np.searchsorted(cuts, bins).clip(max=255).astype(np.uint8)
+
+
+def _gaps(bins: Array) -> Array:
+    """Return the (2, G) well-filled bins on either side of each gap."""
     filled = np.flatnonzero(np.bincount(bins) >= _MIN_RETURNS)
-    gaps = np.flatnonzero(np.diff(filled) >= _GAP_BINS)
-    return np.searchsorted((filled[gaps] + filled[gaps + 1]) / 2, bins).clip(max=255).astype(np.uint8)
+    return np.stack([filled[:-1], filled[1:]])[:, np.diff(filled) >= _GAP_BINS]
 
 
 def _grow(size_m: Float64, travel_m: float) -> Float64:

@@ -15,17 +15,19 @@ from uniflow_train.datasets.sources import Dataset, Paper, Pending, Request, Sou
 
 def find(request: Request) -> Split:
     """Find the segments under the dataset's top folder or a split's."""
-    records = [(path.parent, path) for path in common.search(request.root, "*.tfrecord")]
+    shallow = common.search(request.root, "*.tfrecord")
+    deeper = (path for folder in sorted({path.parent for path in shallow}) for path in folder.glob("*/[!.]*.tfrecord"))
+    records = [(path.parent, path) for path in (*shallow, *deeper)]
     # By either of two components, so that a segment which lacks one is damaged, not absent.
     found = (path for name in ("lidar", "vehicle_pose") for path in common.search(request.root, f"{name}/*.parquet"))
-    tables = [(path.parents[1], path) for path in found]
+    tables = sorted({(path.parents[1], path.parents[1] / "lidar" / path.name) for path in found})
     if records and tables:
         raise UniflowError(f"{request.root} holds both TFRecord and Parquet files: give the folder of one version")
     if not records and not tables:
         raise common.wrong_root(request.root, "Waymo segments (SPLIT/lidar/*.parquet, or SPLIT/*.tfrecord)")
     name, paths = common.split_by_folder(request, records or tables)
-    segments = {re.sub("^segment-|_with_camera_labels$", "", path.stem): path for path in paths}
-    return Split(name, [SourceScene(segment, partial(_open, path)) for segment, path in segments.items()])
+    names = (re.sub("^segment-|_with_camera_labels$", "", path.stem) for path in paths)
+    return Split(name, [SourceScene(own, partial(_open, path)) for own, path in zip(names, paths, strict=True)])
 
 
 def _open(path: Path) -> list[Pending]:
