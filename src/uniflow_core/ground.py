@@ -35,6 +35,10 @@ class GroundSurface:
         """Return how far each of the (N, 3) points lies above the ground; NaN for NaN."""
         return _height_above(self.nodes_m, xyz)
 
+    def origin_height_m(self) -> float:
+        """Return how far the frame's origin lies above the ground."""
+        return -float(self.nodes_m[_HALF_WIDTH_M, _HALF_WIDTH_M])
+
 
 def fit_ground(xyz: Float32) -> GroundSurface:
     """Fit the ground under (N, 3) points in a z-up frame centred near the sensor, ignoring NaN."""

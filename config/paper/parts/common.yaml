@@ -1,5 +1,6 @@
 # What every recipe shares. docs/paper.md says how to make the stores.
 validation_stores: [data/av2/val, data/waymo/val, data/nuscenes/val]
+convention: uniflow
 validation_sweeps: 1000
 checkpoint_steps: 2000
 

@@ -12,7 +12,7 @@ from uniflow_train.coverage.study import Study
 from uniflow_train.coverage.vectors import RECORDING, VectorBag
 
 _LACKING, _WORTH_SAYING = 0.1, 0.02  # A speed is missing if it is this much rarer, and holds this much of the target.
-_FEW_SCENES, _FEW_VECTORS = 5, 1000
+_FEW_SCENES, _FEW_SOURCE_SCENES, _FEW_VECTORS = 5, 20, 1000
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,15 @@ def sentences(study: Study, speeds: Speeds) -> list[str]:
 
 def _overall(study: Study) -> Iterator[str]:
     best, things = study.pairs[0], "moving points" if study.target.recipe.points == "moving" else "points"
-    yield f"“{best['source']}” covers {percent(best['target_to_source']['coverage'])} of the target's {things}" + (
-        f", and lies nearest to them. All the sources together cover {percent(study.together['coverage'])}."
-        if len(study.pairs) > 1
-        else "."
+    covers = f"“{best['source']}” covers {percent(best['target_to_source']['coverage'])} of the target's {things}"
+    if len(study.pairs) == 1:
+        yield f"{covers}."
+        return
+    first, second = (pair["target_to_source"]["mean_distance_interval"] for pair in study.pairs[:2])
+    rank = (
+        "lies nearest" if first and first[1] < second[0] else f"is not clearly nearer than “{study.pairs[1]['source']}”"
     )
+    yield f"{covers}, and {rank}. All the sources together cover {percent(study.together['coverage'])}."
 
 
 def _about_speeds(study: Study, speeds: Speeds) -> Iterator[str]:
@@ -119,5 +123,10 @@ def _cautions(study: Study) -> Iterator[str]:
     if (scenes := len(np.unique(study.target.scenes))) < _FEW_SCENES:
         cause = "there is no interval" if scenes == 1 else "the intervals are too narrow"
         yield f"The target has only {scenes} scene{'s' * (scenes > 1)}, so {cause}."
+    if few := [f"“{name}”" for name, bag in study.sources.items() if len(np.unique(bag.scenes)) < _FEW_SOURCE_SCENES]:
+        yield (
+            f"With under {_FEW_SOURCE_SCENES} scenes in {' and '.join(few)}, the figures describe those scenes "
+            "and not their kind of place: others like them could rank differently."
+        )
     if study.size < min(_FEW_VECTORS, max(map(len, study.sources.values()))):
         yield f"One source has only {study.size:,} vectors, and the others were thinned to match: try without it."

@@ -33,8 +33,8 @@ def store_frames(store: Path, recipe: Recipe) -> Iterator[Frame]:
             for index in filter(scene.is_labelled, range(len(scene))):
                 is_labelled, xyz, labels = True, scene.xyz(index), scene.labels(index)
                 rows = np.flatnonzero(labels.is_valid & ~scene.ground(index))
-                flow_m = scene.flow_m(index, xyz.take(rows, 0), labels.total_flow_m.take(rows, 0))
-                yield Frame(scene.name, _rows(turn, xyz, rows, flow_m / scene.interval_s(index), recipe))
+                velocities = scene.velocities(index, xyz, labels).take(rows, 0)
+                yield Frame(scene.name, _rows(turn, xyz, rows, velocities, recipe))
     if not is_labelled:
         raise UniflowError(f"the store {store} has no labels: give a labelled split, or `export-bag` and `predict` it")
 

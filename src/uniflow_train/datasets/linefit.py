@@ -54,7 +54,7 @@ def segmenter(published_m: tuple[float, float] | None) -> Callable[[Float32], Bo
 
     def find(xyz: Float32) -> Bool:
         if published_m is None:
-            xyz = xyz + np.array([0, 0, 1], np.float32) * fit_ground(xyz).height_above(np.zeros((1, 3), np.float32))
+            xyz = xyz + np.array([0, 0, 1], np.float32) * fit_ground(xyz).origin_height_m()
         return segment(xyz).astype(bool)
 
     return find

@@ -158,10 +158,20 @@ class Scene:
         """Remove ego motion from some of a sweep's total flow, leaving flow in the sweep's own axes."""
         return transform(invert(self.next_from_this(index)), xyz + total_flow_m) - xyz
 
+    def velocities(self, index: int, xyz: Float32, labels: FlowLabels) -> Float32:
+        """Return all of a labelled sweep's points' m/s over ground.
+
+        Where the points are in another frame than the poses, the background seems to drift in a turn. That is removed.
+        """
+        flow_m = self.flow_m(index, xyz, labels.total_flow_m)
+        if self.is_as_published and len(background := np.flatnonzero(labels.category == 0)[::16]):
+            flow_m -= np.nanmedian(flow_m[background], axis=0)
+        return flow_m / np.float32(self.interval_s(index))
+
     def true_flow(self, index: int, xyz: Float32) -> Flow:
         """Return a labelled sweep's labels as the node would publish them, given its points."""
         labels = self.labels(index)
-        velocities = self.flow_m(index, xyz, labels.total_flow_m) / np.float32(self.interval_s(index))
+        velocities = self.velocities(index, xyz, labels)
         is_moving = np.linalg.norm(velocities, axis=1) >= Settings().moving_speed_m_s
         kinds = (State.NOT_ESTIMATED, State.MOVING, State.GROUND)
         states = np.select([~labels.is_valid, is_moving, self.ground(index)], kinds, State.STATIC).astype(np.uint8)

@@ -51,8 +51,7 @@ def _motion(labelled: list[tuple[Path, int]]) -> list[tuple[str, object]]:
     for path, number in progress(chosen, "Measuring motion", len(chosen)):
         with Scene(path) as scene:
             labels, is_above = scene.labels(number), ~scene.ground(number)
-            flow_m = scene.flow_m(number, scene.xyz(number), labels.total_flow_m)
-            speeds = np.linalg.norm(flow_m, axis=1) / scene.interval_s(number)
+            speeds = np.linalg.norm(scene.velocities(number, scene.xyz(number), labels), axis=1)
         kept = labels.is_valid & is_above
         cells = groups_of(labels.category[kept]) * counts.shape[1] + np.digitize(speeds[kept], _SPEEDS_M_S)
         counts += np.bincount(cells, minlength=counts.size).reshape(counts.shape)

@@ -73,6 +73,9 @@ class TrainConfig(_Section):
     best_by: Literal["dynamic", "three_way"] = Field(
         "dynamic", description="The best weights have the lowest `dynamic` or `three_way` error, over the stores."
     )
+    convention: Literal["av2", "bucketed", "opensceneflow", "uniflow"] = Field(
+        "av2", description="Validation's, as in `evaluate --convention`."
+    )
     output: Path = Field(description="Folder for the weights, the checkpoint and TensorBoard's log.")
     architecture: Literal["lite", "ssf", "flow4d", "deltaflow"] = Field(
         "lite", description="`lite`, `ssf`, `flow4d` or `deltaflow`."
@@ -106,7 +109,7 @@ class TrainConfig(_Section):
     checkpoint_steps: int = Field(1000, ge=1, description="Steps between validations and checkpoints.")
     accelerator: Literal["cpu", "cuda"] = Field("cpu", description="`cpu` or `cuda`.")
     processes: int = Field(1, ge=1, description="Training processes on each machine: one per GPU, or sharing the CPU.")
-    machines: int = Field(1, ge=1, description="Machines. Under torchrun, both counts are torchrun's.")
+    machines: int = Field(1, ge=1, description="Machines. Under torchrun or srun, both counts are the launcher's.")
     loader_workers: int = Field(0, ge=0, description="Processes that prepare samples, per training process.")
     seed: int = Field(0, ge=0, description="Decides the initial weights and every sample.")
 
@@ -116,7 +119,16 @@ class TrainConfig(_Section):
         return {"model": {}} | values
 
     @field_validator(
-        "weights", "best_by", "architecture", "loss", "optimiser", "schedule", "precision", "accelerator", mode="before"
+        "weights",
+        "best_by",
+        "convention",
+        "architecture",
+        "loss",
+        "optimiser",
+        "schedule",
+        "precision",
+        "accelerator",
+        mode="before",
     )
     @classmethod
     def _ignore_case(cls, value: object) -> object:
@@ -205,11 +217,16 @@ def _parse(text: str | bytes, source: object) -> Any:
 
 
 def _merged(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
-    """Sections are merged key by key; anything else, lists too, is replaced."""
+    """Sections are merged key by key; anything else is replaced, but a store named again keeps its options."""
     merged = dict(base)
     if "steps" in top:  # Or `steps=1` would do nothing to a recipe that counts epochs.
         merged.pop("epochs", None)
     for key, value in top.items():
         is_section = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = _merged(merged[key], value) if is_section else value
+    if isinstance(top.get("stores"), list) and isinstance(base.get("stores"), list):
+        known = {Path(str(each.get("path"))).resolve(): each for each in base["stores"] if isinstance(each, dict)}
+        merged["stores"] = [
+            known.get(Path(str(each)).resolve(), each) if isinstance(each, str) else each for each in top["stores"]
+        ]
     return merged

@@ -112,7 +112,7 @@ def paper_input(scene: Scene, indices: Sequence[int], config: PaperConfig, varia
     newest, lift = scene.xyz(indices[0]), np.eye(4)
     lift[2, 3] = variation.lift_m
     if not scene.is_as_published:
-        lift[2, 3] += fit_ground(newest).height_above(np.zeros((1, 3), np.float32))[0] - config.origin_height_m
+        lift[2, 3] += fit_ground(newest).origin_height_m() - config.origin_height_m
     network_from_anchor = lift @ variation.turn @ invert(poses[0])
     clouds, rows = [], []
     for index, pose in zip(indices, poses, strict=True):

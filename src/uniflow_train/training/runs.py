@@ -10,7 +10,12 @@ from uniflow_train.training.config import TrainConfig
 WEIGHTS, BEST, CHECKPOINT, DRAFT = "model.safetensors", "best.safetensors", "last.ckpt", ".last.ckpt.draft"
 CHECKPOINT_VERSION = 1
 
-_FREE_ON_RESUME = {"output", "steps", "epochs", "checkpoint_steps", "accelerator", "loader_workers"}
+VALIDATION_SETTINGS = {"validation_stores", "validation_sweeps", "best_by", "convention"}
+
+_FREE_ON_RESUME = {
+    "output", "steps", "epochs", "learning_rate", "checkpoint_steps", "accelerator", "loader_workers",
+    *VALIDATION_SETTINGS,
+}  # fmt: skip
 _REMEDY = "choose another output, or pass --force to start again"
 
 

@@ -1,6 +1,6 @@
 """Labelled samples from a mixture of stores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 from uniflow_core.arrays import Array, Bool, Float32, UInt8
 from uniflow_core.errors import UniflowError
 from uniflow_core.frames import Window, make_window
+from uniflow_core.ground import fit_ground
 from uniflow_core.models.lite.network import LiteConfig
 from uniflow_core.models.paper.common import Clouds, PaperConfig
 from uniflow_core.poses import transform
@@ -19,6 +20,8 @@ from uniflow_train.datasets.store import Scene, scene_paths
 from uniflow_train.progress import progress
 from uniflow_train.training.config import Augmentation, Store
 from uniflow_train.training.inputs import Variation, lite_frames, paper_input
+
+_ORIGIN_SLACK_M = 1.0
 
 
 @dataclass
@@ -81,6 +84,19 @@ class Samples(Dataset[Sample | PaperSample]):
         if not found:
             raise UniflowError(f"the store {store} has no labelled sweep: give a split that has labels")
         return np.array(found, np.int32)
+
+    def origin_warnings(self) -> Iterator[str]:
+        """Name the stores that reach the network unshifted, with their origin far from what its weights will state."""
+        if not isinstance(self._model, PaperConfig):
+            return
+        for store, first in zip(self.stores, self.sizes.cumsum() - self.sizes, strict=True):
+            with Scene(self._paths[self._sweeps[first, 0]]) as scene:
+                height_m = fit_ground(scene.xyz(0)).origin_height_m()
+                if scene.is_as_published and abs(height_m - self._model.origin_height_m) > _ORIGIN_SLACK_M:
+                    yield (
+                        f"{store.path} is not shifted, and its origin is {height_m:.1f} m above the road, not "
+                        f"{self._model.origin_height_m:g}: set model.origin_height_m, or use the default profile"
+                    )
 
     def __len__(self) -> int:
         return len(self._sweeps)

@@ -13,6 +13,7 @@ from uniflow_core.models.lite.network import Lite
 from uniflow_core.models.weights import serialise
 from uniflow_train.output import staged
 from uniflow_train.training import runs
+from uniflow_train.training.config import TrainConfig
 from uniflow_train.training.losses import lite_losses
 from uniflow_train.training.networks import hasten_norms
 from uniflow_train.training.optimiser import Muon
@@ -89,7 +90,12 @@ class Task(lightning.LightningModule):
         if has_stepped and (step % self.config.checkpoint_steps == 0 or step == self._schedule.steps):
             if not all(tensor.isfinite().all() for tensor in self.network.state_dict().values()):
                 raise UniflowError(f"the weights are not finite after step {step}: lower `learning_rate`")
-            self._save(self._validate())
+            try:
+                figures = self._validate()
+            except UniflowError:  # A damaged validation scene must not cost the steps since the last checkpoint.
+                self._save({})
+                raise
+            self._save(figures)
 
     def _validate(self) -> dict[str, Any]:
         figures = self._validation.run(self.network, self.global_rank, self.trainer.world_size)
@@ -123,7 +129,13 @@ class Task(lightning.LightningModule):
         checkpoint.update(format_version=runs.CHECKPOINT_VERSION, config=config, best=self._best)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._best = checkpoint.get("best")
+        """Follow this run's rate, and keep the best score unless it was measured another way."""
+        earlier, (scheduler,) = TrainConfig.model_validate(checkpoint["config"]), checkpoint["lr_schedulers"]
+        is_comparable = all(getattr(earlier, name) == getattr(self.config, name) for name in runs.VALIDATION_SETTINGS)
+        self._best, rate = checkpoint.get("best") if is_comparable else None, self.config.learning_rate
+        scheduler["base_lrs"] = [rate] * len(scheduler["base_lrs"])
+        for group in checkpoint["optimizer_states"][0]["param_groups"]:
+            group.update(initial_lr=rate, lr=rate * self._schedule.share(self._done))
 
     def configure_optimizers(self) -> Any:
         config, parameters = self.config, list(self.network.parameters())

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,13 @@ from typing import Any
 import lightning
 import numba
 import torch
+from lightning.fabric.plugins.environments.cluster_environment import ClusterEnvironment
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import DDPStrategy
 
-from uniflow_core.errors import UniflowError
 from uniflow_train.training import runs
 from uniflow_train.training.config import TrainConfig
+from uniflow_train.training.launchers import find_launch
 from uniflow_train.training.networks import initial_network, synchronise_norms
 from uniflow_train.training.runs import BEST, CHECKPOINT, WEIGHTS
 from uniflow_train.training.samples import Samples
@@ -26,7 +28,7 @@ _PRECISIONS: dict[str, Any] = {"float32": "32-true", "bfloat16": "bf16-mixed", "
 
 def train(config: TrainConfig, force: bool = False) -> Path | None:
     """Train, or carry on from the output's checkpoint unless `force`. The first process returns the last weights."""
-    config = _on_this_hardware(config)
+    config, environment, threads = find_launch(config)
     torch.manual_seed(config.seed)
     network = initial_network(config)
     samples = Samples(
@@ -34,20 +36,14 @@ def train(config: TrainConfig, force: bool = False) -> Path | None:
     )
     schedule = Schedule.of(config, len(samples))
     done = 0 if force else runs.steps_done(config, schedule.steps)
-    task, trainer = Task(network, samples, schedule, done), _trainer(config, schedule.steps)
+    task, trainer = Task(network, samples, schedule, done), _trainer(config, environment, schedule.steps)
     if config.processes * config.machines > 1:
         synchronise_norms(network)
     if trainer.is_global_zero:
         if force:  # They would pass for this run's.
             for name in (CHECKPOINT, BEST):
                 (config.output / name).unlink(missing_ok=True)
-        for store, size, chance in zip(config.stores, samples.sizes, samples.chances, strict=True):
-            print(f"{store.path}: {size:,} labelled sweeps, for {chance:.1%} of the samples")
-        print(
-            f"{'Resuming at step ' + format(done, ',') if done else 'Starting'}, for {schedule.steps:,} steps",
-            flush=True,
-        )
-    threads = max(1, numba.config.NUMBA_NUM_THREADS // config.processes)
+        _announce(samples, done, schedule.steps)
     torch.set_num_threads(threads)
     numba.set_num_threads(threads)
     with warnings.catch_warnings():
@@ -56,24 +52,15 @@ def train(config: TrainConfig, force: bool = False) -> Path | None:
     return config.output / WEIGHTS if trainer.is_global_zero else None
 
 
-def _on_this_hardware(config: TrainConfig) -> TrainConfig:
-    """Take the numbers of processes and machines from torchrun, if it started this, and check the GPUs."""
-    if torch.distributed.is_torchelastic_launched():
-        everywhere, here = int(os.environ["WORLD_SIZE"]), int(os.environ["LOCAL_WORLD_SIZE"])
-        config = config.model_copy(update={"processes": here, "machines": everywhere // here})
-    elif config.machines > 1 and not {"SLURM_NTASKS", "NODE_RANK"} & os.environ.keys():
-        raise UniflowError(f"`machines` is {config.machines}, but no launcher started this: use torchrun or srun")
-    if config.accelerator == "cuda" and torch.cuda.device_count() < config.processes:
-        raise UniflowError(
-            f"`processes` is {config.processes}, and PyTorch finds {torch.cuda.device_count()} GPUs: "
-            "lower it, or pass accelerator=cpu processes=1"
-        )
-    if config.accelerator == "cpu" and config.precision == "float16":
-        raise UniflowError("float16 needs a GPU: set `precision` to bfloat16 or float32")
-    return config
+def _announce(samples: Samples, done: int, steps: int) -> None:
+    for store, size, chance in zip(samples.stores, samples.sizes, samples.chances, strict=True):
+        print(f"{store.path}: {size:,} labelled sweeps, for {chance:.1%} of the samples")
+    for line in samples.origin_warnings():
+        print(f"warning: {line}", file=sys.stderr)
+    print(f"Resuming at step {done:,} of {steps:,}" if done else f"Starting, for {steps:,} steps", flush=True)
 
 
-def _trainer(config: TrainConfig, steps: int) -> lightning.Trainer:
+def _trainer(config: TrainConfig, environment: ClusterEnvironment, steps: int) -> lightning.Trainer:
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     is_shared = config.processes * config.machines > 1
     return lightning.Trainer(
@@ -81,6 +68,8 @@ def _trainer(config: TrainConfig, steps: int) -> lightning.Trainer:
         devices=config.processes,
         num_nodes=config.machines,
         strategy=DDPStrategy(broadcast_buffers=False) if is_shared else "auto",  # The norms share their statistics.
+        plugins=[environment],
+        default_root_dir=config.output,
         precision=_PRECISIONS[config.precision],
         max_steps=steps,
         max_epochs=-1,

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import distributed
 
-from uniflow_train.evaluation.metrics import CONVENTIONS, DEFAULT_CONVENTION, Tally
+from uniflow_core.errors import UniflowError
+from uniflow_train.evaluation.metrics import CONVENTIONS, Tally
 from uniflow_train.evaluation.predictors import make_predictor
 from uniflow_train.evaluation.scoring import Options, score, scored_sweeps
 from uniflow_train.training.config import TrainConfig
@@ -29,7 +30,7 @@ class Validation:
     """Lists its sweeps at once, so that a bad store is named before training starts."""
 
     def __init__(self, config: TrainConfig) -> None:
-        self._best_by, self._sweeps = config.best_by, {}
+        self._best_by, self._convention, self._sweeps = config.best_by, config.convention, {}
         for store in config.validation_stores:
             sweeps = scored_sweeps(store, Options())
             count = min(len(sweeps), config.validation_sweeps or len(sweeps))
@@ -39,12 +40,18 @@ class Validation:
         """Return figures over all the stores, each store's under `stores`, and under `score` the one to minimise."""
         if not self._sweeps:
             return {}
-        predictor, convention = make_predictor(network.eval()), CONVENTIONS[DEFAULT_CONVENTION]
-        tallies = {
-            name: reduce(add, gathered(score(predictor, sweeps[rank::processes], convention, Options())))
-            for name, sweeps in self._sweeps.items()
-        }
+        predictor, convention = make_predictor(network.eval()), CONVENTIONS[self._convention]
+        own: list[Tally] | UniflowError
+        try:
+            own = [score(predictor, sweeps[rank::processes], convention, Options()) for sweeps in self._sweeps.values()]
+        except UniflowError as error:
+            own = error
         network.train()
+        parts: list[Any] = gathered(own)
+        for part in parts:
+            if isinstance(part, UniflowError):  # In every process, or the others would wait.
+                raise part
+        tallies = {name: reduce(add, shares) for name, *shares in zip(self._sweeps, *parts, strict=True)}
         stores = {name: _figures(tally) for name, tally in tallies.items()}
         scores = [each[self._best_by] for each in stores.values() if self._best_by in each]
         return _figures(reduce(add, tallies.values())) | {"stores": stores, "score": fmean(scores) if scores else None}

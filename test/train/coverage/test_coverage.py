@@ -123,6 +123,7 @@ def test_the_real_store_covers_itself(data, tmp_path):
         figures = coverage([tmp_path / "av2"], tmp_path / "av2", tmp_path / str(number), options)
         for direction in ("target_to_source", "source_to_target"):
             assert list(figures["pairs"][0][direction].values()) == [1, 0, None, None]
+    assert "With under 20 scenes" in figures["findings"][-1]
     assert 60_000 < figures["target"]["vectors"] < 80_000
 
 
@@ -135,6 +136,14 @@ def test_other_rates_and_frames_give_the_same_vectors(native, tmp_path):
         Input(tmp_path / name).read(Recipe(half_width_m=50, height=True), Reading()).rows for name in ("10", "paper")
     )
     assert np.abs(own - paper).max(axis=0) * 50 == pytest.approx([0.94, 0, 0, 0, 0, 0], abs=0.1)
+
+
+def test_the_papers_mixed_frames_do_not_set_the_background_moving_in_a_turn(native, tmp_path):
+    counts = []
+    for profile in ("default", "paper"):
+        converted("av2", native("av2")[0], tmp_path / profile, profile=profile, ground="node")
+        counts.append(Input(tmp_path / profile).read(MOVING, Reading()).vectors)
+    assert counts[1] == pytest.approx(counts[0], rel=0.02)
 
 
 def test_a_recording_can_be_the_target_and_is_called_model_labelled(tmp_path):

@@ -1,6 +1,7 @@
 """Configurations, as people write them, and the schedules that they give."""
 
 import math
+from pathlib import Path
 
 import pytest
 
@@ -54,6 +55,11 @@ def test_overrides_merge_into_sections_and_replace_the_rest():
     assert (config.model.width, config.model.grid.shape, config.model.origin_height_m) == (48, (256, 256, 16), 2)
     assert (config.augmentation.height_shift, config.augmentation.turn, config.optimiser) == (0.8, False, "muon")
     assert Schedule.of(config, 1000).steps == 7
+
+
+def test_a_store_that_is_named_again_keeps_its_options():
+    config = read_config(PAPER / "deltaflow.yaml", [f"stores=[other, {Path('data/nuscenes/train').absolute()}]"])
+    assert [store.beam_dropout for store in config.stores] == [True, False]
 
 
 def test_deltaflows_rate_warms_up_for_two_epochs_and_then_follows_a_cosine():

@@ -1,5 +1,6 @@
 """Whole runs of the paper's networks: the recipes, several machines, and resuming."""
 
+import os
 import runpy
 import shutil
 import socket
@@ -20,6 +21,7 @@ from uniflow_core.models.weights import load_model
 from uniflow_train.evaluation.evaluate import Setup, evaluate
 from uniflow_train.training import task
 from uniflow_train.training.config import read_config
+from uniflow_train.training.launchers import find_launch
 from uniflow_train.training.trainer import train
 
 PAPER = ROOT / "config/paper"
@@ -122,7 +124,7 @@ def test_two_machines_share_the_samples_and_agree_with_one_process(tmp_path):
     torch.testing.assert_close([*joined, second["norm"][1]], [*results, variance], rtol=1e-3, atol=1e-3)
 
     record = load_model("run/model.safetensors").training
-    (alone,) = evaluate([tmp_path / "data/av2/val"], ["run/model.safetensors"], Setup())["results"]
+    (alone,) = evaluate([tmp_path / "data/av2/val"], ["run/model.safetensors"], Setup(convention="uniflow"))["results"]
     expected = {"dynamic": alone["bucketed"]["dynamic"], "three_way": alone["three_way"]["mean"], **alone["objects"]}
     expected["miou"] = alone["semantic"]["miou"]
     assert record["validation"]["stores"]["data/av2/val"] == pytest.approx(expected, rel=1e-4)
@@ -154,7 +156,8 @@ def test_the_best_weights_are_kept_across_a_resumption_and_logged(monkeypatch):
     trained("steps=4", "checkpoint_steps=1", "output=run")
     assert [load_model(f"run/{name}.safetensors").training["step"] for name in ("best", "model")] == [2, 4]
     log = EventAccumulator("run/tensorboard").Reload()
-    assert [each.value for each in log.Scalars("validation a/dynamic")] == pytest.approx([0.5, 0.2, 0.4, 0.3])
+    logged = {each.step: each.value for each in log.Scalars("validation a/dynamic")}
+    assert logged == pytest.approx({1: 0.5, 2: 0.2, 3: 0.4, 4: 0.3})
     assert log.Scalars("loss/speed_bands")[-1].value > 0
 
 
@@ -194,6 +197,26 @@ def test_a_damaged_scene_stops_every_process_with_its_name(store, tmp_path):
     assert result.returncode
     assert "flow_is_valid in damaged/sequence-0.h5" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_a_damaged_validation_scene_costs_no_steps_and_the_run_resumes_at_another_rate(store, tmp_path):
+    with h5py.File(shutil.copytree(store, tmp_path / "damaged") / "sequence-0.h5", "r+") as file:
+        del file[min(file)]["flow_is_valid"]
+    with pytest.raises(UniflowError, match="flow_is_valid in damaged"):
+        trained("steps=2", "output=run", "validation_stores=damaged")
+    before = load_model("run/model.safetensors").network.head.out.bias
+    after = load_model(trained("steps=4", "output=run", "learning_rate=1e-7")).network.head.out.bias
+    assert 0 < (after - before).abs().max() < 1e-6 < before.abs().max()
+
+
+def test_the_counts_come_from_srun_but_not_from_a_batch_job_of_one_task(monkeypatch):
+    config = read_config(*arguments("processes=8"))
+    monkeypatch.setattr(os, "environ", os.environ | {"SLURM_NTASKS": "1", "SLURM_JOB_NAME": "job", "SLURM_PROCID": "0"})
+    launch = find_launch(config)
+    assert (launch.config.processes, launch.environment.creates_processes_externally) == (8, False)
+    os.environ |= {"SLURM_NTASKS": "6", "SLURM_STEP_NUM_TASKS": "6", "SLURM_STEP_NUM_NODES": "2"}
+    launch = find_launch(config)
+    assert (launch.config.processes, launch.config.machines, launch.environment.world_size()) == (3, 2, 6)
 
 
 def test_weights_that_diverge_are_not_saved(monkeypatch):

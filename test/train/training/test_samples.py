@@ -89,6 +89,13 @@ def test_a_turned_and_thinned_sample_keeps_its_labels(stores):
     assert tree.query(xyz + sample.flow_m[fast])[0].mean() < 0.5 * tree.query(xyz)[0].mean()
 
 
+def test_an_unshifted_store_whose_origin_is_on_the_road_is_warned_of(stores, native, tmp_path):
+    for name in ("truckscenes", "nuscenes"):
+        converted(name, native(name)[0], tmp_path / name, profile="paper", ground="node", rate_hz=2)
+    (line,) = Samples([stores[0], tmp_path / "nuscenes", tmp_path / "truckscenes"], MODEL).origin_warnings()
+    assert "truckscenes is not shifted" in line
+
+
 def test_a_missing_empty_or_unlabelled_store_is_named(stores, data, tmp_path):
     converted("nuscenes", data / "native/nuscenes/t4_one_frame", tmp_path / "bare")
     (tmp_path / "empty").mkdir()

@@ -44,7 +44,7 @@ class PaperRunner:
 def make_clouds(frames: Sequence[Frame], config: PaperConfig) -> Clouds:
     """Move frames into the newest one's, with the origin where the network expects it. The oldest fills any lack."""
     lift: Float64 = np.eye(4)
-    lift[2, 3] = frames[0].ground.height_above(np.zeros((1, 3), np.float32))[0] - config.origin_height_m
+    lift[2, 3] = frames[0].ground.origin_height_m() - config.origin_height_m
     network_from_odom = lift @ invert(frames[0].odom_from_frame)
     clouds = [transform(network_from_odom @ frame.odom_from_frame, frame.xyz) for frame in frames]
     return clouds + clouds[-1:] * (config.frames - len(clouds))
