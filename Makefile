@@ -37,7 +37,7 @@ $(VENV)/.tools: $(VENV)/.installed test/support/requirements.txt
 	$(BIN)/python -m pip install --quiet --editable ".[train,linefit,triton,spconv]" --requirement test/support/requirements.txt
 	touch $@
 
-$(VENV)/devkits/.installed: test/support/devkits.txt | $(VENV)/.installed
+$(VENV)/devkits/.installed: test/support/devkits.txt
 	$(PYTHON) -m venv $(VENV)/devkits
 	$(VENV)/devkits/bin/python -m pip install --quiet --no-compile "$(TORCH)"
 	$(VENV)/devkits/bin/python -m pip install --quiet --no-compile --requirement $<

@@ -82,6 +82,8 @@ def convert(
     # While scenes made another way remain, a forced run is a change of settings, which resumes like any other.
     is_redo = options.force and stale.isdisjoint(scene.name for scene in own)
     missing = [scene for scene in own if is_redo or scene.name not in present]
+    if options.shard[1] == 1:  # Otherwise another shard may be writing them just now.
+        discard_drafts(store, (index.TOTAL, index.LABELLED, index.SCORED))
     damaged = _write_all(missing, store, recipe, attributes, options.workers, warn)
     return Outcome(len(missing) - len(damaged), len(own) - len(missing), damaged)
 

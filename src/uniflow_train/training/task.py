@@ -63,14 +63,8 @@ class Task(lightning.LightningModule):
             results = self.network([sample.clouds for sample in samples])
             losses = [paper_losses(*each, self.config) for each in zip(results, samples, strict=True)]
         table = torch.stack([torch.stack(terms) for terms in losses])
-        self._stop_together(
-            [
-                sample.name
-                for sample, is_finite in zip(samples, table.isfinite().all(1).tolist(), strict=True)
-                if not is_finite
-            ],
-            "the loss is not finite on {}: check those scenes, or lower `learning_rate`",
-        )
+        broken = [samples[row].name for row in torch.nonzero(~table.isfinite().all(1))[:, 0].tolist()]
+        self._stop_together(broken, "the loss is not finite on {}: check those scenes, or lower `learning_rate`")
         terms = table.mean(0) if isinstance(self.network, Lite) else table.sum(0)
         if (self.global_step + 1) % min(_LOG_STEPS, self._schedule.steps) == 0:
             values = {f"loss/{name}": value for name, value in zip(losses[0]._fields, terms.tolist(), strict=True)}
