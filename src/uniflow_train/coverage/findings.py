@@ -71,9 +71,8 @@ def _overall(study: Study) -> Iterator[str]:
         yield f"{covers}."
         return
     first, second = (pair["target_to_source"]["mean_distance_interval"] for pair in study.pairs[:2])
-    rank = (
-        "lies nearest" if first and first[1] < second[0] else f"is not clearly nearer than “{study.pairs[1]['source']}”"
-    )
+    is_close = first and first[1] >= second[0]
+    rank = f"is not clearly nearer than “{study.pairs[1]['source']}”" if is_close else "lies nearest"
     yield f"{covers}, and {rank}. All the sources together cover {percent(study.together['coverage'])}."
 
 
@@ -88,14 +87,15 @@ def _about_speeds(study: Study, speeds: Speeds) -> Iterator[str]:
             f"{percent(faster / moving)} of the target's moving points are faster than anything in the sources, "
             f"whose top speed is {top:.3g} {speeds.unit}."
         )
-    missing = [
-        (pair["source"], span) for pair in study.pairs for span in speeds.missing(speeds.sources[pair["source"]])
-    ]
-    for source, span in missing:
+    missing = {
+        pair["source"]: spans for pair in study.pairs if (spans := speeds.missing(speeds.sources[pair["source"]]))
+    }
+    for source, spans in missing.items():
+        bands = " and ".join(f"{span['from']:g} to {span['to']:g}" for span in spans)
+        theirs, its = (percent(sum(span[share] for span in spans)) for share in ("target_share", "source_share"))
         yield (
-            f"“{source}” is missing speeds of {span['from']:g} to {span['to']:g} {speeds.unit}: they are "
-            f"{percent(span['target_share'])} of the target's moving points, "
-            f"and {percent(span['source_share'])} of its own."
+            f"“{source}” is missing speeds of {bands} {speeds.unit}: they are {theirs} of the target's moving points, "
+            f"and {its} of its own."
         )
     if moving and not missing:
         yield "No speed that is common in the target is missing from any source."
@@ -125,7 +125,7 @@ def _cautions(study: Study) -> Iterator[str]:
         yield f"The target has only {scenes} scene{'s' * (scenes > 1)}, so {cause}."
     if few := [f"“{name}”" for name, bag in study.sources.items() if len(np.unique(bag.scenes)) < _FEW_SOURCE_SCENES]:
         yield (
-            f"With under {_FEW_SOURCE_SCENES} scenes in {' and '.join(few)}, the figures describe those scenes "
+            f"With under {_FEW_SOURCE_SCENES} scenes in {', '.join(few)}, the figures describe those scenes "
             "and not their kind of place: others like them could rank differently."
         )
     if study.size < min(_FEW_VECTORS, max(map(len, study.sources.values()))):

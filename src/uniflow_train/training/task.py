@@ -1,5 +1,6 @@
 """What Lightning runs: batches, losses, validation and saving, for any network."""
 
+import sys
 from typing import Any
 
 import lightning
@@ -94,7 +95,8 @@ class Task(lightning.LightningModule):
     def _validate(self) -> dict[str, Any]:
         figures = self._validation.run(self.network, self.global_rank, self.trainer.world_size)
         for store, own in figures.get("stores", {}).items():
-            self.print(f"step {self.global_step}, {store}:", *(f"{k} {v:.4f}" for k, v in own.items()), flush=True)
+            self.print(f"step {self.global_step}, {store}:", *(f"{k} {v:.4f}" for k, v in own.items()))
+            sys.stdout.flush()
             self._record({f"validation {store}/{name}": value for name, value in own.items()}, self.global_step)
         overall = {f"validation/{name}": value for name, value in figures.items() if isinstance(value, float)}
         self._record(overall, self.global_step)

@@ -11,6 +11,7 @@ import lightning
 import numba
 import torch
 from lightning.fabric.plugins.environments.cluster_environment import ClusterEnvironment
+from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import DDPStrategy
 
@@ -80,4 +81,13 @@ def _trainer(config: TrainConfig, environment: ClusterEnvironment, steps: int) -
         enable_checkpointing=False,
         enable_model_summary=False,
         enable_progress_bar=os.isatty(1),
+        callbacks=[_Bar()] if os.isatty(1) else [],
     )
+
+
+class _Bar(TQDMProgressBar):
+    """To Lightning the whole run is one epoch, so its number would mislead."""
+
+    def on_train_epoch_start(self, trainer: lightning.Trainer, *others: Any) -> None:
+        super().on_train_epoch_start(trainer, *others)
+        self.train_progress_bar.set_description("Training")

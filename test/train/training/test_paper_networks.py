@@ -161,6 +161,14 @@ def test_the_best_weights_are_kept_across_a_resumption_and_logged(monkeypatch):
     assert log.Scalars("loss/speed_bands")[-1].value > 0
 
 
+def test_a_terminal_gets_a_bar_and_each_validation(monkeypatch, capsys):
+    monkeypatch.setattr(os, "isatty", lambda _: True)
+    trained(*ONE_STORE, "steps=2", "checkpoint_steps=1")
+    printed = capsys.readouterr().out
+    assert "Training: 100%" in printed
+    assert printed.count("data/av2/val: dynamic") == 2
+
+
 def test_accumulating_two_batches_equals_one_of_twice_the_size():
     """The default network has no batch statistics, and averages over its batch."""
     lite = (ROOT / "config/train_default.yaml", [*ON_CPU, *ONE_STORE, "steps=2", "optimiser=adam"])
