@@ -86,8 +86,12 @@ def _trainer(config: TrainConfig, environment: ClusterEnvironment, steps: int) -
 
 
 class _Bar(TQDMProgressBar):
-    """To Lightning the whole run is one epoch, so its number would mislead."""
+    """One bar for the whole run. To Lightning that is a single epoch, whose start a resumed run never sees."""
 
-    def on_train_epoch_start(self, trainer: lightning.Trainer, *others: Any) -> None:
-        super().on_train_epoch_start(trainer, *others)
-        self.train_progress_bar.set_description("Training")
+    def on_train_start(self, *_: Any) -> None:
+        super().on_train_start()
+        bar, batches = self.train_progress_bar, self.trainer.accumulate_grad_batches
+        bar.total, bar.initial = self.trainer.max_steps * batches, self.trainer.global_step * batches
+
+    def on_train_epoch_start(self, *_: Any) -> None:
+        """Leave the epoch's number out."""
