@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from uniflow_core.arrays import Float32, Float64
+from uniflow_core.arrays import Array, Float32, Float64
 from uniflow_core.jit import serial
 
 
@@ -35,6 +35,11 @@ def levelling(up: Float64) -> Float64:
     if z < -1 + 1e-9:  # Exactly upside down: every horizontal axis gives a smallest rotation.
         return np.diag([1.0, -1.0, -1.0, 1.0])
     return make_pose((0, 0, 0), (y, -x, 0.0, 1 + z))
+
+
+def pose_flow(next_from_this: Float64, xyz: Array) -> Float64:
+    """Return the total flow of (N, 3) points that stand still."""
+    return xyz @ (next_from_this[:3, :3] - np.eye(3)).T + next_from_this[:3, 3]
 
 
 @serial

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from uniflow_core.annotation import read_flow
-from uniflow_core.clouds import Cloud
 from uniflow_core.errors import UniflowError
 from uniflow_train.bags.reader import open_bag
 from uniflow_train.output import staged
@@ -56,9 +55,7 @@ def _bag_shots(source: Path, sweep: int | None, limit: int, topic: str | None) -
         chosen = _chosen(source, bag.topics[topic].messages, sweep, 1 if limit > 1 else 3, limit)
         records = zip(chosen, islice(bag.read([topic]), chosen.start, None), strict=False)
         for index, record in progress(records, "Drawing", len(chosen)):
-            cloud = Cloud.from_message(record.message)
-            if not cloud.has("flow_state"):
-                raise UniflowError(f"{topic} in {source} has no flow fields: run `uniflow_train predict` on it first")
+            cloud = bag.flow_cloud(record)
             title = f"{topic}, sweep {index}: {len(cloud):,} points in frame {cloud.frame_id}"
             yield Shot(title, cloud.columns("x", "y", "z"), read_flow(cloud))
 
@@ -67,7 +64,7 @@ def _scene_shots(source: Path, sweep: int | None, limit: int) -> Iterator[Shot]:
     from uniflow_train.datasets.store import Scene  # Needs the `train` extra, which bags do not.
 
     with Scene(source) as scene:
-        labelled = [index for index in range(len(scene)) if scene.is_labelled(index)]
+        labelled = scene.labelled()
         if not labelled:
             raise UniflowError(f"{source} has no labelled sweep: give a scene with labels")
         chosen = _chosen(source, len(labelled), sweep, 0, limit)

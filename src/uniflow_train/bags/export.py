@@ -22,7 +22,7 @@ def export_bag(source: Path, output: Path, truth: bool = False, force: bool = Fa
         examples = find_scenes(source)
         raise UniflowError(f"{source} is a folder: give one scene{f', such as {examples[0]}' if examples else ''}")
     with Scene(source) as scene:
-        if truth and not any(map(scene.is_labelled, range(len(scene)))):
+        if truth and not scene.labelled():
             raise UniflowError(f"{source} has no labels: leave out --truth")
         # The cloud keeps the vehicle's axes, as it may join several sensors, and moves to where the first one is.
         mounts = None if scene.is_foreign else scene.column(0, "lidar_center")

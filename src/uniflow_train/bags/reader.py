@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from mcap.reader import make_reader
 from rosbags import rosbag1, rosbag2
 
+from uniflow_core.clouds import Cloud
 from uniflow_core.errors import UniflowError, brief
 from uniflow_train.bags.messages import CLOUD, FLOW_TOPIC, STATIC_TF_TOPIC, TF, TF_TOPIC, TRUTH_TOPIC, decode
 from uniflow_train.bags.writer import suits_sqlite
@@ -86,6 +87,15 @@ class Bag:
         spaced = [name for name in found if name.endswith(FLOW_TOPIC)]
         usual = (FLOW_TOPIC, *spaced[: len(spaced) == 1], TRUTH_TOPIC)
         return self.cloud_topic(wanted or next((name for name in usual if name in found), None))
+
+    def flow_cloud(self, record: Record) -> Cloud:
+        """Return one of its clouds, which must have flow fields."""
+        cloud = Cloud.from_message(record.message)
+        if not cloud.has("flow_state"):
+            raise UniflowError(
+                f"{record.topic} in {self.path} has no flow fields: run `uniflow_train predict` on it first"
+            )
+        return cloud
 
     def transform_topics(self, cloud_topic: str) -> dict[str, str]:
         """Map the TF topics that serve a cloud topic to /tf or /tf_static.

@@ -120,10 +120,10 @@ def _cautions(study: Study) -> Iterator[str]:
     for name, bag in {study.name: study.target, **study.sources}.items():
         if bag.kind == RECORDING:
             yield f"The motion in “{name}” is model-labelled: whatever the model missed or invented is so here too."
-    if (scenes := len(np.unique(study.target.scenes))) < _FEW_SCENES:
+    if (scenes := study.target.scene_count()) < _FEW_SCENES:
         cause = "there is no interval" if scenes == 1 else "the intervals are too narrow"
         yield f"The target has only {scenes} scene{'s' * (scenes > 1)}, so {cause}."
-    if few := [f"“{name}”" for name, bag in study.sources.items() if len(np.unique(bag.scenes)) < _FEW_SOURCE_SCENES]:
+    if few := [f"“{name}”" for name, bag in study.sources.items() if bag.scene_count() < _FEW_SOURCE_SCENES]:
         yield (
             f"With under {_FEW_SOURCE_SCENES} scenes in {', '.join(few)}, the figures describe those scenes "
             "and not their kind of place: others like them could rank differently."

@@ -30,7 +30,7 @@ def store_frames(store: Path, recipe: Recipe) -> Iterator[Frame]:
     turn = _facing_forwards(paths)
     for path in progress(paths, f"Reading {store}", len(paths)):
         with Scene(path) as scene:
-            for index in filter(scene.is_labelled, range(len(scene))):
+            for index in scene.labelled():
                 is_labelled, xyz, labels = True, scene.xyz(index), scene.labels(index)
                 rows = np.flatnonzero(labels.is_valid & ~scene.ground(index))
                 velocities = scene.velocities(index, xyz, labels).take(rows, 0)
@@ -71,9 +71,7 @@ def recording_frames(path: Path, recipe: Recipe, topic: str | None) -> Iterator[
             if record.topic != topic:
                 transforms.add(record.message, is_static=False)
                 continue
-            cloud = Cloud.from_message(record.message)
-            if not cloud.has("flow_state"):
-                raise UniflowError(f"{topic} in {path} has no flow fields: run `uniflow_train predict` on it first")
+            cloud = bag.flow_cloud(record)
             flow, first_ns = read_flow(cloud), record.time_ns if first_ns is None else first_ns
             rows = np.flatnonzero(flow.states >= State.STATIC.value)
             vectors = _rows(_upright(transforms, cloud), cloud.columns(*"xyz"), rows, flow.velocities[rows], recipe)

@@ -80,6 +80,6 @@ def _describe(name: str, bag: VectorBag) -> dict[str, Any]:
         "labels": LABELS.get(bag.kind, "the files' annotations"),
         "vectors": bag.vectors,
         "sampled": len(bag),
-        "scenes": int(np.count_nonzero(np.bincount(bag.scenes))),
+        "scenes": bag.scene_count(),
         "top_speed": bag.top_speed,
     }

@@ -73,6 +73,10 @@ class VectorBag:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def scene_count(self) -> int:
+        """Return how many scenes its rows come from."""
+        return int(np.count_nonzero(np.bincount(self.scenes)))
+
     def speeds(self) -> Float32:
         """Return each row's speed, in the recipe's unit."""
         return _speeds(self.rows, self.recipe)

@@ -1,7 +1,6 @@
 """Ground by LineFit (Himmelsbach et al., 2010), which the UniFlow paper uses."""
 
 import importlib.util
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from uniflow_core.arrays import Bool, Float32
-from uniflow_core.errors import UniflowError
+from uniflow_core.errors import UniflowError, missing_module
 from uniflow_core.ground import fit_ground
 
 _SETTINGS = """
@@ -33,9 +32,8 @@ _TUNED = {"segments": 180, "slope": 0.2, "start_m": 0.4, "margin_m": 0.3}  # Aga
 def check_installed() -> None:
     """Refuse before any work is done."""
     if not importlib.util.find_spec("linefit"):
-        raise UniflowError(
-            f"the Python at {sys.executable} has no module linefit: install uniflow_ros there with its `linefit` extra"
-        )
+        remedy = "install uniflow_ros there with its `linefit` extra"
+        raise UniflowError(missing_module(ModuleNotFoundError(name="linefit"), remedy))
 
 
 def segmenter(published_m: tuple[float, float] | None) -> Callable[[Float32], Bool]:

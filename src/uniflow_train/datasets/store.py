@@ -100,6 +100,10 @@ class Scene:
         """Say whether the sweep has flow, and a next sweep that the flow leads to."""
         return index + 1 < len(self) and self.has(index, "flow")
 
+    def labelled(self) -> list[int]:
+        """Return the labelled sweeps' numbers."""
+        return [index for index in range(len(self)) if self.is_labelled(index)]
+
     def xyz(self, index: int) -> Float32:
         """Return the sweep's (N, 3) points in its z-up frame."""
         return np.ascontiguousarray(self._read(index, "lidar")[:, :3], np.float32)

@@ -27,7 +27,7 @@ def summarise(path: Path) -> list[tuple[str, object]]:
         with Scene(each) as scene:
             sources[scene.source] += 1
             sweeps += len(scene)
-            labelled += [(each, number) for number in range(len(scene)) if scene.is_labelled(number)]
+            labelled += [(each, number) for number in scene.labelled()]
             rates_hz += [round(scene.rate_hz)] if len(scene) > 1 else []
             for name in _SHOWN:
                 settings[name] |= {str(scene.attributes.get(name, ""))} - {""}

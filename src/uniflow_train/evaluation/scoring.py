@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.arrays import Float32, Float64
+from uniflow_core.arrays import Float32
 from uniflow_core.errors import UniflowError
+from uniflow_core.poses import pose_flow
 from uniflow_train.datasets import index as indices
 from uniflow_train.datasets.store import Scene, scene_paths
 from uniflow_train.evaluation.metrics import Convention, Scored, Tally
@@ -87,11 +88,6 @@ def score(predictor: Predictor, places: Iterable[Place], convention: Convention,
     for scene, index, xyz, estimate in estimates(predictor, places, options):
         total += Tally.of(_compare(scene, index, xyz, estimate, options), convention)
     return total
-
-
-def pose_flow(next_from_this: Float64, xyz: Float32) -> Float64:
-    """Return the total flow of points that stand still."""
-    return xyz @ (next_from_this[:3, :3] - np.eye(3)).T + next_from_this[:3, 3]
 
 
 def _compare(scene: Scene, index: int, xyz: Float32, estimate: Estimate, options: Options) -> Scored:

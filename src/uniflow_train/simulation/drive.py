@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from uniflow_core.arrays import Array, Float64
-from uniflow_core.poses import invert
+from uniflow_core.poses import invert, pose_flow
 from uniflow_train.datasets.records import Boxes, FlowLabels, SourceSweep
 from uniflow_train.simulation.layout import Place, make_world
 from uniflow_train.simulation.raycast import GROUND, Rays, cast
@@ -120,11 +120,10 @@ class Drive:
         moved = displacements(
             terrain, bodies, returns.body, returns.world_xyz, time_s + returns.delay_s, self.interval_s
         )
-        next_from_base = invert(world_from_next) @ world_from_base
-        pose_flow = returns.reported_xyz @ (next_from_base[:3, :3] - np.eye(3)).T + next_from_base[:3, 3]
+        still_m = pose_flow(invert(world_from_next) @ world_from_base, returns.reported_xyz)
         category = np.where(returns.body == GROUND, 0, bodies["category"][returns.body]).astype(np.uint8)
         return FlowLabels(
-            total_flow_m=(pose_flow + moved @ world_from_next[:3, :3]).astype(np.float32),
+            total_flow_m=(still_m + moved @ world_from_next[:3, :3]).astype(np.float32),
             is_valid=np.ones(len(category), bool),
             category=category,
             track_id=np.where(category > 0, returns.body, 0),

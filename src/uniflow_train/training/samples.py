@@ -79,7 +79,7 @@ class Samples(Dataset[Sample | PaperSample]):
         kept = sorted(order[: max(1, int(fraction * len(paths) + 1e-9))])
         for number in progress(kept, f"Listing {store}", len(kept)):
             with Scene(paths[number]) as scene:
-                found += [(len(self._paths), index) for index in range(len(scene)) if scene.is_labelled(index)]
+                found += [(len(self._paths), index) for index in scene.labelled()]
             self._paths.append(paths[number])
         if not found:
             raise UniflowError(f"the store {store} has no labelled sweep: give a split that has labels")
@@ -91,8 +91,10 @@ class Samples(Dataset[Sample | PaperSample]):
             return
         for store, first in zip(self.stores, self.sizes.cumsum() - self.sizes, strict=True):
             with Scene(self._paths[self._sweeps[first, 0]]) as scene:
+                if not scene.is_as_published:
+                    continue
                 height_m = fit_ground(scene.xyz(0)).origin_height_m()
-                if scene.is_as_published and abs(height_m - self._model.origin_height_m) > _ORIGIN_SLACK_M:
+                if abs(height_m - self._model.origin_height_m) > _ORIGIN_SLACK_M:
                     yield (
                         f"{store.path} is not shifted, and its origin is {height_m:.1f} m above the road, not "
                         f"{self._model.origin_height_m:g}: set model.origin_height_m, or use the default profile"
