@@ -1,6 +1,7 @@
 """The flow vectors of a store's labels, and of a recording that the node or `predict` annotated."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from uniflow_core.settings import Settings
 from uniflow_core.sweeps import State
 from uniflow_core.transforms import TransformBuffer, TransformError
 from uniflow_train.bags.messages import STATIC_TF_TOPIC, TRUTH_TOPIC
-from uniflow_train.bags.reader import open_bag
+from uniflow_train.bags.reader import Record, open_bag
 from uniflow_train.coverage.vectors import INTERVAL_S, Frame, Recipe
 from uniflow_train.datasets.store import Scene, scene_paths
 from uniflow_train.progress import progress
@@ -64,12 +65,17 @@ def recording_frames(path: Path, recipe: Recipe, topic: str | None) -> Iterator[
         if topic == TRUTH_TOPIC:
             raise UniflowError(f"{path} has only an exported scene's labels: give its store, or `predict` on it first")
         roles = bag.transform_topics(topic)
+
+        def store(record: Record) -> None:
+            with suppress(UniflowError):  # `predict` has warned of an invalid transform, and copied it.
+                transforms.add(record.message, is_static=roles[record.topic] == STATIC_TF_TOPIC)
+
         for record in bag.read([name for name in roles if roles[name] == STATIC_TF_TOPIC]):
-            transforms.add(record.message, is_static=True)
+            store(record)
         topics = [topic, *(name for name in roles if roles[name] != STATIC_TF_TOPIC)]
         for record in progress(bag.read(topics), f"Reading {path}", sum(bag.topics[name].messages for name in topics)):
             if record.topic != topic:
-                transforms.add(record.message, is_static=False)
+                store(record)
                 continue
             cloud = bag.flow_cloud(record)
             flow, first_ns = read_flow(cloud), record.time_ns if first_ns is None else first_ns

@@ -11,8 +11,10 @@ from PIL import Image
 
 from helpers import ROOT, converted, run, town_drive
 from uniflow_core import UniflowError
+from uniflow_core.clouds import Cloud
 from uniflow_core.settings import Settings
 from uniflow_train.bags.predict import predict
+from uniflow_train.bags.writer import create_bag
 from uniflow_train.coverage.command import Options, coverage
 from uniflow_train.coverage.inputs import Input, Reading
 from uniflow_train.coverage.vectors import Recipe
@@ -158,6 +160,16 @@ def test_a_recording_can_be_the_target_and_is_called_model_labelled(tmp_path):
     assert "is model-labelled" in (tmp_path / "out/index.html").read_text("utf-8")
     with pytest.raises(UniflowError, match=r"/points in .*raw has no flow fields"):
         coverage([tmp_path / "true.h5"], tmp_path / "raw", tmp_path / "other", Options())
+
+
+def test_an_invalid_transform_does_not_spoil_a_recording(tmp_path):
+    columns = dict.fromkeys(("x", "y", "z", "flow_vx", "flow_vy", "flow_vz", "flow_state"), np.float32([3]))
+    broken = np.eye(4)
+    broken[0, 3] = np.nan
+    with create_bag(tmp_path / "bag") as bag:
+        bag.write_mount(1, broken)
+        bag.write_cloud("/flow/points", 2, Cloud.from_columns(2, "lidar", columns))
+    assert speeds_in(tmp_path / "bag") == {4.2}
 
 
 def test_images_get_a_report_but_no_fragment(tmp_path):
