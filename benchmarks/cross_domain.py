@@ -30,7 +30,7 @@ def simulate(folder: Path) -> None:
     for number, (place, (beams, height_m)) in enumerate(DATASETS.items()):
         for offset, (split, scenes) in enumerate(SCENES.items()):
             if (place, split) != (UNSEEN, "train") and not (folder / place / split).exists():
-                sensor = ("--beams", beams, "--height-m", height_m, "--rate", 10)
+                sensor = ("--beams", beams, "--height-m", height_m, "--rate", 10, "--rain", 0)
                 drives = ("--scenes", scenes, "--sweeps", 4, "--seed", 5_000_000 + 10_000 * number + 5_000 * offset)
                 run(folder, "simulate", "-o", f"{place}/{split}", "--place", place, *sensor, *drives)
 

@@ -31,6 +31,7 @@ class Place(str, Enum):
     MOTORWAY = "motorway"
     COUNTRY = "country"
     SQUARE = "square"
+    HALL = "hall"
 
 
 class Profile(str, Enum):

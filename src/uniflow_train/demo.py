@@ -18,7 +18,9 @@ from uniflow_train.view import view
 DRIVE, FLOW, PICTURE, ANIMATION = CONTENTS = ("drive", "flow", "flow.png", "flow.gif")
 
 _SEED = 2_000_000  # Far from the seeds that the shipped model was trained and validated on.
-_OPTIONS = DriveOptions(sweeps=20, place=Place.TOWN, beams=64, height_m=1.9, rate_hz=10, grade=0.0, compensated=True)
+_OPTIONS = DriveOptions(
+    sweeps=20, place=Place.TOWN, beams=64, height_m=1.9, rate_hz=10, grade=0.0, compensated=True, rain=0
+)
 
 
 def demo(output: Path, force: bool = False) -> Report:

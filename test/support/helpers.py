@@ -90,7 +90,9 @@ def tf_message(parent, child, stamp_ns, translation=(0, 0, 0), quaternion=(0, 0,
 
 
 def town_drive(sweeps=5, seed=3_000_001, rate_hz=10):
-    options = DriveOptions(sweeps, Place.TOWN, beams=32, height_m=1.8, rate_hz=rate_hz, grade=0.0, compensated=True)
+    options = DriveOptions(
+        sweeps, Place.TOWN, beams=32, height_m=1.8, rate_hz=rate_hz, grade=0.0, compensated=True, rain=0
+    )
     return Drive(seed, options)
 
 

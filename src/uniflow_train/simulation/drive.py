@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from uniflow_core.arrays import Array, Float64
 from uniflow_core.poses import invert, pose_flow
 from uniflow_train.datasets.records import Boxes, FlowLabels, SourceSweep
-from uniflow_train.simulation.layout import Place, make_world
+from uniflow_train.simulation.layout import Conditions, Place, make_world
 from uniflow_train.simulation.raycast import GROUND, Rays, cast
 from uniflow_train.simulation.sensors import Lidar, make_rig
 from uniflow_train.simulation.world import displacements, poses_at
@@ -31,6 +31,12 @@ class DriveOptions:
     grade: float | None = None
     compensated: bool | None = None
     """Whether the ego motion during a scan has been removed from its points, as datasets do."""
+    rain: float | None = None
+    """From 0 to 1, which is heavy."""
+    speed_m_s: float | None = None
+    bend: float | None = None
+    """One over the road's radius."""
+    rig: tuple[Lidar, ...] | None = None
 
 
 class _Returns(NamedTuple):
@@ -51,13 +57,18 @@ class Drive:
     def __init__(self, seed: int, options: DriveOptions) -> None:
         rng = Random(seed)
         self.seed, self.sweeps = seed, options.sweeps
-        self.place = options.place or rng.choices(list(Place), (0.45, 0.17, 0.13, 0.25))[0]
+        self.place = options.place or rng.choices(list(Place), (0.39, 0.21, 0.12, 0.2, 0.08))[0]
         rate_hz = options.rate_hz or rng.choices((10, 20, 5, rng.uniform(5, 20)), (0.65, 0.12, 0.06, 0.17))[0]
         self.interval_ns = round(1e9 / rate_hz)
         self.interval_s = self.interval_ns / 1e9
         self.compensated = rng.random() < 0.7 if options.compensated is None else options.compensated
-        self.rig = make_rig(rng, options.beams, options.height_m)
-        self.world = make_world(rng, self.place, self.sweeps * self.interval_s, options.grade)
+        indoors, weather = self.place is Place.HALL, Random(f"rain {seed}")
+        self.rain = weather.uniform(0.1, 1) * (weather.random() < 0.14) if options.rain is None else options.rain
+        self.rain *= not indoors
+        height_m = options.height_m or (rng.uniform(0.3, 1.9) if indoors else None)
+        self.rig = options.rig or make_rig(rng, options.beams, height_m)
+        needs = (self.sweeps * self.interval_s, max(lidar.base_from_lidar[2, 3] for lidar in self.rig), self.rain)
+        self.world = make_world(rng, self.place, Conditions(*needs, options.grade, options.speed_m_s, options.bend))
         # The suspension rocks the sensors, so that their rings wander over what they hit.
         self._rock_rad = np.array([1, 1, 0]) * rng.uniform(0, 0.006) * (self.world.bodies[0]["speed"] > 0)
         self._rock_hz = np.array([rng.uniform(0.5, 2) for _ in range(3)])
@@ -86,6 +97,14 @@ class Drive:
             frame_from_sensor=np.stack([lidar.base_from_lidar for lidar in self.rig]),
         )
 
+    def velocities(self, index: int, sweep: SourceSweep) -> Float64:
+        """Return the true velocity over ground of each of a labelled sweep's points, in its axes."""
+        assert sweep.labels is not None
+        this, following = self.ego_poses(np.array([index, index + 1]) * self.interval_s)
+        next_from_this = invert(following) @ this
+        moved_m = sweep.labels.total_flow_m - pose_flow(next_from_this, sweep.xyz)
+        return np.asarray(moved_m @ next_from_this[:3, :3] / self.interval_s)
+
     def ego_poses(self, times_s: Float64) -> Float64:
         """Return (N, 4, 4) `world_from_base` at N times after the first stamp."""
         poses = poses_at(self.world.terrain, self.world.bodies, np.zeros(len(times_s), np.int64), times_s)
@@ -94,13 +113,13 @@ class Drive:
         return poses
 
     def _scan(self, lidar: Lidar, time_s: float, world_from_base: Float64, rng: np.random.Generator) -> _Returns:
-        delays_s = lidar.delays_s(self.interval_s)
+        delays_s = lidar.delays_s(self.interval_s, rng)
         poses, mount_m = self.ego_poses(time_s + delays_s), lidar.base_from_lidar[:3, 3]
         in_base = lidar.directions(rng)
         origins = poses[:, :3, :3] @ mount_m + poses[:, :3, 3]
         rays = Rays(origins, in_base @ poses[:, :3, :3].transpose(0, 2, 1), time_s + delays_s)
         hits = cast(*self.world, rays, lidar.max_range_m, int(rng.integers(2**31)))
-        range_m, returned, stray = lidar.measure(hits, rng)
+        range_m, returned, stray = lidar.measure(hits, self.rain, rng)
         kept = np.flatnonzero(returned)
         column, beam = np.divmod(kept, returned.shape[1])
         range_m = range_m.take(kept)[:, None]

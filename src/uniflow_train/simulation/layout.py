@@ -1,8 +1,9 @@
-"""Random places with their traffic: towns, motorways, country roads and open squares."""
+"""Random places with their traffic: towns, motorways, country roads, open squares and halls."""
 
 import math
 from enum import Enum
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,26 +33,50 @@ class Place(str, Enum):
     MOTORWAY = "motorway"
     COUNTRY = "country"
     SQUARE = "square"
+    HALL = "hall"
 
 
-_LANES_EACH_WAY = {Place.TOWN: (1, 2), Place.MOTORWAY: (2, 4), Place.COUNTRY: (1, 1), Place.SQUARE: (1, 1)}
-_TRAFFIC_M_S = {Place.TOWN: (1, 17), Place.MOTORWAY: (12, 38), Place.COUNTRY: (8, 28), Place.SQUARE: (0.5, 6)}
+_LANES_EACH_WAY = {Place.TOWN: (1, 2), Place.MOTORWAY: (2, 4)}
+_TRAFFIC_M_S = {
+    Place.TOWN: (1, 17),
+    Place.MOTORWAY: (12, 38),
+    Place.COUNTRY: (8, 28),
+    Place.SQUARE: (0.5, 6),
+    Place.HALL: (0.2, 2.5),
+}
 
 
-def make_world(rng: Random, place: Place, duration_s: float, grade: float | None = None) -> World:
-    """Draw a world for a drive of this duration. `grade` fixes the road's slope where the drive starts."""
-    layout = _Layout(rng, place, duration_s, grade)
-    layout.add_ego()
-    layout.add_roadside()
-    layout.add_traffic()
-    layout.add_roamers()
-    layout.add_scenery()
+class Conditions(NamedTuple):
+    """What a world must suit."""
+
+    duration_s: float
+    headroom_m: float
+    rain: float
+    grade: float | None
+    """The road's slope where the drive starts. This and the next two are drawn if None."""
+    speed_m_s: float | None
+    bend: float | None
+
+
+def make_world(rng: Random, place: Place, conditions: Conditions) -> World:
+    """Draw a world for one drive."""
+    layout = _Layout(rng, place, conditions)
+    layout.add_ego(conditions.speed_m_s)
+    if place is Place.HALL:
+        layout.add_interior(conditions.headroom_m)
+    else:
+        layout.add_roadside()
+        layout.add_traffic()
+        layout.add_roamers()
+        layout.add_scenery()
     return World(layout.terrain, layout.bodies[: layout.count], np.array(layout.solids, SOLID))
 
 
 def _make_terrain(rng: Random, place: Place, road_half_width_m: float, grade: float | None) -> Terrain:
     u = rng.uniform
     at = np.arange(-TERRAIN_HALF_WIDTH_M, TERRAIN_HALF_WIDTH_M, TERRAIN_STEP_M)
+    if place is Place.HALL:
+        return Terrain(0 * at, 0 * at, 0 * at, 0.0, road_half_width_m, 0.0, 0.03)
     if grade is None:
         grade = rng.choice((0.0, u(-0.03, 0.03), u(-0.12, 0.12)))
     wave_m = u(25, 150)
@@ -75,13 +100,15 @@ def _make_terrain(rng: Random, place: Place, road_half_width_m: float, grade: fl
 class _Layout:
     """Places bodies one by one, by distance along and across the road, skipping any that would collide."""
 
-    def __init__(self, rng: Random, place: Place, duration_s: float, grade: float | None) -> None:
-        self.rng, self.place, self.duration_s = rng, place, duration_s
-        lane_m, count = rng.uniform(2.9, 3.8), rng.randint(*_LANES_EACH_WAY[place])
+    def __init__(self, rng: Random, place: Place, conditions: Conditions) -> None:
+        self.rng, self.place, self.duration_s, self.rain = rng, place, conditions.duration_s, conditions.rain
+        lane_m, count = rng.uniform(2.9, 3.8), rng.randint(*_LANES_EACH_WAY.get(place, (1, 1)))
         self.median_m = rng.uniform(0.6, 3) if place is Place.MOTORWAY else 0.0
         self.lanes = [side * (self.median_m + (i + 0.5) * lane_m) for side in (-1, 1) for i in range(count)]
         self.edge_m = self.median_m + count * lane_m + rng.choice((0.3, 2.2, 2.2))
-        self.terrain = _make_terrain(rng, place, self.edge_m, grade)
+        self.terrain = _make_terrain(rng, place, self.edge_m, conditions.grade)
+        if conditions.bend is not None:
+            self.terrain = self.terrain._replace(bend=conditions.bend)
         self.keep_side = rng.choice((-1, 1))
         self.lane_speeds = {lane: rng.uniform(*_TRAFFIC_M_S[place]) for lane in self.lanes}
         self.bodies = np.zeros(_MAX_BODIES, BODY)
@@ -104,6 +131,8 @@ class _Layout:
         rng, bend = self.rng, self.terrain.bend
         if curvature is None:
             curvature = bend * math.cos(heading)
+        if self.rain and speed > 6 and shape.solids and shape.width > 1.5:
+            shape = shapes.with_spray(rng, shape, self.rain * min(speed / 20, 1))
         nimble = shape.length > 1.6 and speed > 0
         acceleration = rng.choice((0.0, rng.gauss(0, 0.7), rng.uniform(-5, 2.5))) if nimble else 0.0
         acceleration = min(acceleration / max(self.duration_s, 1), (MAX_SPEED_M_S - speed) / (self.duration_s + 0.2))
@@ -126,15 +155,42 @@ class _Layout:
         """Draw how many of something there are; a longer drive meets more."""
         return range(round(self.rng.uniform(0.15, 1) * most * (1 + self.drive_m / _VIEW_M)))
 
-    def add_ego(self) -> None:
+    def add_ego(self, given_m_s: float | None) -> None:
         rng = self.rng
         lane = rng.choice([lane for lane in self.lanes if lane * self.keep_side > 0])
         speed = 0.0 if rng.random() < 0.12 else self.lane_speeds[lane]
+        speed = speed if given_m_s is None else given_m_s
         turns = self.duration_s < 1.5 and speed < 10 and rng.random() < 0.35
-        size = (1.4, 1.2) if self.place is Place.SQUARE else (4.6, 2.0)
+        size = {Place.SQUARE: (1.4, 1.2), Place.HALL: (1.0, 0.8)}.get(self.place, (4.6, 2.0))
         curvature = rng.uniform(-1, 1) * min(0.15, 4 / max(speed, 1) ** 2) if turns else None
+        if self.place is Place.HALL and turns:
+            curvature = rng.uniform(-0.8, 0.8) / max(speed, 0.2)
         self.add(Shape([], *size), 0.0, lane, 0.0, speed, curvature)
         self.drive_m = speed * self.duration_s
+
+    def add_interior(self, headroom_m: float) -> None:
+        """Walls and a ceiling around the ego, with shelves, clutter, people and slow machines between them."""
+        rng, u, middle_m = self.rng, self.rng.uniform, float(self.bodies[0]["y"])
+        self.add(shapes.ceiling(rng, max(rng.choice((u(2.4, 3.5), u(3, 10))), headroom_m + 0.6)), 0.0, middle_m)
+        back, front = -u(3, 35), self.drive_m + u(3, 35)
+        right, left = (middle_m + side * rng.choice((u(1.2, 5), u(4, 25))) for side in (-1, 1))
+        for across in (right, left):
+            self.add(shapes.wall(front - back), (back + front) / 2, across)
+        for along in (back - 0.2, front + 0.2):
+            self.add(shapes.wall(left - right), along, (left + right) / 2, math.pi / 2)
+        room = min((front - back) * (left - right) / 500, 1) + 0.2
+        for _ in self.several(14 * room):
+            self._add_party(rng.triangular(back, front, 0), u(right, left), u(-math.pi, math.pi))
+        for maker, most, fastest in (
+            (shapes.machine, 6, 3),
+            (shapes.rack, 30, 0),
+            (shapes.machine, 25, 0),
+            (shapes.post, 20, 0),
+        ):
+            for _ in self.several(most * room):
+                speed, heading = fastest * u(0.1, 1), rng.choice((0, math.pi / 2, u(-math.pi, math.pi)))
+                shape = maker(rng, u(1, 10) if maker is shapes.rack else speed)
+                self.add(shape, u(back, front), u(right, left), heading, speed, u(-0.2, 0.2))
 
     def add_roadside(self) -> None:
         """Line each side with barriers, buildings and parked cars."""

@@ -30,7 +30,7 @@ class Hits(NamedTuple):
 
     range_m: Float64
     body: Int32
-    """An index into the world's bodies, `GROUND` or `NOTHING`."""
+    """An index into the world's bodies, `GROUND`, which also stands for spray, or `NOTHING`."""
     reflectance: Float32
 
 
@@ -44,8 +44,9 @@ def cast(terrain: Terrain, bodies: Array, solids: Array, rays: Rays, max_range_m
     for column in range(shape[0]):
         x, y = rays.directions[column, shape[1] // 2, 0], rays.directions[column, shape[1] // 2, 1]
         headings[column, 0], headings[column, 1] = x / math.hypot(x, y), y / math.hypot(x, y)
+    span_s = (rays.times_s.min(), rays.times_s.max())
     for index in range(1, len(bodies)):
-        _cast_at_body(terrain, bodies, index, solids, rays, headings, max_range_m, hits)
+        _cast_at_body(terrain, bodies, index, solids, rays, headings, span_s, max_range_m, hits)
     _cast_at_terrain(terrain, rays, hits)
     return hits
 
@@ -58,13 +59,14 @@ def _cast_at_body(
     solids: Array,
     rays: Rays,
     headings: Float64,
+    span_s: tuple[float, float],
     max_range_m: float,
     hits: Hits,
 ) -> None:
     body = bodies[index]
     origins, directions, times_s = rays
-    x, y, _ = track_at(body, 0.5 * (times_s[0] + times_s[-1]))
-    reach = body["radius"] + (body["speed"] + 2) * 0.6 * abs(times_s[-1] - times_s[0]) + 0.04 * body["height"]
+    x, y, _ = track_at(body, 0.5 * (span_s[0] + span_s[1]))
+    reach = body["radius"] + (body["speed"] + 2) * 0.6 * (span_s[1] - span_s[0]) + 0.04 * body["height"]
     pose, local = np.empty((4, 4)), np.empty((directions.shape[1] + 1, 3))
     for column in range(len(origins)):
         dx, dy = x - origins[column, 0], y - origins[column, 1]
@@ -108,12 +110,16 @@ def _cast_at_solid(solid: Array, local: Float64, time_s: float, column: int, ind
         near, far = _span(solid, origin, (dx / half_x, dy / half_y, dz / half_z), hits.range_m[column, beam])
         if near >= far:
             continue
-        if solid["leaf_m"]:
+        if solid["mist"]:  # In puffs that are gone by the next sweep.
+            middle = 0.5 * (near + far)
+            puff = _noise(ox + middle * dx, 1.5 * (oy + middle * dy), 2 * (oz + middle * dz) + 50 * int(25 * time_s))
+            near += np.random.exponential() / (4 * solid["mist"] * puff**3 + 1e-6)  # noqa: NPY002
+        elif solid["leaf_m"]:
             near = _first_leaf(solid, (ox, oy, oz), (dx, dy, dz), near, far)
         elif near <= _NEAREST_M or (solid["fill"] < 1 and np.random.random() > solid["fill"]):  # noqa: NPY002
             continue
         if near < far:
-            hits.range_m[column, beam], hits.body[column, beam] = near, index
+            hits.range_m[column, beam], hits.body[column, beam] = near, GROUND if solid["mist"] else index
             hits.reflectance[column, beam] = solid["reflectance"]
 
 

@@ -39,22 +39,27 @@ class Lidar:
     dropout: float
     strays: float
     """The share of returns that come from dust, or from a reflection under the road."""
+    scatters: bool = False
+    """Whether it fires all over its view throughout the scan, never twice along one ray, as prism scanners do."""
 
     def directions(self, rng: np.random.Generator) -> Float64:
         """Return one sweep's (C, B, 3) unit rays in the base frame."""
         steps = np.arange(self.columns) + (0.5 if self.repeats else rng.random())
         azimuth = self.first_azimuth + self.azimuth_span * steps / self.columns
         wave = self.wander * np.sin(9 * azimuth + rng.uniform(0, 2 * math.pi))[:, None]
+        if self.scatters:
+            wave = np.diff(self.elevations).mean() * rng.uniform(-0.5, 0.5, (self.columns, len(self.elevations)))
         cos, sin = np.cos(self.elevations), np.sin(self.elevations)
         flat, up = cos * np.cos(wave) - sin * np.sin(wave), sin * np.cos(wave) + cos * np.sin(wave)
         rays = np.stack([flat * np.cos(azimuth)[:, None], flat * np.sin(azimuth)[:, None], up], axis=-1)
         return np.asarray(rays.reshape(-1, 3) @ self.base_from_lidar[:3, :3].T).reshape(rays.shape)
 
-    def delays_s(self, interval_s: float) -> Float64:
+    def delays_s(self, interval_s: float, rng: np.random.Generator) -> Float64:
         """Return how long after the sweep's stamp each column fires."""
-        return np.linspace(0, self.shutter * interval_s, self.columns, endpoint=False)
+        delays_s = np.linspace(0, self.shutter * interval_s, self.columns, endpoint=False)
+        return rng.permutation(delays_s) if self.scatters else delays_s
 
-    def measure(self, hits: Hits, rng: np.random.Generator) -> tuple[Float64, Bool, Bool]:
+    def measure(self, hits: Hits, rain: float, rng: np.random.Generator) -> tuple[Float64, Bool, Bool]:
         """Return (C, B) measured ranges, which rays returned, and which of those are strays."""
         shape = hits.range_m.shape
         range_m = hits.range_m + self.range_bias_m + self.noise_m * rng.standard_normal(shape, np.float32)
@@ -69,15 +74,29 @@ class Lidar:
         count = stray.sum()
         mirrored = (hits.body[stray] == GROUND) & (rng.random(count) < 0.5)
         range_m[stray] *= np.where(mirrored, rng.uniform(1.1, 2, count), rng.uniform(0.1, 1, count))
+        if rain:  # Drops near the sensor return light, the rest dim it, and a wet road mirrors it away.
+            lost = -np.expm1(-rain * hits.range_m * np.where(hits.reflectance < 0.15, 0.03, 0.006))
+            drop_m = 0.5 + rng.exponential(5, shape)
+            drop = (rng.random(shape, np.float32) < 0.025 * rain) & (drop_m < hits.range_m)
+            range_m[drop] = drop_m[drop]
+            returned, stray = returned & (rng.random(shape, np.float32) > lost) | drop, stray | drop
         return range_m, returned, stray
 
 
 def make_rig(rng: Random, beams: int | None = None, height_m: float | None = None) -> list[Lidar]:
-    """Draw one spinning unit, two of them, or up to four that each scan a sector."""
+    """Draw one spinning unit, two of them, up to four that each scan a sector, or a prism scanner."""
     u = rng.uniform
     if height_m is None:
         height_m = rng.choices((u(0.3, 1.5), u(1.5, 2.3), u(2.3, 3.5)), (0.2, 0.65, 0.15))[0]
-    kind = "single" if beams else rng.choices(("single", "pair", "sectors"), (0.62, 0.2, 0.18))[0]
+    kind = "single" if beams else rng.choices(("single", "pair", "sectors", "dome", "prism"), (52, 19, 15, 5, 9))[0]
+    if kind == "dome":
+        unit = _make_lidar(rng, rng.choice((32, 64, 128)), height_m, _MAX_RAYS)
+        return [replace(unit, elevations=np.radians(np.linspace(-u(25, 45), u(25, 45), len(unit.elevations))))]
+    if kind == "prism":
+        width, low, high = rng.choice(((360, -7, 52), (360, -25, 25), (70, -35, 35), (120, -12, 12)))
+        unit, elevations = _make_lidar(rng, 32, height_m, _MAX_RAYS), np.radians(np.linspace(low, high, 32))
+        unit = replace(unit, first_azimuth=math.radians(-width / 2), azimuth_span=math.radians(width), shutter=1.0)
+        return [replace(unit, elevations=elevations, columns=rng.randint(600, 1800), repeats=False, scatters=True)]
     if kind == "single":
         return [_make_lidar(rng, beams or rng.choice((16, 16, 32, 32, 40, 64, 64, 64, 128)), height_m, _MAX_RAYS)]
     if kind == "pair":

@@ -245,7 +245,7 @@ def barrier(rng: Random, length: float) -> Shape:
 
 
 def building(rng: Random, length: float) -> Shape:
-    """A facade, bare or with pillars, windows that rays enter, and an awning."""
+    """A facade, with pillars or a pitched roof, windows that rays enter, and an awning."""
     u = rng.uniform
     depth, height = u(3.0, 10.0), u(2.5, 14.0)
     glazed = rng.random() < 0.3
@@ -257,6 +257,8 @@ def building(rng: Random, length: float) -> Shape:
         solids += [
             _block(length * ((i + 0.5) / count - 0.5), 0, width, depth + proud, -3, height) for i in range(count)
         ]
+    elif height < 8:  # Rings slide along a pitched roof as the sensor passes.
+        solids.append(_block(0, 0, length, depth + 0.6, height, height + 0.4 * depth)._replace(taper_y=0.98))
     if rng.random() < 0.25:
         z = u(2.3, 4.0)
         solids.append(_block(0, 0, length * u(0.3, 1), depth + u(1, 5), z, z + u(0.1, 0.6)))
@@ -267,3 +269,37 @@ def bridge(rng: Random, length: float) -> Shape:
     """A deck or a gantry overhead, which blocks nobody."""
     z = rng.uniform(4.2, 6.5)
     return Shape([_block(0, 0, length, rng.uniform(0.5, 12), z, z + rng.uniform(0.6, 2))], 0.0, 0.0)
+
+
+def wall(length: float) -> Shape:
+    """A bare wall that reaches any ceiling."""
+    return Shape([_block(0, 0, length, 0.15, -0.5, 10)], length, 0.15)
+
+
+def rack(rng: Random, length: float) -> Shape:
+    """A partition, a row of desks or a loaded shelf."""
+    u = rng.uniform
+    kind, depth, height = rng.random(), u(0.4, 1.4), rng.choice((u(0.7, 1.2), u(1.6, 5)))
+    if kind < 0.4:
+        return wall(length)
+    solids = [
+        _block(0, 0, length, depth, z - 0.06, z) for z in (height, height * 2 / 3, height / 3)[: 1 + 2 * (height > 1.5)]
+    ]
+    solids.append(_block(0, 0, length, depth, 0, height + 0.3)._replace(leaf_m=u(0.2, 0.6), fill=u(0.1, 0.7)))
+    return Shape(solids, length, depth)
+
+
+def ceiling(rng: Random, height: float) -> Shape:
+    """A ceiling over everything, bare or with joists."""
+    solids, pitch = [_block(0, 0, 120, 120, height, height + 0.3)], rng.uniform(2, 6)
+    if rng.random() < 0.5:
+        solids += [_block(pitch * i, 0, 0.3, 100, height - 0.3, height) for i in range(-6, 7)]
+    return Shape(solids, 0.0, 0.0)
+
+
+def with_spray(rng: Random, shape: Shape, wetness: float) -> Shape:
+    """Add the plume that tyres throw up: at either end, as the default model trains on reversed time."""
+    u = rng.uniform
+    reach, top = wetness * u(3, 14), min(u(0.8, 2.2), max(solid.z + solid.half_z for solid in shape.solids))
+    plume = _block(rng.choice((-1, 1)) * (shape.length + reach - 2) / 2, 0, reach + 2, shape.width + u(0, 1.2), 0, top)
+    return shape._replace(solids=[*shape.solids, plume._replace(roundness=0.5, mist=wetness * u(0.01, 0.12))])

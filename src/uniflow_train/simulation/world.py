@@ -45,6 +45,8 @@ class Solid(NamedTuple):
     fill: float = 1.0
     """Without leaves, the chance that a ray stops: below 1 for glass."""
     reflectance: float = 0.4
+    mist: float = 0.0
+    """If positive, the solid is spray, which stops this share of the rays per metre and is no part of its body."""
 
 
 SOLID = np.dtype([(name, "f8") for name in Solid._fields])

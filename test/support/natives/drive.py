@@ -44,7 +44,7 @@ def wxyz(pose):
 
 
 class ExactLidar(Lidar):
-    def measure(self, hits, rng):
+    def measure(self, hits, rain, rng):
         return hits.range_m, hits.body != NOTHING, np.zeros(hits.body.shape, bool)
 
 

@@ -41,6 +41,32 @@ def test_drives_cover_the_stated_sensors_and_speeds():
         assert max(values) >= high
 
 
+def test_rain_adds_still_returns_in_the_air_and_takes_far_ones():
+    counts = []
+    for rain in (0, 1):
+        sweep = Drive(0, DriveOptions(2, Place.MOTORWAY, 64, 2.0, compensated=True, rain=rain)).sweep(0)
+        (x, y, z), is_still = sweep.xyz.T, sweep.labels.track_id == 0
+        counts.append(((is_still & (abs(x) < 8) & (abs(y) < 1.2) & (z > 0.6)).sum(), (np.hypot(x, y) > 30).sum()))
+    (dry_air, dry_far), (wet_air, wet_far) = counts
+    assert wet_air > 3 * dry_air + 100
+    assert wet_far < 0.9 * dry_far
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_hall_closes_around_its_sensor(seed):
+    drive = Drive(seed, DriveOptions(1, Place.HALL, beams=32, rain=1))
+    lidar, rays = drive.rig[0], drive.rig[0].columns * 32
+    assert drive.rain == 0
+    assert len(drive.sweep(0).xyz) > (0.9 - lidar.dropout) * rays
+
+
+def test_a_prism_scanner_never_repeats_a_ray_and_fires_all_over():
+    lidar = next(rig[0] for seed in range(99) if (rig := Drive(seed, DriveOptions(1)).rig)[0].scatters)
+    first, second = (lidar.directions(np.random.default_rng(seed)) for seed in range(2))
+    assert np.median(abs(first - second)[..., 2]) > 0.002
+    assert abs(np.corrcoef(lidar.delays_s(0.1, np.random.default_rng(0)), np.arange(lidar.columns))[0, 1]) < 0.2
+
+
 def test_a_store_holds_its_drives_in_the_published_layout(tmp_path):
     options = DriveOptions(sweeps=3, beams=16)
     simulate_store(tmp_path / "store", range(5, 7), options, workers=2)
