@@ -9,13 +9,13 @@ import numpy as np
 from uniflow_core.arrays import Float32, Float64, Int32
 from uniflow_core.ground import GROUND_MARGIN_M, GroundSurface, fit_ground
 from uniflow_core.jit import serial
-from uniflow_core.poses import invert, transform
+from uniflow_core.poses import invert
 from uniflow_core.sparse.hashing import new_slots, number_key
 
 UNUSED, GROUND = -1, -2
 """Values of `Frame.rows` for points that are not among the frame's."""
 
-_VOXEL_M = 0.1
+VOXEL_M = 0.1
 _MAX_HEIGHT_M = 50.0
 
 
@@ -42,12 +42,19 @@ class Window:
     """(2,): where the sensor was in the previous frame."""
 
 
-def make_frame(xyz: Float32, odom_from_frame: Float64, stamp_ns: int, range_m: float, thin: bool = True) -> Frame:
+def make_frame(
+    xyz: Float32,
+    odom_from_frame: Float64,
+    stamp_ns: int,
+    range_m: float,
+    thin: bool = True,
+    ground: GroundSurface | None = None,
+) -> Frame:
     """Reduce (N, 3) levelled points, NaN where missing, to those off the ground and within range.
 
     `thin` keeps one centroid per 0.1 m voxel.
     """
-    ground = fit_ground(xyz)
+    ground = ground or fit_ground(xyz)
     centroids, rows = _reduce(xyz, ground.height_above(xyz), range_m, thin)
     return Frame(centroids, rows, ground, odom_from_frame, stamp_ns)
 
@@ -56,10 +63,23 @@ def make_window(frames: Sequence[Frame]) -> Window:
     """Remove the ego motion from two or three frames, newest first. Time may run either way."""
     newest = frames[0]
     poses = [invert(newest.odom_from_frame) @ frame.odom_from_frame for frame in frames]
-    points = tuple(transform(pose, frame.xyz) for pose, frame in zip(poses, frames, strict=True))
-    for xyz in points:
-        xyz[:, 2] = newest.ground.height_above(xyz)
+    points = tuple(newest.ground.flatten(pose, frame.xyz) for pose, frame in zip(poses, frames, strict=True))
     return Window(points, tuple(abs(newest.stamp_ns - frame.stamp_ns) / 1e9 for frame in frames), poses[1][:2, 3])
+
+
+@serial
+def spread_rows(xyz: Float32, voxel_m: float) -> Int32:
+    """Return the row of the first point in each voxel, so that near and far things count alike. NaN is left out."""
+    slots, keys, rows = new_slots(len(xyz)), np.empty(len(xyz), np.int64), np.empty(len(xyz), np.int32)
+    count = 0
+    for i in range(len(xyz)):
+        x, y, z = xyz[i, 0] / voxel_m, xyz[i, 1] / voxel_m, xyz[i, 2] / voxel_m
+        if abs(x) + abs(y) + abs(z) < 1e5:
+            key = (math.floor(x) << 40) + (math.floor(y) << 20) + math.floor(z)
+            if number_key(slots, keys, count, key) == count:
+                rows[count] = i
+                count += 1
+    return rows[:count]
 
 
 @serial
@@ -79,7 +99,7 @@ def _reduce(xyz: Float32, height_m: Float32, range_m: float, thin: bool) -> tupl
         if height_m[i] < GROUND_MARGIN_M:
             rows[i] = GROUND
             continue
-        key = (math.floor(x / _VOXEL_M) << 40) + (math.floor(y / _VOXEL_M) << 20) + math.floor(z / _VOXEL_M)
+        key = (math.floor(x / VOXEL_M) << 40) + (math.floor(y / VOXEL_M) << 20) + math.floor(z / VOXEL_M)
         row = rows[i] = number_key(slots, keys, count, key) if thin else count
         if row == count:
             sums[row, 0] = sums[row, 1] = sums[row, 2] = sums[row, 3] = 0

@@ -2,7 +2,8 @@
 
 The lowest return of each cell is a candidate. Candidates are dropped if they lie far below their
 neighbours (reflections), or if no drivable slope leads up to them from a lower one (roofs, crowns).
-A height field is then fitted to the rest, coarse to fine, distrusting whatever lies above it.
+A height field is then fitted to the rest, coarse to fine, distrusting whatever lies above it,
+unless that is paved: flat, among other flat cells, as a road on an embankment is.
 """
 
 import math
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from uniflow_core.arrays import Array, Bool, Float32, Float64
-from uniflow_core.jit import inline, prange, serial, threaded
+from uniflow_core.jit import inline, prange, serial, single, threaded, unsigned
 
 GROUND_MARGIN_M = 0.25
 """Points less than this above the surface, and all below it, are ground."""
@@ -21,6 +22,7 @@ _CELLS = 2 * _HALF_WIDTH_M
 _MAX_SLOPE = 0.25
 _PIT_M = 0.5
 _UPRIGHT_M = 0.35
+_FLAT_M, _PAVED_TOLERANCE_M, _PAVED_SPACING_M = 0.08, 1.0, 4
 # Node spacing in metres, the height above the surface at which a candidate counts half, passes.
 _LEVELS = ((32, 0.6, 4), (16, 0.3, 4), (8, 0.2, 3), (4, 0.15, 2), (2, 0.12, 2), (1, 0.1, 1))
 
@@ -35,15 +37,30 @@ class GroundSurface:
         """Return how far each of the (N, 3) points lies above the ground; NaN for NaN."""
         return _height_above(self.nodes_m, xyz)
 
+    def flatten(self, pose: Float64, xyz: Float32) -> Float32:
+        """Move (N, 3) finite points by a pose, and put their height above the ground in place of z."""
+        return _flatten(self.nodes_m, pose, xyz)
+
     def origin_height_m(self) -> float:
         """Return how far the frame's origin lies above the ground."""
         return -float(self.nodes_m[_HALF_WIDTH_M, _HALF_WIDTH_M])
 
+    def sunk(self, x_m: float, y_m: float, width_m: float, depth_m: float) -> "GroundSurface":
+        """Return the surface with a smooth dip in it, as a poor fit has."""
+        along = np.arange(-_HALF_WIDTH_M, _HALF_WIDTH_M + 1, dtype=np.float32)
+        rows, columns = (np.exp(-np.minimum(((along - middle) / width_m) ** 2, 20)) for middle in (x_m, y_m))
+        return GroundSurface((self.nodes_m - depth_m * np.outer(rows, columns)).astype(np.float32))
+
+    def normal(self) -> Float64:
+        """Return the unit normal of the 16 m around the origin."""
+        near = self.nodes_m[_HALF_WIDTH_M - 8 : _HALF_WIDTH_M + 9, _HALF_WIDTH_M - 8 : _HALF_WIDTH_M + 9]
+        normal = np.array([(near[0] - near[-1]).mean(), (near[:, 0] - near[:, -1]).mean(), 16], np.float64)
+        return normal / np.linalg.norm(normal)
+
 
 def fit_ground(xyz: Float32) -> GroundSurface:
     """Fit the ground under (N, 3) points in a z-up frame centred near the sensor, ignoring NaN."""
-    lowest, upright = _lowest_returns(xyz)
-    seeds = _seeds(lowest, upright)
+    seeds = _seeds(*_lowest_returns(xyz))
     residual_m = seeds[:, 2].copy()
     nodes_m = _fit_plane(seeds, residual_m)
     for spacing_m, tolerance_m, passes in _LEVELS:
@@ -58,24 +75,30 @@ def ground_mask(xyz: Float32, margin_m: float = GROUND_MARGIN_M) -> Bool:
     return fit_ground(xyz).height_above(xyz) < margin_m
 
 
-@serial
+@threaded
 def _lowest_returns(xyz: Float32) -> tuple[Float32, Bool]:
-    """Return each cell's lowest point, and whether something rises straight up from that point."""
-    lowest = np.full((_CELLS * _CELLS, 3), np.inf, np.float32)
+    """Return each cell's lowest point, highest z and count, and whether something rises from that lowest point."""
+    lowest = np.empty((_CELLS * _CELLS, 5), np.float32)
+    for cell in range(len(lowest)):
+        lowest[cell, 2], lowest[cell, 3], lowest[cell, 4] = np.inf, -np.inf, 0
     upright = np.zeros(_CELLS * _CELLS, np.bool_)
-    cells = np.full(len(xyz), -1, np.int32)
-    for i in range(len(xyz)):
+    cells = np.empty(len(xyz), np.int32)
+    for i in prange(len(xyz)):
         x, y, z = xyz[i, 0], xyz[i, 1], xyz[i, 2]
-        if max(abs(x), abs(y)) < _HALF_WIDTH_M - 1 and math.isfinite(x + y + z):
-            cell = cells[i] = int(x + _HALF_WIDTH_M) * _CELLS + int(y + _HALF_WIDTH_M)
-            if z < lowest[cell, 2]:
-                lowest[cell, 0], lowest[cell, 1], lowest[cell, 2] = x, y, z
+        is_inside = max(abs(x), abs(y)) < _HALF_WIDTH_M - 1 and math.isfinite(x + y + z)
+        cells[i] = int(x + _HALF_WIDTH_M) * _CELLS + int(y + _HALF_WIDTH_M) if is_inside else -1
     for i in range(len(xyz)):
-        cell = cells[i]
-        if cell >= 0 and _UPRIGHT_M < xyz[i, 2] - lowest[cell, 2] < 2.5:
-            apart = abs(xyz[i, 0] - lowest[cell, 0]) + abs(xyz[i, 1] - lowest[cell, 1])
-            upright[cell] |= apart < 0.4
-    return lowest.reshape(_CELLS, _CELLS, 3), upright.reshape(_CELLS, _CELLS)
+        if cells[i] >= 0:
+            cell, z = unsigned(cells[i]), xyz[i, 2]
+            lowest[cell, 3], lowest[cell, 4] = max(lowest[cell, 3], z), lowest[cell, 4] + single(1)
+            if z < lowest[cell, 2]:
+                lowest[cell, 0], lowest[cell, 1], lowest[cell, 2] = xyz[i, 0], xyz[i, 1], z
+    for i in prange(len(xyz)):
+        own = unsigned(max(cells[i], 0))
+        if cells[i] >= 0 and not upright[own] and _UPRIGHT_M < xyz[i, 2] - lowest[own, 2] < 2.5:  # noqa: SIM102
+            if abs(xyz[i, 0] - lowest[own, 0]) + abs(xyz[i, 1] - lowest[own, 1]) < 0.4:
+                upright[own] = True
+    return lowest.reshape(_CELLS, _CELLS, 5), upright.reshape(_CELLS, _CELLS)
 
 
 @serial
@@ -111,12 +134,25 @@ def _envelope(z: Float32) -> Float32:
     return low
 
 
+@inline
+def _is_paved(lowest: Float32, z: Float32, i: int, j: int) -> bool:
+    """Say whether a cell is flat, and flat cells at its height outnumber the others around it."""
+    if not (min(i, j) >= 2 and max(i, j) < _CELLS - 2 and lowest[i, j, 4] >= 3 and lowest[i, j, 3] - z[i, j] < _FLAT_M):
+        return False
+    votes = 0
+    for a in range(i - 2, i + 3):
+        for b in range(j - 2, j + 3):
+            if z[a, b] < np.inf:
+                votes += 1 if lowest[a, b, 3] - z[a, b] < _FLAT_M and abs(z[a, b] - z[i, j]) < 2 * _FLAT_M else -1
+    return votes >= 4
+
+
 @serial
 def _seeds(lowest: Float32, upright: Bool) -> Float64:
-    """Return rows of x, y, z and weight for the cells that may be ground."""
+    """Return rows of x, y, z, weight and least tolerance for the cells that may be ground."""
     z = _without_pits(lowest[:, :, 2].copy())
     low = _envelope(z)
-    seeds = np.empty((_CELLS * _CELLS, 4))
+    seeds = np.empty((_CELLS * _CELLS, 5))
     count = 0
     for i in range(_CELLS):
         for j in range(_CELLS):
@@ -125,6 +161,7 @@ def _seeds(lowest: Float32, upright: Bool) -> Float64:
                     seeds[count, axis] = lowest[i, j, axis]
                 # The foot of a wall is ground, but the lowest ring on a distant car is not.
                 seeds[count, 3] = 0.03 if upright[i, j] else 1.0
+                seeds[count, 4] = _PAVED_TOLERANCE_M * _is_paved(lowest, z, i, j)
                 count += 1
     return seeds[:count]
 
@@ -188,8 +225,8 @@ def _locate(coordinate_m: float, spacing_m: int) -> tuple[int, float]:
 def _sample(nodes: Float32, x: float, y: float, spacing_m: int) -> float:
     i, u = _locate(x, spacing_m)
     j, v = _locate(y, spacing_m)
-    near = nodes[i, j] * (1 - v) + nodes[i, j + 1] * v
-    far = nodes[i + 1, j] * (1 - v) + nodes[i + 1, j + 1] * v
+    a, b, c, d = unsigned(i), unsigned(i + 1), unsigned(j), unsigned(j + 1)
+    near, far = nodes[a, c] * (1 - v) + nodes[a, d] * v, nodes[b, c] * (1 - v) + nodes[b, d] * v
     return float(near * (1 - u) + far * u)
 
 
@@ -201,7 +238,8 @@ def _correct(nodes: Float32, seeds: Float64, residual_m: Float64, spacing_m: int
     for k in range(len(seeds)):
         i, u = _locate(seeds[k, 0], spacing_m)
         j, v = _locate(seeds[k, 1], spacing_m)
-        trust = (seeds[k, 3] if residual_m[k] > 0 else 1.0) * _trust(residual_m[k], tolerance_m)
+        own_m = max(tolerance_m, seeds[k, 4]) if spacing_m >= _PAVED_SPACING_M else tolerance_m
+        trust = (seeds[k, 3] if residual_m[k] > 0 else 1.0) * _trust(residual_m[k], own_m)
         for a in range(2):
             for b in range(2):
                 weight = trust * (u if a else 1 - u) * (v if b else 1 - v)
@@ -222,3 +260,15 @@ def _height_above(nodes: Float32, xyz: Float32) -> Float32:
         x, y = xyz[i, 0], xyz[i, 1]
         height[i] = xyz[i, 2] - _sample(nodes, x, y, 1) if math.isfinite(x + y) else np.nan
     return height
+
+
+@threaded
+def _flatten(nodes: Float32, pose: Float64, xyz: Float32) -> Float32:
+    flat = np.empty((len(xyz), 3), np.float32)
+    for i in prange(len(xyz)):
+        for axis in range(3):
+            flat[i, axis] = (
+                pose[axis, 0] * xyz[i, 0] + pose[axis, 1] * xyz[i, 1] + pose[axis, 2] * xyz[i, 2] + pose[axis, 3]
+            )
+        flat[i, 2] -= _sample(nodes, flat[i, 0], flat[i, 1], 1)
+    return flat

@@ -4,18 +4,26 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# "nnan" and "ninf" are left out because missing returns are NaN or infinite.
+# "nnan" and "ninf" are left out because missing returns are NaN or infinite. "reassoc" would make freshly compiled
+# code round otherwise than cached code, and registration magnifies that.
 _OPTIONS: dict[str, Any] = {
     "cache": True,
     "nogil": True,
     "error_model": "numpy",
-    "fastmath": {"nsz", "arcp", "contract", "afn", "reassoc"},
+    "fastmath": {"nsz", "arcp", "contract", "afn"},
 }
 
 prange = cast(type[range], numba.prange)
+plain = cast(Callable[[int], int], np.int64)
+"""Turns a constant or a `prange` index into an ordinary integer, or a callee would be compiled anew for it."""
+unsigned = cast(Callable[[int], int], np.uint64)
+"""Spares an index the test for a negative value, which counts in the innermost loops."""
+single = cast(Callable[[float], float], np.float32)
+"""Keeps arithmetic in float32, which any Python constant would widen."""
 
 
 def serial(function: Function) -> Function:

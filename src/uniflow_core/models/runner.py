@@ -13,6 +13,7 @@ class Motion(NamedTuple):
     velocity: Float32
     """(M, 3) m/s in the frame's axes; NaN where not estimated."""
     classes: UInt8 | None = None
+    confidence: Float32 | None = None
 
 
 class Runner(Protocol):
@@ -21,6 +22,7 @@ class Runner(Protocol):
     is_late: bool
     """Whether it annotates the sweep before the newest."""
     has_classes: bool
+    has_confidence: bool
     history: int
     """How many frames it reads besides the newest."""
     min_interval_ns: int

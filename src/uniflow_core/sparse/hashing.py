@@ -15,11 +15,16 @@ def new_slots(most: int) -> Int32:
 
 
 @inline
+def scramble(key: int) -> int:
+    """Return 30 bits that look random."""
+    return (key ^ key >> 29) * 0x2545F4914F6CDD1D >> 32 & 0x3FFFFFFF
+
+
+@inline
 def number_key(slots: Int32, keys: Array, count: int, key: int) -> int:
     """Return the key's number. A new key is stored in `keys` and gets `count`, the number of keys so far."""
     mask = len(slots) - 1
-    mixed = (key ^ key >> 29) * 0x2545F4914F6CDD1D
-    slot = mixed >> 32 & mask
+    slot = scramble(key) & mask
     while slots[slot] >= 0 and keys[slots[slot]] != key:
         slot = slot + 1 & mask
     if slots[slot] < 0:

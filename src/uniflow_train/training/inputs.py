@@ -33,6 +33,8 @@ class Variation:
     pose_noise: tuple[float, float] | None = None
     """In metres and degrees."""
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+    dip_m: tuple[float, ...] = ()
+    """The arguments of `GroundSurface.sunk`."""
 
     @classmethod
     def draw(cls, vary: Augmentation, rng: np.random.Generator, drops_beams: bool) -> "Variation":
@@ -49,7 +51,9 @@ class Variation:
         is_lifted = vary.height_shift and rng.random() < vary.height_shift
         lift_m = rng.uniform(min(vary.height_shift_m), max(vary.height_shift_m)) if is_lifted else 0.0
         noise = (drift * vary.pose_noise_m, drift * vary.pose_noise_deg)
-        return cls(turn, step, phase, _MIN_BEAMS, lift_m, vary.jitter_m, noise, rng)
+        has_dip = vary.ground_left and rng.random() < vary.ground_left
+        dip_m = tuple(rng.uniform((-22, -22, 4, 0.3), (22, 22, 16, 1.2)).tolist()) if has_dip else ()
+        return cls(turn, step, phase, _MIN_BEAMS, lift_m, vary.jitter_m, noise, rng, dip_m)
 
     def rows(self, scene: Scene, index: int, count: int) -> Array:
         """Return which of a sweep's points stay."""
@@ -92,7 +96,8 @@ def lite_frames(
         rows.append(variation.rows(scene, index, len(xyz)))
         pose = variation.pose(scene, index, indices[0]) @ variation.turn.T
         turned = variation.jitter(transform(variation.turn, xyz.take(rows[-1], 0)))
-        frames.append(make_frame(turned, pose, -scene.stamps_ns[index], range_m))
+        ground = fit_ground(turned).sunk(*variation.dip_m) if variation.dip_m else None
+        frames.append(make_frame(turned, pose, -scene.stamps_ns[index], range_m, ground=ground))
     return frames, rows[0]
 
 

@@ -11,7 +11,8 @@ from uniflow_core.models.lite.network import Prediction
 from uniflow_core.models.lite.pillars import CELL_M
 from uniflow_train.training.samples import Sample
 
-_MOVING_M_S = 0.3  # Below the reported 0.5 m/s, so that the threshold does not sit on the decision's edge.
+_REPORTED_M_S = 0.5
+_MOVING_M_S = 0.3  # Below that, so that the threshold does not sit on the decision's edge.
 _POINTS_PER_UNIT = 1000  # A constant, so that a point counts the same in a full scene and an empty one.
 
 
@@ -25,6 +26,7 @@ class Losses(NamedTuple):
     start: Tensor
     registration: Tensor
     gate: Tensor
+    trust: Tensor
 
 
 def lite_losses(prediction: Prediction, sample: Sample) -> Losses:
@@ -57,7 +59,13 @@ def lite_losses(prediction: Prediction, sample: Sample) -> Losses:
     registration = (share * torch.log1p(relative / 2) * 2).sum() / len(errors_m)
     helps = moving[members] & (errors_m[-1].detach() < length_m[members])
     gate = binary_cross_entropy_with_logits(prediction.gate, helps.float(), share.sqrt(), reduction="sum")
-    terms = (candidate, 0.5 * guess, 0.1 * sigma, 0.4 * centre, start, 0.5 * registration, 0.5 * gate)
+    trust = gate.new_zeros(())
+    if prediction.trust is not None:  # One less the error's share of the true speed, which is all of it if still.
+        right = (1 - errors_m[-1].detach() / length_m[members]).clamp(min=0) * moving[members]
+        is_still = length_m[members] < _REPORTED_M_S * sample.window.ages_s[1]
+        wanted, counted = torch.stack([right, is_still], 1), share.sqrt()[:, None]
+        trust = binary_cross_entropy_with_logits(prediction.trust, wanted, counted, reduction="sum")
+    terms = (candidate, 0.5 * guess, 0.1 * sigma, 0.4 * centre, start, 0.5 * registration, 0.5 * gate, 0.3 * trust)
     return Losses(*(term / _POINTS_PER_UNIT for term in terms))
 
 

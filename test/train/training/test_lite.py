@@ -8,6 +8,7 @@ from scipy.spatial import cKDTree
 from helpers import ROOT, run
 from uniflow_core import FlowEstimator, UniflowError
 from uniflow_core.models.lite.network import Lite, LiteConfig
+from uniflow_core.models.lite.runner import LiteRunner
 from uniflow_core.models.weights import load_model
 from uniflow_train.simulation.drive import DriveOptions
 from uniflow_train.simulation.generate import simulate_store
@@ -104,6 +105,32 @@ def test_a_checkpoint_of_the_first_release_resumes(store, tmp_path, monkeypatch)
     before, model = torch.load("run/last.ckpt")["state_dict"]["network.embed.weight"], load_model(trainer.train(config))
     assert model.training["step"] == 3
     assert 0 < (model.network.embed.weight - before).abs().max() < 0.01
+
+
+@pytest.mark.parametrize("shape", [None, SMALL, LiteConfig(widths=(24,), steps=2, confidence=True)])
+@pytest.mark.parametrize("number", [0, 1])  # With an older frame, and without.
+def test_inference_computes_what_training_does(store, shape, number):
+    torch.manual_seed(0)
+    network, window = Lite(shape).eval() if shape else load_model().network, Samples([store], SMALL)[number].window
+    with torch.no_grad():
+        for parameter in network.parameters() if shape else ():  # Some layers start at zero.
+            parameter += 0.02 * torch.randn_like(parameter)
+        network.gate.bias += 3 * bool(shape)
+        network.head.bias[:8] += bool(shape)  # So that an untrained network has candidates.
+        expected = network(window)
+    movers, shift_m, confidence = LiteRunner(network, 0).shifts(window)
+    found = np.zeros((len(confidence), 2), np.float32)
+    found[movers] = shift_m
+    assert len(movers) > 100
+    assert np.isclose(found, expected.shift_m(), atol=2e-3).mean() > 0.995
+    if network.config.confidence:
+        trust = torch.where(expected.gate > 0, *expected.trust.T).sigmoid()
+        assert np.isclose(confidence[expected.members], trust, atol=0.01).mean() > 0.99
+
+
+def test_a_sample_can_keep_a_patch_of_ground(store):
+    plain, left = (Samples([store], SMALL, Augmentation(ground_left=share)) for share in (0, 1))
+    assert sum(len(left[n].shift_m) - len(plain[n].shift_m) for n in range(4)) > 1000
 
 
 @pytest.mark.parametrize("shape", [(576, 64), (48, 149)])

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.arrays import Float32, Float64
-from uniflow_core.jit import prange, serial, threaded
+from uniflow_core.jit import plain, prange, serial, single, threaded, unsigned
 from uniflow_core.models.lite.objects import Objects
-from uniflow_core.models.lite.pillars import Pillars, band_of, grid_index, point_run, radius_at
+from uniflow_core.models.lite.pillars import Pillars, band_of, bin_index, grid_index, point_run, radius_at
 
 MATCH_FEATURES = 24
 RESIDUALS = 3
@@ -37,7 +37,7 @@ class Matcher:
     def __init__(self, probes: Float32, objects: Objects, pillars: Pillars, ages_s: tuple[float, ...]) -> None:
         self._probes, self._objects, self._pillars = probes, objects, pillars
         self._ratios = np.array(ages_s[1:]) / ages_s[1]
-        self._own = _own_neighbourhoods(self._probes, pillars)
+        self._own = own_neighbourhoods(self._probes, pillars)
 
     def match(self, motion: Float32) -> Matches:
         """Look around the places where (O, 3) motions, kept up steadily, put the probes."""
@@ -45,25 +45,32 @@ class Matcher:
 
 
 @serial
-def _neighbourhood(pillars: Pillars, frame: int, x: float, y: float, z: float, radius_m: float, out: Float32) -> None:
-    """Describe a frame's points within a radius of a place."""
-    points = pillars.points
-    mass = sx = sy = sz = xx = xy = yy = xz = yz = zz = near_x = near_y = near_z = 0.0
-    nearest = np.inf
+def neighbourhood(pillars: Pillars, frame: int, x: float, y: float, z: float, radius_m: float, out: Float32) -> None:
+    """Describe a frame's points within a radius of a place, in the 13 columns above."""
+    points, cells, zero, one = pillars.points, len(pillars.coordinates), single(0), single(1)
+    mass = sx = sy = sz = xx = xy = yy = xz = yz = zz = near_x = near_y = near_z = zero
+    low, high = grid_index(y - radius_m), grid_index(y + radius_m)
+    px, py, pz, shrink = single(x), single(y), single(z), single(1 / (radius_m * radius_m))
+    nearest, near = single(1e9), unsigned(0)
     for band in range(band_of(z - radius_m), band_of(z + radius_m) + 1):
         for row in range(grid_index(x - radius_m), grid_index(x + radius_m) + 1):
-            first, last = point_run(pillars, frame, band, row, y - radius_m, y + radius_m)
-            for i in range(first, last):
-                dx, dy, dz = points[i, 0] - x, points[i, 1] - y, points[i, 2] - z
+            first, last = point_run(pillars, bin_index(cells, frame, band, 0), row, low, high)
+            for i in range(first, last):  # Without a branch, as half the points are inside and half not.
+                dx, dy, dz = points[i, 0] - px, points[i, 1] - py, points[i, 2] - pz
                 squared = dx * dx + dy * dy + dz * dz
-                if squared < radius_m * radius_m:
-                    w = (1 - squared / (radius_m * radius_m)) ** 2 + 1e-4
-                    mass, sx, sy, sz = mass + w, sx + w * dx, sy + w * dy, sz + w * dz
-                    xx, xy, yy = xx + w * dx * dx, xy + w * dx * dy, yy + w * dy * dy
-                    xz, yz, zz = xz + w * dx * dz, yz + w * dy * dz, zz + w * dz * dz
-                    if squared - 0.5 * dz * dz < nearest:  # Rings wander up and down a surface.
-                        nearest, near_x, near_y, near_z = squared - 0.5 * dz * dz, dx, dy, dz
-    scale = 1 / max(mass, 1e-9)
+                room = one - squared * shrink
+                inside = single(room > zero)
+                w = inside * (room * room + single(1e-4))
+                wx, wy, wz = w * dx, w * dy, w * dz
+                mass, sx, sy, sz = mass + w, sx + wx, sy + wy, sz + wz
+                xx, xy, yy = xx + wx * dx, xy + wx * dy, yy + wy * dy
+                xz, yz, zz = xz + wx * dz, yz + wy * dz, zz + wz * dz
+                # Rings wander up and down a surface, so height counts half.
+                distance = squared - single(0.5) * dz * dz + single(room <= zero) * single(2e9)
+                near, nearest = i if distance < nearest else near, min(distance, nearest)
+    if mass > 0:
+        near_x, near_y, near_z = points[near, 0] - px, points[near, 1] - py, points[near, 2] - pz
+    scale = one / max(mass, single(1e-9))
     sx, sy, sz = sx * scale, sy * scale, sz * scale
     out[_MASS], out[_X], out[_Y], out[_Z] = mass, sx, sy, sz
     out[_XX], out[_XY], out[_YY] = xx * scale - sx * sx, xy * scale - sx * sy, yy * scale - sy * sy
@@ -72,32 +79,33 @@ def _neighbourhood(pillars: Pillars, frame: int, x: float, y: float, z: float, r
 
 
 @serial
-def _own_neighbourhoods(probes: Float32, pillars: Pillars) -> Float32:
+def own_neighbourhoods(probes: Float32, pillars: Pillars) -> Float32:
+    """Describe the newest frame around each probe."""
     own = np.empty((len(probes), 13), np.float32)
     for p in range(len(probes)):
         x, y, z = float(probes[p, 0]), float(probes[p, 1]), float(probes[p, 2])
-        _neighbourhood(pillars, 0, x, y, z, radius_at(x, y), own[p])
+        neighbourhood(pillars, plain(0), x, y, z, radius_at(x, y), own[p])
     return own
 
 
-@threaded
-def _match(
-    probes: Float32, own: Float32, motion: Float32, ratios: Float64, objects: Objects, pillars: Pillars
+@serial
+def match_object(
+    probes: Float32, own: Float32, motion: Float32, centre_m: Float32, ratios: Float64, pillars: Pillars
 ) -> tuple[Float32, Float32, Float32]:
-    shape = (len(ratios), len(probes))
-    features = np.zeros((*shape, MATCH_FEATURES), np.float32)
-    jacobian, residual_m = np.zeros((*shape, 2, 3), np.float32), np.zeros((*shape, 2, RESIDUALS), np.float32)
-    found = np.empty((*shape, 13), np.float32)
-    for p in prange(len(probes)):
-        o = objects.probe_object[p]
+    """Return one object's `Matches`, with the first two axes as one."""
+    count = len(ratios) * len(probes)
+    features, found = np.zeros((count, MATCH_FEATURES), np.float32), np.empty(13, np.float32)
+    jacobian, residual_m = np.zeros((count, 2, 3), np.float32), np.zeros((count, 2, RESIDUALS), np.float32)
+    for p in range(len(probes)):
         x, y, z = float(probes[p, 0]), float(probes[p, 1]), float(probes[p, 2])
-        arm_x, arm_y = x - objects.centre_m[o, 0], y - objects.centre_m[o, 1]
-        shift_x, shift_y = motion[o, 0] - motion[o, 2] * arm_y, motion[o, 1] + motion[o, 2] * arm_x
+        arm_x, arm_y = x - centre_m[0], y - centre_m[1]
+        shift_x, shift_y = motion[0] - motion[2] * arm_y, motion[1] + motion[2] * arm_x
+        range_m, shift_m = math.sqrt(x * x + y * y), math.sqrt(shift_x**2 + shift_y**2)
         for r in range(len(ratios)):
-            ratio, row = ratios[r], features[r, p]
-            _neighbourhood(pillars, r + 1, x + ratio * shift_x, y + ratio * shift_y, z, radius_at(x, y), found[r, p])
-            nx, ny = _compare(own[p], found[r, p], row, residual_m[r, p])
-            range_m, shift_m = math.sqrt(x * x + y * y), math.sqrt(shift_x**2 + shift_y**2)
+            at = r * len(probes) + p
+            ratio, row = ratios[r], features[at]
+            neighbourhood(pillars, r + 1, x + ratio * shift_x, y + ratio * shift_y, z, radius_at(x, y), found)
+            nx, ny = _compare(own[p], found, row, residual_m[at])
             row[16], row[17] = math.log((range_m + 2) / 20), min(z, 5) - 1
             row[18], row[19] = r, min(ratio - 1, 4) / 2
             row[20], row[21] = (
@@ -106,9 +114,29 @@ def _match(
             )
             row[22], row[23] = math.sqrt(shift_m), math.sqrt(math.sqrt(arm_x**2 + arm_y**2))
             if row[0]:
-                across, along = jacobian[r, p, 0], jacobian[r, p, 1]
+                across, along = jacobian[at, 0], jacobian[at, 1]
                 across[0], across[1], across[2] = ratio * nx, ratio * ny, ratio * (ny * arm_x - nx * arm_y)
                 along[0], along[1], along[2] = -ratio * ny, ratio * nx, ratio * (nx * arm_x + ny * arm_y)
+    return features, jacobian, residual_m
+
+
+@threaded
+def _match(
+    probes: Float32, own: Float32, motion: Float32, ratios: Float64, objects: Objects, pillars: Pillars
+) -> tuple[Float32, Float32, Float32]:
+    shape = (len(ratios), len(probes))
+    features = np.empty((*shape, MATCH_FEATURES), np.float32)
+    jacobian, residual_m = np.empty((*shape, 2, 3), np.float32), np.empty((*shape, 2, RESIDUALS), np.float32)
+    for o in prange(len(motion)):
+        first, last = objects.probe_starts[o], objects.probe_starts[o + 1]
+        parts = match_object(probes[first:last], own[first:last], motion[o], objects.centre_m[o], ratios, pillars)
+        for at in range(len(parts[0])):
+            r, p = at // (last - first), first + at % (last - first)
+            for c in range(MATCH_FEATURES):
+                features[r, p, c] = parts[0][at, c]
+            for k in range(2):
+                for c in range(3):
+                    jacobian[r, p, k, c], residual_m[r, p, k, c] = parts[1][at, k, c], parts[2][at, k, c]
     return features, jacobian, residual_m
 
 
@@ -116,9 +144,9 @@ def _match(
 def _compare(own: Float32, found: Float32, row: Float32, residual_m: Float32) -> tuple[float, float]:
     """Fill in the residuals and the first 16 features, and return the surface's bird's-eye normal."""
     xx, xy, yy, zz = own[_XX] + found[_XX], own[_XY] + found[_XY], own[_YY] + found[_YY], own[_ZZ] + found[_ZZ]
-    angle = 0.5 * math.atan2(2 * xy, xx - yy)
-    nx, ny = -math.sin(angle), math.cos(angle)
     spread = math.sqrt((xx - yy) ** 2 + 4 * xy * xy)
+    cosine = min(max((xx - yy) / spread, -1.0), 1.0) if spread > 0 else 1.0  # Of twice the surface's direction.
+    nx, ny = -math.copysign(math.sqrt(0.5 - 0.5 * cosine), xy), math.sqrt(0.5 + 0.5 * cosine)
     lean = (nx * (own[_XZ] + found[_XZ]) + ny * (own[_YZ] + found[_YZ])) / (zz + 0.003)
     row[1], row[2] = 0.5 * math.log(own[_MASS] + 0.5), 0.5 * math.log(found[_MASS] + 0.5)
     row[3], row[4] = 10 * math.sqrt(max(xx + yy - spread, 0) / 2), 6 * math.sqrt(max(xx + yy + spread, 0) / 2)

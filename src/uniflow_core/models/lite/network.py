@@ -1,4 +1,7 @@
-"""The default network, from a window to the newest frame's motion. docs/model.md explains it."""
+"""The default network, from a window to the newest frame's motion. docs/model.md explains it.
+
+This is the form that trains. `proposal` and `measurement` compute the same for inference, and a test holds them to it.
+"""
 
 from dataclasses import dataclass
 
@@ -10,13 +13,22 @@ from uniflow_core.arrays import Array, Float32
 from uniflow_core.frames import Window
 from uniflow_core.models.lite.matching import Matcher
 from uniflow_core.models.lite.objects import Objects, find_objects
-from uniflow_core.models.lite.pillars import BANDS, FEATURES, HALF_WIDTH_M, SIDE, Pillars, make_pillars, pillar_features
+from uniflow_core.models.lite.pillars import (
+    BANDS,
+    FEATURES,
+    HALF_WIDTH_M,
+    SIDE,
+    Pillars,
+    cell_features,
+    make_pillars,
+    window_context,
+)
 from uniflow_core.models.lite.registration import WIDTH, Choice, Evidence, Probes, Step
 from uniflow_core.models.lite.search import find_starts
 from uniflow_core.models.lite.unet import UNet
 from uniflow_core.sparse.tables import Sites, key_strides
 
-_HIDDEN = 64
+HIDDEN = 64
 _OBJECTS_IN_TRAINING = 28  # Registration learns sooner than the U-Net, and costs as much.
 
 
@@ -30,6 +42,8 @@ class LiteConfig(BaseModel):
     range_m: float = Field(100.0, gt=0, le=HALF_WIDTH_M)
     history: int = Field(3, ge=1, le=8)
     """How many sweeps back the oldest frame of a window may lie."""
+    confidence: bool = False
+    """Whether it also says how far to trust each result."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +69,8 @@ class Prediction:
     """(steps, M, 2), after each step of registration."""
     gate: Tensor
     """(M,) logit: is the last shift nearer the truth than none?"""
+    trust: Tensor | None
+    """(M, 2) logits: the confidence in that shift, and in standing still."""
 
     def shift_m(self) -> Tensor:
         """Return the (N, 2) result, exactly zero for whatever stands still."""
@@ -68,20 +84,22 @@ class Lite(nn.Module):
     def __init__(self, config: LiteConfig) -> None:
         super().__init__()
         self.config = config
-        self.embed = nn.Linear(FEATURES, _HIDDEN)
-        self.narrow = nn.Linear(_HIDDEN, config.widths[0])
+        self.embed = nn.Linear(FEATURES, HIDDEN)
+        self.narrow = nn.Linear(HIDDEN, config.widths[0])
         self.unet = UNet(config.widths)
-        self.widen = nn.Linear(config.widths[0], _HIDDEN)
-        self.recall = nn.Linear(_HIDDEN, _HIDDEN, bias=False)
-        self.head = nn.Linear(_HIDDEN, BANDS + 5)
-        self.describe = nn.Linear(_HIDDEN + 2, WIDTH)
+        self.widen = nn.Linear(config.widths[0], HIDDEN)
+        self.recall = nn.Linear(HIDDEN, HIDDEN, bias=False)
+        self.head = nn.Linear(HIDDEN, BANDS + 5)
+        self.describe = nn.Linear(HIDDEN + 2, WIDTH)
         self.at_rest = Evidence()
         self.choice = Choice()
         self.steps = nn.ModuleList(Step() for _ in range(config.steps))
         self.verdict = Evidence()
-        self.gate_point = nn.Linear(_HIDDEN + 2, WIDTH)
+        self.gate_point = nn.Linear(HIDDEN + 2, WIDTH)
         self.gate_object = nn.Linear(WIDTH, WIDTH)
         self.gate = nn.Linear(WIDTH, 1)
+        if config.confidence:
+            self.trust = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 2))
         for layer in (self.embed, self.narrow):
             nn.init.kaiming_normal_(layer.weight)
 
@@ -115,14 +133,15 @@ class Lite(nn.Module):
         motions = motions.index_select(1, owner)
         shifts_m = motions[..., :2] + motions[..., 2:] * torch.stack([-arm_m[:, 1], arm_m[:, 0]], 1)
         judged = self.gate_point(point_features(objects.members)) + self.gate_object(state).index_select(0, owner)
-        gate = self.gate(torch.relu(judged))[:, 0]
-        return Prediction(logit, cell, guesses, members, owner, starts_m, start_logits, shifts_m, gate)
+        judged = torch.relu(judged)
+        verdicts = self.gate(judged)[:, 0], self.trust(judged) if self.config.confidence else None
+        return Prediction(logit, cell, guesses, members, owner, starts_m, start_logits, shifts_m, *verdicts)
 
     def _propose(self, pillars: Pillars, window: Window) -> tuple[Tensor, Tensor, Tensor]:
         """Return each cell's features, its bands' logits, and its guesses."""
-        embedded = torch.relu_(self.embed(self._tensor(pillar_features(pillars, window))))
-        sites = Sites(pillars.coordinates @ key_strides((SIDE, SIDE))[1:], (SIDE, SIDE))
-        features = self.unet(torch.relu_(self.narrow(embedded)), sites).float()
+        inputs = cell_features(pillars, window_context(window), 0, len(pillars.coordinates))
+        embedded = torch.relu_(self.embed(self._tensor(inputs)))
+        features = self.unet(torch.relu_(self.narrow(embedded)), cell_sites(pillars)).float()
         hidden = torch.relu_(torch.addmm(self.widen(features), embedded, self.recall.weight.T))
         logits, shift, sigma, centre = self.head(hidden).float().split([BANDS, 2, 1, 2], 1)
         # Quadratic, to resolve a walker's centimetres and still reach a motorway's metres.
@@ -152,6 +171,11 @@ class Lite(nn.Module):
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.head.weight.device)
+
+
+def cell_sites(pillars: Pillars) -> Sites:
+    """Return the cells as the U-Net takes them."""
+    return Sites(pillars.coordinates @ key_strides((SIDE, SIDE))[1:], (SIDE, SIDE))
 
 
 def _array(tensor: Tensor) -> Float32:

@@ -21,6 +21,8 @@ class Objects(NamedTuple):
     members: Array
     """(M,) rows of the newest frame."""
     member_object: Array
+    member_starts: Array
+    """(O + 1,)."""
     probes: Array
     """(P,) rows of the newest frame, grouped by object: the points that registration uses."""
     probe_object: Array
@@ -68,7 +70,8 @@ def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillar
     centre_m, shift_m, sigma_m = (
         np.ascontiguousarray(sums[:, a:b] / sums[:, 5:], np.float32) for a, b in ((0, 2), (2, 4), (4, 5))
     )
-    return Objects(members, member_object, probes, probe_object, probe_starts, centre_m, shift_m, sigma_m[:, 0])
+    grouping = (members, member_object, np.append(firsts, len(members)), probes, probe_object, probe_starts)
+    return Objects(*grouping, centre_m, shift_m, sigma_m[:, 0])
 
 
 @inline

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.arrays import Float32, Float64, Int32
+from uniflow_core.arrays import Array, Float32, Float64, Int32, UInt8
 from uniflow_core.frames import Window
-from uniflow_core.jit import inline, prange, serial, threaded
+from uniflow_core.jit import inline, plain, prange, serial, threaded, unsigned
 
 CELL_M = 0.32
 HALF_WIDTH_M = 102.4
@@ -32,6 +32,8 @@ class Pillars(NamedTuple):
     """Where each bin begins in `points`; see `bin_index`."""
     points: Float32
     """All frames' points, sorted by bin."""
+    point_cell: Int32
+    """Of each of those."""
     cell: Int32
     """Of each point of the newest frame, in the window's order."""
     band: Int32
@@ -39,17 +41,19 @@ class Pillars(NamedTuple):
 
 def make_pillars(window: Window) -> Pillars:
     """Sort a window whose newest frame lies within the grid. Older points outside it are left out."""
-    counts = [len(points) for points in window.points]
-    frame = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-    return Pillars(*_sort(np.concatenate(window.points), frame, counts[0]))
+    xyz, firsts = np.concatenate(window.points), np.cumsum([0, *map(len, window.points)])
+    cell, band, occupied = _locate(xyz, firsts[1])
+    coordinates, cells_before = _number(occupied)
+    starts, points, point_cell = _sort(xyz, firsts, cells_before, cell, band)
+    return Pillars(coordinates, cells_before, starts, points, point_cell, cell[: firsts[1]], band[: firsts[1]])
 
 
-def pillar_features(pillars: Pillars, window: Window) -> Float32:
-    """Return (C, FEATURES): where the cell is, how the sensor moved, and each bin's count and centroid."""
+def window_context(window: Window) -> Float64:
+    """Return the features that all cells share: how the sensor moved, and how old the earlier frames are."""
     interval_s = window.ages_s[1]
     older = window.ages_s[2] / interval_s if len(window.ages_s) > 2 else 0.0
     context = np.array([*window.ego_shift_m, math.log(interval_s / 0.1), older > 0, max(older - 2, 0)])
-    return _features(pillars, np.clip(context, -8, 8))
+    return np.clip(context, -8, 8)
 
 
 @inline
@@ -74,12 +78,13 @@ def bin_index(cells: int, frame: int, band: int, cell: int) -> int:
 
 
 @inline
-def point_run(pillars: Pillars, frame: int, band: int, row: int, low_y: float, high_y: float) -> tuple[int, int]:
-    """Return the range of `pillars.points` in one frame, band and grid row, between two values of y."""
-    first = pillars.cells_before[row * SIDE + grid_index(low_y)]
-    last = pillars.cells_before[row * SIDE + grid_index(high_y) + 1]
-    base = bin_index(len(pillars.coordinates), frame, band, 0)
-    return pillars.starts[base + first], pillars.starts[base + last]
+def point_run(pillars: Pillars, base: int, row: int, low: int, high: int) -> tuple[int, int]:
+    """Return the points' range in one row of the grid, from column `low` to `high`, in the bins from `base` on."""
+    first, last = (
+        pillars.cells_before[unsigned(row * SIDE + low)],
+        pillars.cells_before[unsigned(row * SIDE + high + 1)],
+    )
+    return unsigned(pillars.starts[unsigned(base + first)]), unsigned(pillars.starts[unsigned(base + last)])
 
 
 @inline
@@ -88,47 +93,96 @@ def radius_at(x: float, y: float) -> float:
     return min(0.33 + 0.006 * math.sqrt(x * x + y * y), 0.8)
 
 
-@serial
-def _sort(xyz: Float32, frame: Int32, newest: int) -> tuple[Int32, Int32, Int32, Float32, Int32, Int32]:
-    cell, band = np.full(len(xyz), -1, np.int32), np.empty(len(xyz), np.int32)
-    occupied = np.zeros(SIDE * SIDE, np.bool_)
+@threaded
+def _locate(xyz: Float32, newest: int) -> tuple[Int32, Int32, UInt8]:
+    """Return each point's place on the grid, or -1, and its band; and which places are occupied."""
+    place, band = np.empty(len(xyz), np.int32), np.empty(len(xyz), np.int32)
+    for i in prange(len(xyz)):
+        is_inside = i < newest or max(abs(xyz[i, 0]), abs(xyz[i, 1])) < HALF_WIDTH_M
+        place[i] = grid_index(xyz[i, 0]) * SIDE + grid_index(xyz[i, 1]) if is_inside else -1
+        band[i] = band_of(xyz[i, 2])
+    occupied = np.zeros(SIDE * SIDE + 1, np.uint8)
     for i in range(len(xyz)):
-        if i < newest or max(abs(xyz[i, 0]), abs(xyz[i, 1])) < HALF_WIDTH_M:
-            cell[i], band[i] = grid_index(xyz[i, 0]) * SIDE + grid_index(xyz[i, 1]), band_of(xyz[i, 2])
-            occupied[cell[i]] = True
-    cells_before, coordinates = np.empty(SIDE * SIDE + 1, np.int32), np.empty((len(xyz), 2), np.int32)
-    cells = 0
-    for place in range(SIDE * SIDE):
-        cells_before[place] = cells
-        if occupied[place]:
-            coordinates[cells, 0], coordinates[cells, 1] = divmod(place, SIDE)
-            cells += 1
-    cells_before[-1] = cells
+        occupied[place[i]] = 1
+    return place, band, occupied[:-1]
 
-    starts = np.zeros(FRAMES * BANDS * cells + 1, np.int32)
-    for i in range(len(xyz)):
-        if cell[i] >= 0:
-            cell[i] = cells_before[cell[i]]
-            starts[bin_index(cells, frame[i], band[i], cell[i])] += 1
-    for k in range(1, len(starts)):
-        starts[k] += starts[k - 1]
-    points = np.empty((starts[-1], 3), np.float32)
-    for i in range(len(xyz)):
-        if cell[i] >= 0:
-            k = bin_index(cells, frame[i], band[i], cell[i])
-            starts[k] -= 1
-            for axis in range(3):
-                points[starts[k], axis] = xyz[i, axis]
-    return coordinates[:cells], cells_before, starts, points, cell[:newest], band[:newest]
+
+@serial
+def _number(occupied: UInt8) -> tuple[Int32, Int32]:
+    """Return `coordinates` and `cells_before`. Most places are empty, so eight are tested at a time."""
+    cells_before, found = np.empty(SIDE * SIDE + 1, np.int32), np.empty(SIDE * SIDE + 1, np.int32)
+    eights, cells = occupied.view(np.uint64), 0
+    for eight in range(len(eights)):
+        if eights[eight]:
+            for k in range(8):
+                place = unsigned(8 * eight + k)
+                cells_before[place], found[unsigned(cells)] = cells, place
+                cells += occupied[place]
+        else:
+            for k in range(8):
+                cells_before[unsigned(8 * eight + k)] = cells
+    cells_before[-1] = cells
+    coordinates = np.empty((cells, 2), np.int32)
+    for cell in range(cells):
+        coordinates[cell, 0], coordinates[cell, 1] = divmod(found[cell], SIDE)
+    return coordinates, cells_before
 
 
 @threaded
-def _features(pillars: Pillars, context: Float64) -> Float32:
+def _sort(xyz: Float32, firsts: Array, cells_before: Int32, cell: Int32, band: Int32) -> tuple[Int32, Float32, Int32]:
+    """Return `starts`, `points` and `point_cell`. `cell` comes in as places on the grid."""
+    cells, kept = cells_before[-1], np.zeros(FRAMES + 1, np.int32)
+    for frame in range(FRAMES):
+        kept[frame + 1] = kept[frame]
+        if frame + 1 < len(firsts):
+            kept[frame + 1] += _count_inside(cell[firsts[frame] : firsts[frame + 1]])
+    starts = np.zeros(FRAMES * BANDS * cells + 1, np.int32)
+    points, point_cell, starts[-1] = np.empty((kept[-1], 3), np.float32), np.empty(kept[-1], np.int32), kept[-1]
+    for turn in prange(FRAMES):
+        frame = (plain(turn) + FRAMES - 1) % FRAMES  # So that two threads get one each of the first two.
+        own = starts[bin_index(cells, frame, 0, 0) : bin_index(cells, frame + 1, 0, 0)]
+        rows = slice(firsts[min(frame, len(firsts) - 1)], firsts[min(frame + 1, len(firsts) - 1)])
+        _sort_frame(xyz[rows], cells_before, cell[rows], band[rows], kept[frame], own, points, point_cell)
+    return starts, points, point_cell
+
+
+@serial
+def _count_inside(place: Int32) -> int:
+    count = 0
+    for i in range(len(place)):
+        count += place[i] >= 0
+    return count
+
+
+@serial
+def _sort_frame(
+    xyz: Float32, cells_before: Int32, cell: Int32, band: Int32, total: int, starts: Int32, points: Float32,
+    point_cell: Int32,
+) -> None:  # fmt: skip
+    cells = len(starts) // BANDS
+    for i in range(len(xyz)):
+        if cell[i] >= 0:
+            cell[i] = cells_before[unsigned(cell[i])]
+            starts[unsigned(band[i] * cells + cell[i])] += 1
+    for k in range(len(starts)):
+        total += starts[k]
+        starts[k] = total
+    for i in range(len(xyz)):
+        if cell[i] >= 0:
+            k = unsigned(band[i] * cells + cell[i])
+            starts[k] -= 1
+            at = unsigned(starts[k])
+            points[at, 0], points[at, 1], points[at, 2], point_cell[at] = xyz[i, 0], xyz[i, 1], xyz[i, 2], cell[i]
+
+
+@serial
+def cell_features(pillars: Pillars, context: Float64, first: int, last: int) -> Float32:
+    """Return FEATURES for each of a range of cells: where it is, the context, and each bin's count and centroid."""
     coordinates, starts, points = pillars.coordinates, pillars.starts, pillars.points
     cells = len(coordinates)
-    features = np.zeros((cells, FEATURES), np.float32)
-    for cell in prange(cells):
-        row = features[cell]
+    features = np.zeros((last - first, FEATURES), np.float32)
+    for cell in range(first, last):
+        row = features[cell - first]
         x = (coordinates[cell, 0] + 0.5) * CELL_M - HALF_WIDTH_M
         y = (coordinates[cell, 1] + 0.5) * CELL_M - HALF_WIDTH_M
         range_m = math.sqrt(x * x + y * y)
@@ -139,7 +193,7 @@ def _features(pillars: Pillars, context: Float64) -> Float32:
             at = 8 + band * 17
             for frame in range(FRAMES):
                 k = bin_index(cells, frame, band, cell)
-                count = starts[k + 1] - starts[k]
+                count = starts[unsigned(k + 1)] - starts[unsigned(k)]
                 if count == 0:
                     continue
                 dx = dy = dz = 0.0

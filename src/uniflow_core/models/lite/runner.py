@@ -3,11 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import expit
 
+from uniflow_core.arrays import Array, Float32
 from uniflow_core.errors import UniflowError
-from uniflow_core.frames import Frame, make_window
+from uniflow_core.frames import Frame, Window, make_window
+from uniflow_core.models.lite.measurement import Measurer
 from uniflow_core.models.lite.network import Lite
-from uniflow_core.models.lite.pillars import HALF_WIDTH_M
+from uniflow_core.models.lite.objects import find_objects
+from uniflow_core.models.lite.pillars import HALF_WIDTH_M, make_pillars
+from uniflow_core.models.lite.proposal import Proposer
 from uniflow_core.models.runner import Motion
 
 _SLOPE_BASE_M = 2.5
@@ -22,7 +27,9 @@ class LiteRunner:
     def __init__(self, network: Lite, range_m: float) -> None:
         if range_m > HALF_WIDTH_M:
             raise UniflowError(f"range_m cannot be {range_m:g} with this model: give at most {HALF_WIDTH_M}")
-        self._network, self.history, self.range_m = network, network.config.history, range_m or network.config.range_m
+        self.history, self.range_m = network.config.history, range_m or network.config.range_m
+        self.has_confidence = network.config.confidence
+        self._propose, self._measure = Proposer(network), Measurer(network)
 
     def estimate(self, frames: Sequence[Frame]) -> Motion:
         """Compare the newest frame with the previous one and the oldest."""
@@ -31,13 +38,22 @@ class LiteRunner:
         interval_ns = frame.stamp_ns - previous.stamp_ns
         older = [old for old in frames if 1.45 < (frame.stamp_ns - old.stamp_ns) / interval_ns < self.history + 0.5]
         window = make_window([frame, previous, *older[-1:]])
-        shift_m = self._network(window).shift_m().cpu().numpy()
-        velocity = np.zeros((len(shift_m), 3), np.float32)
-        movers = np.flatnonzero(shift_m[:, 0] != 0)
-        velocity[movers, :2] = -shift_m[movers] / window.ages_s[1]
+        movers, shift_m, confidence = self.shifts(window)
+        velocity = np.zeros((len(frame.xyz), 3), np.float32)
+        velocity[movers, :2] = -shift_m / window.ages_s[1]
         # The network works in heights above the ground, so a mover climbs as the ground under it does.
         speed = np.linalg.norm(velocity[movers], axis=1) + np.float32(1e-9)
         place, ahead = frame.xyz[movers], velocity[movers] * (_SLOPE_BASE_M / speed[:, None])
         rise_m = frame.ground.height_above(place - ahead) - frame.ground.height_above(place + ahead)
         velocity[movers, 2] = speed * rise_m / (2 * _SLOPE_BASE_M)
-        return Motion(velocity)
+        return Motion(velocity, confidence=confidence if self.has_confidence else None)
+
+    def shifts(self, window: Window) -> tuple[Array, Float32, Float32]:
+        """Return the newest frame's moving rows, their shifts to the previous frame, and every row's confidence."""
+        pillars = make_pillars(window)
+        hidden, logit, guesses = self._propose(pillars, window)
+        objects = find_objects(window.points[0], logit, guesses, pillars, None)
+        results = self._measure(window, pillars, objects, logit, hidden)
+        is_moving, trust = results[:, 2] > 0, -logit
+        trust[objects.members] = np.where(is_moving, results[:, 3], results[:, 4])
+        return objects.members[is_moving], results[is_moving, :2], expit(trust)

@@ -5,11 +5,13 @@ length, so the others are sought over every shift that a vehicle could make.
 """
 
 import math
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from uniflow_core.arrays import Float32, Float64
-from uniflow_core.jit import prange, serial, threaded
+from uniflow_core.jit import serial, single, unsigned
 from uniflow_core.models.lite.objects import Objects
 from uniflow_core.models.lite.pillars import BANDS, Pillars, band_of, bin_index, grid_index, point_run, radius_at
 
@@ -20,15 +22,51 @@ _TOP_SPEED_M_S, _MAX_SHIFT_M = 45.0, 10.0
 _SURE_M = 0.08  # Registration reaches a guess this good by itself.
 _COARSE_M, _FINE_M = 0.25, 0.07
 _VOTERS = 32
+_MARGIN = 2  # Around a grid of votes, so that a point near its edge needs no test for each cell.
 _STILL_THERE = 0.35  # The vote of an earlier point whose cell is still occupied, and so may not have moved.
+
+
+class Search(NamedTuple):
+    """What a window's objects share."""
+
+    vacated: Float32
+    """A weight for each of the pillars' points."""
+    even: Float32
+    """Ones in place of those."""
+    ratios: Float64
+    """The earlier frames' ages, in intervals."""
+    reach_m: float
+
+
+def make_search(pillars: Pillars, ages_s: tuple[float, ...]) -> Search:
+    """Prepare the search in a window."""
+    vacated, reach_m = _vacated(pillars), min(_TOP_SPEED_M_S * ages_s[1], _MAX_SHIFT_M)
+    return Search(vacated, np.ones_like(vacated), np.array(ages_s[1:]) / ages_s[1], reach_m)
 
 
 def find_starts(
     probes: Float32, objects: Objects, pillars: Pillars, ages_s: tuple[float, ...]
 ) -> tuple[Float32, Float32]:
     """Return (O, STARTS, 2) shifts, and (O, STARTS, START_FEATURES) evidence to choose among them."""
-    reach_m = min(_TOP_SPEED_M_S * ages_s[1], _MAX_SHIFT_M)
-    return _find(probes, objects, pillars, _vacated(pillars), np.array(ages_s[1:]) / ages_s[1], reach_m)
+    count, search = len(objects.sigma_m), make_search(pillars, ages_s)
+    shifts, features = np.empty((count, STARTS, 2), np.float32), np.empty((count, STARTS, START_FEATURES), np.float32)
+    for o, (first, last) in enumerate(pairwise(objects.probe_starts)):
+        shifts[o], features[o] = search_object(
+            probes[first:last], objects.shift_m[o], objects.sigma_m[o], pillars, search
+        )
+    return shifts, features
+
+
+@serial
+def search_object(
+    probes: Float32, guess: Float32, sigma_m: float, pillars: Pillars, search: Search
+) -> tuple[Float32, Float32]:
+    """Return one object's share of `find_starts`."""
+    shifts, features = np.empty((STARTS, 2), np.float32), np.zeros((STARTS, START_FEATURES), np.float32)
+    voters = np.ascontiguousarray(probes[:: 1 + (len(probes) - 1) // _VOTERS])
+    _propose(voters, guess, sigma_m, pillars, search.vacated, search.even, search.reach_m, shifts)
+    _describe(voters, guess, sigma_m, pillars, search.vacated, search.even, search.ratios, shifts, features)
+    return shifts, features
 
 
 @serial
@@ -36,32 +74,14 @@ def _vacated(pillars: Pillars) -> Float32:
     """Weigh each point by whether the newest frame has left its cell empty, below the trees."""
     starts, cells = pillars.starts, len(pillars.coordinates)
     by_cell = np.ones(cells, np.float32)
-    for k in range(bin_index(cells, 0, BANDS - 2, 0)):
-        if starts[k + 1] > starts[k]:
-            by_cell[k % cells] = _STILL_THERE
+    for band in range(BANDS - 2):
+        own = starts[bin_index(cells, 0, band, 0) :]
+        for cell in range(cells):
+            by_cell[cell] = _STILL_THERE if own[cell + 1] > own[cell] else by_cell[cell]
     weights = np.empty(len(pillars.points), np.float32)
-    for k in range(len(starts) - 1):
-        for i in range(starts[k], starts[k + 1]):
-            weights[i] = by_cell[k % cells]
+    for i in range(len(weights)):
+        weights[i] = by_cell[pillars.point_cell[i]]
     return weights
-
-
-@threaded
-def _find(
-    probes: Float32, objects: Objects, pillars: Pillars, vacated: Float32, ratios: Float64, reach_m: float
-) -> tuple[Float32, Float32]:
-    count = len(objects.sigma_m)
-    shifts, features = np.empty((count, STARTS, 2), np.float32), np.zeros((count, STARTS, START_FEATURES), np.float32)
-    even = np.ones(len(vacated), np.float32)
-    for turn in prange(count):
-        o = turn * 2 if turn * 2 < count else (count - turn) * 2 - 1  # The largest come first: share them out.
-        first, last = objects.probe_starts[o], objects.probe_starts[o + 1]
-        voters = np.ascontiguousarray(probes[first : last : 1 + (last - first - 1) // _VOTERS])
-        _propose(voters, objects.shift_m[o], objects.sigma_m[o], pillars, vacated, even, reach_m, shifts[o])
-        _describe(
-            voters, objects.shift_m[o], objects.sigma_m[o], pillars, vacated, even, ratios, shifts[o], features[o]
-        )
-    return shifts, features
 
 
 @serial
@@ -74,7 +94,7 @@ def _propose(
         return
     _improve(shifts[0], voters, pillars, even, min(max(_FINE_M, sigma_m / 4), 0.3), 10, sigma_m)
     half = int(reach_m / _COARSE_M)
-    score = _agreement(voters, pillars, 1, vacated, 0.0, 0.0, _COARSE_M, half)
+    score = agreement(voters, pillars, 1, vacated, 0.0, 0.0, _COARSE_M, half)
     for k in range(1, STARTS):
         for a in range(len(score)):
             for b in range(len(score)):
@@ -91,7 +111,7 @@ def _improve(
     shift: Float32, voters: Float32, pillars: Pillars, even: Float32, step_m: float, half: int, sigma_m: float
 ) -> None:
     """Move a shift to the best place on a grid around it, trading agreement against distance."""
-    score = _agreement(voters, pillars, 1, even, float(shift[0]), float(shift[1]), step_m, half)
+    score = agreement(voters, pillars, 1, even, float(shift[0]), float(shift[1]), step_m, half)
     for a in range(len(score)):
         for b in range(len(score)):
             prior = math.sqrt((a - half) ** 2 + (b - half) ** 2) * step_m / sigma_m
@@ -108,14 +128,14 @@ def _describe(
 ) -> None:  # fmt: skip
     for k in range(1 if sigma_m < _SURE_M else STARTS):
         x, y, row = float(shifts[k, 0]), float(shifts[k, 1]), features[k]
-        row[0] = 3 * _agreement(voters, pillars, 1, even, x, y, _FINE_M, 0)[0, 0]
-        row[1] = 3 * _agreement(voters, pillars, 1, even, x, y, 0.16, 0)[0, 0]
-        row[2] = 3 * _agreement(voters, pillars, 1, vacated, x, y, 0.16, 0)[0, 0]
+        row[0] = 3 * agreement(voters, pillars, 1, even, x, y, _FINE_M, 0)[0, 0]
+        row[1] = 3 * agreement(voters, pillars, 1, even, x, y, 0.16, 0)[0, 0]
+        row[2] = 3 * agreement(voters, pillars, 1, vacated, x, y, 0.16, 0)[0, 0]
         if len(ratios) > 1:
             row[3] = 1
-            row[4] = 3 * _agreement(voters, pillars, 2, even, ratios[1] * x, ratios[1] * y, 0.22, 0)[0, 0]
-            row[5] = 3 * _agreement(voters, pillars, 2, vacated, ratios[1] * x, ratios[1] * y, 0.22, 0)[0, 0]
-        row[6] = 3 * _agreement(voters, pillars, 0, even, x, y, 0.16, 0)[0, 0]  # Is it still there?
+            row[4] = 3 * agreement(voters, pillars, 2, even, ratios[1] * x, ratios[1] * y, 0.22, 0)[0, 0]
+            row[5] = 3 * agreement(voters, pillars, 2, vacated, ratios[1] * x, ratios[1] * y, 0.22, 0)[0, 0]
+        row[6] = 3 * agreement(voters, pillars, 0, even, x, y, 0.16, 0)[0, 0]  # Is it still there?
         length_m, guess_m = math.hypot(x, y) + 1e-3, math.hypot(guess[0], guess[1]) + 1e-3
         row[7], row[8] = math.sqrt(length_m), math.log1p(math.hypot(x - guess[0], y - guess[1]) / sigma_m)
         row[9], row[10] = (x * guess[0] + y * guess[1]) / (length_m * guess_m), math.sqrt(guess_m)
@@ -125,7 +145,7 @@ def _describe(
 
 
 @serial
-def _agreement(
+def agreement(
     voters: Float32,
     pillars: Pillars,
     frame: int,
@@ -137,21 +157,25 @@ def _agreement(
 ) -> Float32:
     """For each shift on a square grid: how near the frame has a point to a shifted voter, on average, from 0 to 1."""
     side, points, reach_m = 2 * half + 1, pillars.points, (half + 2) * step_m
-    total, votes = np.zeros(side * side, np.float32), np.zeros(side * side, np.float32)
+    wide, cells, per_m = side + 2 * _MARGIN, len(pillars.coordinates), single(1 / step_m)
+    total, votes = np.zeros(wide * wide, np.float32), np.zeros(wide * wide, np.float32)
+    middle, end, share, third = single(half + _MARGIN), single(wide - 1.5), single(1 / len(voters)), single(1 / 3)
     for voter in range(len(voters)):
-        x, y, z = voters[voter, 0] + shift_x, voters[voter, 1] + shift_y, voters[voter, 2]
-        rise_m = 0.6 * radius_at(x, y)
+        x, y, z = single(voters[voter, 0] + shift_x), single(voters[voter, 1] + shift_y), voters[voter, 2]
+        rise_m, low, high = single(0.6 * radius_at(x, y)), grid_index(y - reach_m), grid_index(y + reach_m)
         for band in range(band_of(z - rise_m), band_of(z + rise_m) + 1):
             for row in range(grid_index(x - reach_m), grid_index(x + reach_m) + 1):
-                first, last = point_run(pillars, frame, band, row, y - reach_m, y + reach_m)
+                first, last = point_run(pillars, bin_index(cells, frame, band, 0), row, low, high)
                 for i in range(first, last):
-                    if abs(points[i, 2] - z) < rise_m:
-                        u, v = (points[i, 0] - x) / step_m + half, (points[i, 1] - y) / step_m + half
-                        for a in range(max(int(u - 0.5), 0), min(int(u + 2.5), side)):
-                            for b in range(max(int(v - 0.5), 0), min(int(v + 2.5), side)):
-                                vote = weights[i] * (1 - ((a - u) ** 2 + (b - v) ** 2) / 3)
-                                votes[a * side + b] = max(votes[a * side + b], vote)
+                    u, v = (points[i, 0] - x) * per_m + middle, (points[i, 1] - y) * per_m + middle
+                    if (abs(points[i, 2] - z) < rise_m) & (min(u, v) >= single(0.5)) & (max(u, v) < end):
+                        a, b = int(u - single(0.5)), int(v - single(0.5))  # The first of the nearest three each way.
+                        du, dv, weight = single(a) - u, single(b) - v, weights[i]
+                        for j in range(3):
+                            for k in range(3):
+                                at, eu, ev = unsigned((a + j) * wide + b + k), du + single(j), dv + single(k)
+                                votes[at] = max(votes[at], weight - weight * third * (eu * eu + ev * ev))
         for k in range(len(votes)):
-            total[k] += votes[k] / len(voters)
+            total[k] += votes[k] * share
             votes[k] = 0
-    return total.reshape(side, side)
+    return total.reshape(wide, wide)[_MARGIN:-_MARGIN, _MARGIN:-_MARGIN].copy()

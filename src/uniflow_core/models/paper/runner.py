@@ -24,6 +24,7 @@ class PaperRunner:
     def __init__(self, network: PaperNetwork, range_m: float) -> None:
         set_range(network, range_m)
         config = network.config
+        self.has_confidence = False
         self._network, self.history, self.has_classes = network, config.frames - 1, config.semantic_head
         self.range_m = _TRAVEL_M + math.hypot(*np.abs([config.grid.lower_m, config.grid.upper_m]).max(axis=0)[:2])
 

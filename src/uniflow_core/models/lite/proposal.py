@@ -1,0 +1,78 @@
+"""`Lite._propose` for inference. The layers around the U-Net run on tiles of cells that stay in the cache."""
+
+import math
+
+import numpy as np
+import torch
+
+from uniflow_core.arrays import Float32, Float64
+from uniflow_core.frames import Window
+from uniflow_core.jit import plain, prange, serial, threaded
+from uniflow_core.models.lite.dense import Layers, add, linear, pack_layers, put, relu
+from uniflow_core.models.lite.direct import DirectUNet
+from uniflow_core.models.lite.network import HIDDEN, Lite, cell_sites
+from uniflow_core.models.lite.pillars import BANDS, Pillars, cell_features, window_context
+from uniflow_core.sparse.backends import resolve_backend
+
+_EMBED, _NARROW, _WIDEN, _RECALL, _HEAD = range(5)
+_TILE = 96
+
+
+class Proposer:
+    """Holds a copy of the network's linear layers; the U-Net runs wherever the network is."""
+
+    def __init__(self, network: Lite) -> None:
+        self._network, self._unet = network, DirectUNet(network.unet)
+        self._layers = pack_layers([network.embed, network.narrow, network.widen, network.recall, network.head])
+
+    def __call__(self, pillars: Pillars, window: Window) -> tuple[Float32, Float32, Float32]:
+        """Return each cell's features, the newest frame's points' logits, and each cell's guesses."""
+        network, cells = self._network, len(pillars.coordinates)
+        hidden, narrow, logits, guesses = (
+            np.empty((cells, width), np.float32) for width in (HIDDEN, network.config.widths[0], BANDS, 5)
+        )
+        _enter(self._layers, pillars, window_context(window), hidden, narrow)
+        device = network.head.weight.device
+        if resolve_backend(str(network.unet.first[0].backend), device) == "numba":
+            features = self._unet(narrow, pillars.coordinates)
+        else:
+            features = (
+                network.unet(torch.from_numpy(narrow).to(device), cell_sites(pillars))
+                .float()
+                .cpu()
+                .contiguous()
+                .numpy()
+            )
+        _leave(self._layers, features, hidden, logits, guesses)
+        return hidden, logits.take(pillars.cell * BANDS + pillars.band), guesses
+
+
+@threaded
+def _enter(layers: Layers, pillars: Pillars, context: Float64, embedded: Float32, narrow: Float32) -> None:
+    for tile in prange(-(-len(narrow) // _TILE)):
+        first = plain(tile) * _TILE
+        rows = relu(linear(layers, _EMBED, cell_features(pillars, context, first, min(first + _TILE, len(narrow)))))
+        put(embedded, first, rows)
+        put(narrow, first, relu(linear(layers, _NARROW, rows)))
+
+
+@threaded
+def _leave(layers: Layers, features: Float32, hidden: Float32, logits: Float32, guesses: Float32) -> None:
+    """`hidden` comes in as the embedded cells."""
+    for tile in prange(-(-len(hidden) // _TILE)):
+        first = plain(tile) * _TILE
+        recalled = linear(layers, _RECALL, hidden[first : first + _TILE])
+        rows = relu(add(linear(layers, _WIDEN, features[first : first + _TILE]), recalled))
+        put(hidden, first, rows)
+        _read_head(linear(layers, _HEAD, rows), logits[first : first + _TILE], guesses[first : first + _TILE])
+
+
+@serial
+def _read_head(head: Float32, logits: Float32, guesses: Float32) -> None:
+    for i in range(len(head)):
+        for band in range(BANDS):
+            logits[i, band] = head[i, band] - 2
+        for axis in range(2):
+            shift = head[i, BANDS + axis]
+            guesses[i, axis], guesses[i, 3 + axis] = shift * (0.25 + 0.25 * abs(shift)), head[i, BANDS + 3 + axis]
+        guesses[i, 2] = 0.01 + 4 / (1 + math.exp(2 - head[i, BANDS + 2]))
