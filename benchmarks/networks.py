@@ -17,8 +17,8 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from stages import matrix_product_gmac_s, read
 
+from stages import matrix_product_gmac_s, read
 from uniflow_core.clouds import Cloud
 from uniflow_core.frames import make_frame
 from uniflow_core.models.architectures import ARCHITECTURES
@@ -46,7 +46,7 @@ def sample(bag: Path, config: PaperConfig) -> Clouds:
     stream, frames = FlowStream(Settings(device="cpu")), []
     for raw in reversed(read(bag, stream, 1)[-config.frames :]):
         cloud = Cloud.from_message(messages.decode(raw, messages.CLOUD))
-        pose = stream.place(cloud).odom_from_lidar
+        pose = stream.transforms.lookup(stream.settings.odom_frame, cloud.frame_id, cloud.stamp_ns)
         level = levelling(pose[2, :3])
         xyz = transform(level, cloud.columns("x", "y", "z"))
         frames.append(make_frame(xyz, pose @ invert(level), cloud.stamp_ns, 100, thin=False))

@@ -1,9 +1,10 @@
 """Time each stage of a sweep, from message bytes to message bytes, beside a float32 matrix product.
 
-python benchmarks/stages.py BAG [--model M] [--device D] [--backend B] [--rounds N] [--copies N]
+python benchmarks/stages.py BAG [--model M] [--device D] [--backend B] [--ego-motion E] [--rounds N] [--copies N]
 """
 
 import argparse
+import gc
 import resource
 import time
 from collections import defaultdict
@@ -16,9 +17,11 @@ import numba
 import numpy as np
 import torch
 
-from uniflow_core import estimator, stream
+from uniflow_core import estimator, framing, odometry, stream
 from uniflow_core.clouds import Cloud
-from uniflow_core.models.lite import network, runner
+from uniflow_core.models.lite import measurement, proposal, runner
+from uniflow_core.pairing import Arrival
+from uniflow_core.placing import Placing
 from uniflow_core.settings import Settings
 from uniflow_train.bags import messages
 from uniflow_train.bags.reader import open_bag
@@ -26,16 +29,12 @@ from uniflow_train.bags.reader import open_bag
 REFERENCE_GMAC_S = 70
 STAGES = {
     "decode": [(messages, "decode"), (Cloud, "columns")],
-    "transforms and levelling": [(stream.FlowStream, "place"), (estimator, "_level")],
-    "ground and thinning": [(estimator, "make_frame")],
-    "history and cells": [(runner, "make_window"), (network, "make_pillars")],
-    "U-Net": [(network.Lite, "_propose")],
-    "objects and registration": [
-        (network, "find_objects"),
-        (network, "find_starts"),
-        (network, "Matcher"),
-        (network.Lite, "_register"),
-    ],
+    "transforms and levelling": [(Placing, "_locate"), (framing.Framer, "_points")],
+    "ground and thinning": [(framing, "make_frame")],
+    "ICP, or refining the odometry": [(odometry.Odometry, "place"), (framing.Framer, "_refined")],
+    "history and cells": [(runner, "make_window"), (runner, "make_pillars")],
+    "U-Net": [(proposal.Proposer, "__call__")],
+    "objects and registration": [(runner, "find_objects"), (measurement.Measurer, "__call__")],
     "encode": [(estimator, "_spread"), (stream, "annotate"), (messages, "encode")],
 }
 
@@ -85,22 +84,27 @@ def main() -> None:
     parser.add_argument("--model", default="", help="the stages inside the network are the shipped model's")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--backend", default="auto")
+    parser.add_argument("--ego-motion", default="auto")
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--copies", type=int, default=1, help="multiply the points")
     options = parser.parse_args()
 
-    flow = stream.FlowStream(Settings.checked(model=options.model, device=options.device, backend=options.backend))
+    names = ("model", "device", "backend", "ego_motion")
+    flow = stream.FlowStream(Settings.checked(**{name: getattr(options, name) for name in names}))
     clouds = read(options.bag, flow, options.copies)
     spent: dict[str, float] = defaultdict(float)
     for stage, places in STAGES.items():
         for owner, name in places:
             setattr(owner, name, timed(getattr(owner, name), stage, spent))
     rows = []
+    gc.freeze()  # As the node does.
     for index in [*range(len(clouds))] * options.rounds:
         spent.clear()
         start = time.perf_counter()
         cloud = Cloud.from_message(messages.decode(clouds[index], messages.CLOUD))
-        for annotated in flow.process(cloud, flow.place(cloud)):
+        flow._pairing.put(Arrival(cloud, 0, 0))  # Not `flow.put`, which would forget the odometry in the next round.
+        (scans,) = flow.ready(0)
+        for (annotated,) in flow.process(scans):
             messages.encode(messages.cloud_message(annotated.cloud), messages.CLOUD)
         total = time.perf_counter() - start
         if index:  # The first sweep has nothing to be compared with.
@@ -110,10 +114,10 @@ def main() -> None:
 
     print(f"{len(cloud):,} points, {len(rows)} sweeps, {flow.estimator.device} ({flow.estimator.backend}),", end=" ")
     print(f"{numba.get_num_threads()} threads, matrix product {rate:.0f} GMAC/s, peak memory {peak_mb:.0f} MB")
-    print(f"{'ms':26} median     p99  median at {REFERENCE_GMAC_S} GMAC/s")
+    print(f"{'ms':30} median     p99  median at {REFERENCE_GMAC_S} GMAC/s")
     for stage, column in zip([*STAGES, "other", "total"], 1e3 * np.array(rows).T, strict=True):
         median = np.median(column)
-        print(f"{stage:26}{median:7.1f}{np.percentile(column, 99):8.1f}{median * rate / REFERENCE_GMAC_S:8.1f}")
+        print(f"{stage:30}{median:7.1f}{np.percentile(column, 99):8.1f}{median * rate / REFERENCE_GMAC_S:8.1f}")
 
 
 if __name__ == "__main__":

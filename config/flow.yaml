@@ -3,10 +3,18 @@
   ros__parameters:
     cloud_topics: [points]
     input_reliability: best_effort
-    ego_motion: tf
+    ego_motion: auto
+    refine_odometry: true
     odom_frame: odom
     base_frame: base_link
     tf_timeout_s: 0.5
+    sync_window_s: 0.06
+    sync_timeout_s: 0.3
+    deskew: true
+    point_time_field: ""
+    point_time_unit: auto
+    point_time_origin: auto
+    body_box_m: [0.0, 0.0, 0.0, 0.0, 0.0, 0.0]
     model: ""
     device: auto
     backend: auto

@@ -11,6 +11,7 @@ from uniflow_core.errors import UniflowError
 from uniflow_core.sweeps import check_size
 
 UINT8, FLOAT32 = 2, 7
+_ADDED_BYTES = 32  # By the flow fields, at most.
 _TYPES = {1: "i1", UINT8: "u1", 3: "i2", 4: "u2", 5: "i4", 6: "u4", FLOAT32: "f4", 8: "f8"}
 
 
@@ -43,6 +44,8 @@ class Cloud:
         """Wrap a PointCloud2 from rclpy or rosbags, refusing one that has no readable x, y and z."""
         height, width, point_step = message.height, message.width, message.point_step
         check_size(height * width)
+        if max(width, 1) * (point_step + _ADDED_BYTES) >= 2**32 or stamp_ns(message.header.stamp) >= 2**31 * 10**9:
+            raise UniflowError("the cloud's row length or its stamp is too large for a message: check its publisher")
         fields = tuple(Field(field.name, field.offset, field.datatype, field.count) for field in message.fields)
         # Publishers often leave row_step unset, or stale after filtering; it matters only as padding between rows.
         row_step = max(message.row_step if height > 1 else 0, width * point_step)
@@ -65,7 +68,7 @@ class Cloud:
     def from_columns(cls, stamp_ns: int, frame_id: str, columns: Mapping[str, Array]) -> "Cloud":
         """Pack equally long columns, each aligned, into an unorganised cloud."""
         layout = np.dtype([(name, values.dtype.newbyteorder("<")) for name, values in columns.items()], align=True)
-        points = np.zeros(len(columns["x"]), layout)
+        points = np.zeros(len(next(iter(columns.values()))), layout)
         codes, fields = {kind: code for code, kind in _TYPES.items()}, []
         for name, values in columns.items():
             points[name] = values

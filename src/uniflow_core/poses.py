@@ -1,5 +1,7 @@
 """Rigid poses as float64 4 x 4 matrices, named `target_from_source`."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
@@ -35,6 +37,29 @@ def levelling(up: Float64) -> Float64:
     if z < -1 + 1e-9:  # Exactly upside down: every horizontal axis gives a smallest rotation.
         return np.diag([1.0, -1.0, -1.0, 1.0])
     return make_pose((0, 0, 0), (y, -x, 0.0, 1 + z))
+
+
+def twist_of(pose: Float64) -> Float64:
+    """Return the steady (6,) velocity and turn rate, in the moving frame, that give a pose after one unit of time."""
+    turn = Rotation.from_matrix(pose[:3, :3]).as_rotvec()
+    return np.concatenate([np.linalg.solve(_screw(turn)[1], pose[:3, 3]), turn])
+
+
+def pose_of(twist: Float64) -> Float64:
+    """Undo `twist_of`."""
+    pose = np.eye(4)
+    pose[:3, :3], curve = _screw(twist[3:])
+    pose[:3, 3] = curve @ twist[:3]
+    return pose
+
+
+def _screw(turn: Float64) -> tuple[Float64, Float64]:
+    """Return a rotation vector's matrix, and that matrix's mean over the turn."""
+    x, y, z = turn.tolist()
+    cross, angle = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]), max(math.hypot(x, y, z), 1e-4)
+    a, b = math.sin(angle) / angle, (1 - math.cos(angle)) / angle**2
+    square = cross @ cross
+    return np.eye(3) + a * cross + b * square, np.eye(3) + b * cross + (1 - a) / angle**2 * square
 
 
 def pose_flow(next_from_this: Float64, xyz: Array) -> Float64:

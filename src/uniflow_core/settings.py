@@ -9,6 +9,13 @@ from uniflow_core.errors import UniflowError
 
 Self = TypeVar("Self", bound="EstimatorSettings")
 
+EgoMotion = Literal["auto", "tf", "icp", "none"]
+
+TUNABLE = (
+    "moving_speed_m_s", "min_range_m", "max_gap_s", "body_box_m", "tf_timeout_s", "sync_window_s", "sync_timeout_s"
+)  # fmt: skip
+"""The settings that can change between two sweeps."""
+
 _UNKNOWN_KEY = ("extra_forbidden", "invalid_key")
 
 
@@ -33,9 +40,27 @@ class EstimatorSettings(BaseModel):
     moving_speed_m_s: float = Field(0.5, gt=0, description="Points this fast, or faster, are moving.")
     min_range_m: float = Field(0.5, gt=0, description="Points nearer than this to the sensor are not estimated.")
     max_gap_s: float = Field(0.5, ge=0.05, description="A longer gap between two sweeps starts the history afresh.")
+    body_box_m: list[float] = Field(
+        [0.0] * 6,
+        min_length=6,
+        max_length=6,
+        description="The robot's body, which is not estimated: least and most x, then y, then z, in base_frame.",
+    )
+    deskew: bool = Field(True, description="Undo the sensor's motion during a scan, if the points have times.")
+    refine_odometry: bool = Field(True, description="Mend the odometry's small errors by aligning the clouds.")
+    ego_motion: EgoMotion = "tf"
+
+    @field_validator("body_box_m")
+    @classmethod
+    def _is_a_box(cls, box: list[float]) -> list[float]:
+        if any(box) and not all(low < high for low, high in zip(box[::2], box[1::2], strict=True)):
+            raise ValueError("give x_min, x_max, y_min, y_max, z_min and z_max, each minimum below its maximum")
+        return box
 
     @field_validator(
-        "device", "backend", "precision", "ego_motion", "input_reliability", mode="before", check_fields=False
+        *("device", "backend", "precision", "ego_motion", "input_reliability", "point_time_unit", "point_time_origin"),
+        mode="before",
+        check_fields=False,
     )
     @classmethod
     def _ignore_case(cls, value: object) -> object:
@@ -53,12 +78,24 @@ class EstimatorSettings(BaseModel):
 class Settings(EstimatorSettings):
     """How clouds and transforms become velocities."""
 
-    ego_motion: Literal["tf", "none"] = Field(
-        "tf", description="Where the sensor's own motion comes from: tf, or none for a fixed sensor."
+    ego_motion: EgoMotion = Field(
+        "auto", description="The sensor's own motion: tf, icp, none for a fixed sensor, or auto for tf, else icp."
     )
     odom_frame: str = Field("odom", min_length=1, description="A TF frame that stays put and never jumps.")
     base_frame: str = Field("base_link", description="A TF frame whose z is up. Without it, up is odom_frame's z.")
     tf_timeout_s: float = Field(0.5, ge=0, le=10, description="How long a cloud waits for its transform.")
+    point_time_field: str = Field("", description="The field with each point's time. Empty: any of the usual names.")
+    point_time_unit: Literal["auto", "s", "ms", "us", "ns"] = Field(
+        "auto", description="Its unit: auto, s, ms, us or ns."
+    )
+    point_time_origin: Literal["auto", "stamp", "absolute", "first", "last"] = Field(
+        "auto",
+        description="It counts from the stamp, or is absolute; or the first or last point is at the stamp; or auto.",
+    )
+    sync_window_s: float = Field(
+        0.06, gt=0, le=1, description="Other LiDARs' sweeps join the first's if stamped this near."
+    )
+    sync_timeout_s: float = Field(0.3, ge=0, le=10, description="How long a cloud waits for the other LiDARs'.")
 
 
 def explain(error: ValidationError, schema: type[BaseModel], **sections: type[BaseModel]) -> str:

@@ -1,122 +1,204 @@
 """The one path from clouds and transforms to annotated clouds. The node and `predict` both drive it."""
 
-from collections.abc import Callable
-from enum import Enum
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from uniflow_core.annotation import annotate
-from uniflow_core.arrays import Float32, Float64
+from uniflow_core.arrays import Float32
 from uniflow_core.clouds import Cloud
+from uniflow_core.errors import UniflowError
 from uniflow_core.estimator import FlowEstimator
+from uniflow_core.levelling import PointTimes, TracedSweep
+from uniflow_core.pairing import Arrival, Pairing, Refusal
+from uniflow_core.placing import Placing, Scan
+from uniflow_core.point_times import read_point_times
 from uniflow_core.settings import EstimatorSettings, Settings
-from uniflow_core.sweeps import Flow, Sweep
-from uniflow_core.transforms import TransformBuffer, TransformError
+from uniflow_core.sweeps import Flow, State
+from uniflow_core.transforms import TransformBuffer
+from uniflow_core.troubles import Trouble, Voice
 
-
-class Placement(NamedTuple):
-    """Where a cloud's sensor was, as `Sweep` takes it."""
-
-    odom_from_lidar: Float64 | None
-    base_from_lidar: Float64 | None
+_DEFAULT_BASE = Settings().base_frame
 
 
 class Annotated(NamedTuple):
-    """A cloud with its flow fields, and the same points and flow as arrays."""
+    """A cloud with its flow fields, the same points and flow as arrays, and where it came from."""
 
     cloud: Cloud
     xyz: Float32
     flow: Flow
+    scan: Scan
 
 
-class Trouble(Enum):
-    """What can spoil a cloud's result without stopping it."""
-
-    NO_HISTORY = "no_history"
-    NO_BASE = "no_base"
+class _Held(NamedTuple):
+    scan: Scan
+    xyz: Float32
+    is_new: bool
+    """Whether the step before lacked its sensor, so that there is nothing to compare its points with."""
 
 
 class FlowStream:
-    """Fill `transforms`, `place` each cloud once its transform is there, then `process` it."""
+    """Fill `transforms`, `put` each cloud, and `process` or `skip` each step that is `ready`.
 
-    def __init__(self, settings: Settings, warn: Callable[[Trouble, str], None] = lambda *_: None) -> None:
-        """`warn` hears of each processed cloud's troubles, with their cause and remedy."""
-        self._settings, self._warn = settings, warn
+    Only `transforms` and `retune` may be used from another thread.
+    """
+
+    def __init__(self, settings: Settings, topics: Sequence[str] = ("points",), voice: Voice | None = None) -> None:
+        self.settings, self._topics, self._voice = settings, topics, voice or Voice()
         self.transforms = TransformBuffer()
         self.estimator = FlowEstimator(**settings.model_dump(include=set(EstimatorSettings.model_fields)))
-        self._frame_id = ""
-        self._held: list[tuple[Cloud, Float32]] = []  # Those whose flow has not come yet: one at most between calls.
-        self.process(Cloud(0, "", 0, 0, (), 0, 0, np.empty(0, np.uint8)), None)  # Warms the encoder up.
+        self._pairing, self._placing = Pairing(topics, self._voice), Placing(self.transforms, self._voice)
+        self._stamps_ns: dict[int, int] = {}
+        self._lead: tuple[int, str, bool] | None = None  # The last step's first sensor, frame, and want of odometry.
+        self._sensors: set[int] = set()
+        self._held: list[list[_Held]] = []  # The steps whose flow has not come yet: one at most between calls.
+        cloud = Cloud.from_columns(0, "", dict.fromkeys("xyzt", np.array([0.1, 0.2], np.float32)))
+        read_point_times(cloud, self.unestimated(Arrival(cloud, 0, 0)).xyz, Settings())  # Both compile now.
 
-    def place(self, cloud: Cloud) -> Placement:
-        """Look the sensor up at the cloud's stamp, or raise TransformError."""
-        settings = self._settings
-        if settings.ego_motion == "none":
-            upright = self._optional(settings.base_frame, cloud)
-            return Placement(None, self._optional(settings.odom_frame, cloud) if upright is None else upright)
-        odom_from_lidar = self.transforms.lookup(settings.odom_frame, cloud.frame_id, cloud.stamp_ns)
-        return Placement(odom_from_lidar, self._optional(settings.base_frame, cloud))
+    @property
+    def ego_motion(self) -> str:
+        """What the setting has come to."""
+        return self._placing.source or self.settings.ego_motion
 
-    def process(self, cloud: Cloud, placement: Placement | None) -> list[Annotated]:
-        """Take the next cloud, and return the clouds that are now annotated: this one, or for a late model the last.
+    @property
+    def is_waiting(self) -> bool:
+        """Whether clouds are held for transforms or for other sensors."""
+        return bool(len(self._pairing) or len(self._placing))
 
-        Without a placement, none of its points is estimated.
-        """
-        last_frame_id, xyz = self._frame_id, cloud.columns("x", "y", "z")
-        done = self._follow(cloud)
-        if placement is None:
-            done += self.finish() if self._held else []
-            classes = np.zeros(len(xyz), np.uint8) if self.estimator.has_classes else None
-            flow = Flow(cloud.stamp_ns, np.full_like(xyz, np.nan), np.zeros(len(xyz), np.uint8), classes)
-            return [*done, Annotated(annotate(cloud, flow), xyz, flow)]
-        result = self.estimator.step(Sweep(xyz, cloud.stamp_ns, *placement))
-        self._held.append((cloud, xyz))
-        self._check(placement, last_frame_id)
+    def retune(self, settings: Settings) -> None:
+        """Take settings that differ only in those that are `TUNABLE`."""
+        self.settings = self.estimator._framer.settings = settings
+
+    def put(self, arrival: Arrival) -> None:
+        """Add a cloud that has come."""
+        stamp_ns = arrival.cloud.stamp_ns
+        if stamp_ns < self._stamps_ns.get(arrival.sensor, stamp_ns):
+            self.transforms.rewind(stamp_ns)
+        self._stamps_ns[arrival.sensor] = stamp_ns
+        self._pairing.put(arrival)
+
+    def ready(self, now_ns: float) -> Iterator[list[Scan] | Refusal]:
+        """Yield, in order, the steps that can be estimated and the clouds that never can. Infinity ends all waits."""
+        for group in self._pairing.take(now_ns, self.settings):
+            if isinstance(group, Refusal):
+                yield group
+            else:
+                self._placing.put(group)
+        yield from self._placing.take(now_ns, self.settings)
+
+    def process(self, scans: Sequence[Scan]) -> list[list[Annotated]]:
+        """Return the steps that are now annotated: this one, or for a late model the last."""
+        done, change = self._follow(scans)
+        result = self.estimator.step(*self._hold(scans))
+        self._check(scans[0], change)
         return done + self._release(result)
 
-    def skip(self, cloud: Cloud, placement: Placement) -> None:
-        """Take a cloud into the history only. A late model now holds it in place of the last."""
-        self._follow(cloud)
-        xyz = cloud.columns("x", "y", "z")
-        self.estimator.skip(Sweep(xyz, cloud.stamp_ns, *placement))
-        self._held = [(cloud, xyz)] if self.estimator.is_late else []
+    def skip(self, scans: Sequence[Scan]) -> None:
+        """Take a step into the history only. A late model now holds it in place of the last."""
+        self._follow(scans)
+        self.estimator.skip(*self._hold(scans))
+        self._held = self._held[-1:] if self.estimator.is_late else []
 
-    def finish(self) -> list[Annotated]:
-        """Forget the history, and return the cloud that a late model still held."""
+    def unestimated(self, arrival: Arrival) -> Annotated:
+        """Annotate a refused cloud."""
+        cloud, estimator = arrival.cloud, self.estimator
+        xyz, zeros = cloud.columns("x", "y", "z"), np.zeros(len(cloud), np.uint8)
+        extras = (
+            zeros if estimator.has_classes else None,
+            zeros.astype(np.float32) if estimator.has_confidence else None,
+        )
+        flow = Flow(cloud.stamp_ns, np.full_like(xyz, np.nan), zeros, *extras)
+        return Annotated(annotate(cloud, flow), xyz, flow, Scan(arrival, None, None))
+
+    def finish(self) -> list[list[Annotated]]:
+        """Forget the history, and return the step that a late model still held."""
+        self._sensors.clear()
         return self._release(self.estimator.reset())
 
     def reset(self) -> None:
-        """Forget everything but the transforms, as after a failure."""
-        self.estimator.reset()
+        """Forget the history and whatever was held, as after a failure."""
         self._held.clear()
+        self._sensors.clear()
+        self.estimator.reset()
 
-    def _check(self, placement: Placement, last_frame_id: str) -> None:
-        if last_frame_id not in ("", self._frame_id):
-            change = f"the frame id changed from {last_frame_id!r} to {self._frame_id!r}"
-            self._warn(Trouble.NO_HISTORY, f"{change}: give each LiDAR a topic of its own")
-        elif self.estimator.restart_cause:
-            self._warn(Trouble.NO_HISTORY, self.estimator.restart_cause)
-        base = self._settings.base_frame
-        if placement.base_from_lidar is None and base not in ("", Settings().base_frame):
-            self._warn(Trouble.NO_BASE, f"TF does not join {self._frame_id!r} to base_frame {base!r}: check its name")
+    def _follow(self, scans: Sequence[Scan]) -> tuple[list[list[Annotated]], str]:
+        """Start afresh, and say why, if another sensor sets the pace or its poses have another source."""
+        (cloud, sensor, _), odom_from_lidar = scans[0][:2]
+        last, lead = self._lead, (sensor, cloud.frame_id.lstrip("/"), odom_from_lidar is None)
+        if not len(cloud) or lead == last:
+            return [], ""
+        self._lead = lead
+        if not last or (last[:2] == lead[:2] and self.settings.ego_motion == "none"):
+            return [], ""
+        change = f"the ego motion now comes from {'ICP' if lead[2] else 'TF'}"
+        if last[0] != sensor:
+            change = f"{self._topics[sensor]} now sets the pace, in place of {self._topics[last[0]]}"
+        elif last[1] != lead[1]:
+            change = f"the frame id changed from {last[1]!r} to {lead[1]!r}: give each LiDAR a topic of its own"
+        return self.finish(), change
 
-    def _release(self, flow: Flow | None) -> list[Annotated]:
+    def _hold(self, scans: Sequence[Scan]) -> list[TracedSweep]:
+        sweeps = list(map(self._sweep, scans))
+        news = [bool(self._sensors) and scan.arrival.sensor not in self._sensors for scan in scans]
+        self._held.append([_Held(*each) for each in zip(scans, (sweep.xyz for sweep in sweeps), news, strict=True)])
+        self._sensors = {scan.arrival.sensor for scan in scans if len(scan.arrival.cloud)} or self._sensors
+        return sweeps
+
+    def _sweep(self, scan: Scan) -> TracedSweep:
+        cloud, settings, topic = scan.arrival.cloud, self.settings, self._topics[scan.arrival.sensor]
+        xyz, seconds = cloud.columns("x", "y", "z"), None
+        if settings.deskew and settings.ego_motion != "none" and len(cloud):
+            try:
+                seconds, how = read_point_times(cloud, xyz, settings)
+                self._voice.choose(topic, how)
+            except UniflowError as error:
+                self._voice.warn(Trouble.NO_POINT_TIMES, f"{topic} is not deskewed, because {error}")
+        sweep = TracedSweep(
+            xyz, cloud.stamp_ns, scan.odom_from_lidar, scan.base_from_lidar, seconds, scan.first_from_lidar
+        )
+        if seconds is None or scan.odom_from_lidar is None:
+            return sweep
+        knots_ns = (cloud.stamp_ns + round(1e9 * time_s) for time_s in PointTimes.of(seconds).knots_s())
+        return replace(
+            sweep, path=tuple(self.transforms.find(settings.odom_frame, cloud.frame_id, at) for at in knots_ns)
+        )
+
+    def _check(self, lead: Scan, change: str) -> None:
+        voice, framer, frame_id = self._voice, self.estimator._framer, lead.arrival.cloud.frame_id
+        if cause := change or self.estimator.restart_cause:
+            voice.warn(Trouble.NO_HISTORY, cause)
+        base = self.settings.base_frame
+        if lead.base_from_lidar is None and base not in ("", _DEFAULT_BASE):
+            voice.warn(Trouble.NO_BASE, f"TF does not join {frame_id!r} to base_frame {base!r}: check its name")
+        if framer.odometry.is_lost:
+            voice.warn(
+                Trouble.NO_STRUCTURE,
+                "the clouds hold too little for ICP to fix the sensor's motion, so speeds may be off: publish odometry",
+            )
+        if framer.found_up is not None:
+            x, y, z = framer.found_up.round(1) + 0.0
+            voice.choose("up", f"({x:g}, {y:g}, {z:g}) in {frame_id!r}", f"the ground lies so, and TF has no {base!r}")
+
+    def _release(self, flow: Flow | None) -> list[list[Annotated]]:
         if flow is None:
             return []
-        cloud, xyz = self._held.pop(0)
-        return [Annotated(annotate(cloud, flow), xyz, flow)]
+        results, start = [], 0
+        for scan, xyz, is_new in self._held.pop(0):
+            own, start, cloud = slice(start, start + len(xyz)), start + len(xyz), scan.arrival.cloud
+            extras = (None if each is None else each[own] for each in (flow.classes, flow.confidence))
+            part = Flow(cloud.stamp_ns, flow.velocities[own], flow.states[own], *extras)  # type: ignore[arg-type]
+            if is_new:
+                _withdraw(part)
+            results.append(Annotated(annotate(cloud, part), xyz, part, scan))
+        return [results]
 
-    def _follow(self, cloud: Cloud) -> list[Annotated]:
-        """Start afresh if the cloud is from another sensor, which sees other surfaces."""
-        frame_id = cloud.frame_id.lstrip("/")
-        if not len(cloud) or frame_id == self._frame_id:
-            return []
-        self._frame_id = frame_id
-        return self.finish()
 
-    def _optional(self, frame: str, cloud: Cloud) -> Float64 | None:
-        try:
-            return self.transforms.lookup(frame, cloud.frame_id, cloud.stamp_ns)
-        except TransformError:
-            return None
+def _withdraw(flow: Flow) -> None:
+    """Leave only the ground estimated."""
+    rows = flow.states > State.GROUND.value
+    flow.velocities[rows], flow.states[rows] = np.nan, State.NOT_ESTIMATED.value
+    for extra in (flow.classes, flow.confidence):
+        if extra is not None:
+            extra[rows] = 0

@@ -38,11 +38,11 @@ class Sweep:
     """(N, 3) metres in the sensor's frame. Missing returns may be NaN, infinite or zero."""
     stamp_ns: int
     odom_from_lidar: Float64 | None = None
-    """4 x 4: the sensor's pose at the stamp, in a frame that stays put. Without it the sensor is taken as fixed."""
+    """4 x 4: the sensor's pose at the stamp, in a frame that stays put. Without it, see `ego_motion`."""
     base_from_lidar: Float64 | None = None
-    """4 x 4: the mount, in a frame whose z is up. Without it, up is odom's z, or else the sensor's."""
+    """4 x 4: the mount, in a frame whose z is up. Without it, up is odom's z, or else found from the cloud."""
     point_time_s: Array | None = None
-    """(N,) seconds after the stamp. No model needs them."""
+    """(N,) seconds after the stamp, for deskewing. Leave them out of a cloud that is already deskewed."""
 
     def __post_init__(self) -> None:
         shape = np.shape(self.xyz)
@@ -69,6 +69,8 @@ class Flow:
     """(N,) values of `State`."""
     classes: UInt8 | None = None
     """(N,) values of `PointClass`, from a model with a semantic head; 0 on ground and where not estimated."""
+    confidence: Float32 | None = None
+    """(N,) from 0 to 1, from a model that gives it; 1 on ground, 0 where not estimated."""
 
 
 def check_size(points: int) -> None:
@@ -79,7 +81,7 @@ def check_size(points: int) -> None:
 
 def _rigid(name: str, value: Array) -> Float64:
     pose = np.array(value, np.float64)
-    if pose.shape == (4, 4) and np.isfinite(pose).all() and np.allclose(pose[3], (0, 0, 0, 1)):
+    if pose.shape == (4, 4) and np.isfinite(pose).all() and abs(pose[3] - (0, 0, 0, 1)).max() < 1e-5:
         rotation = pose[:3, :3]
         if np.abs(rotation @ rotation.T - np.eye(3)).max() < 1e-2 and np.linalg.det(rotation) > 0:
             return pose

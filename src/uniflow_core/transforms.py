@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from uniflow_core.arrays import Float64
 from uniflow_core.clouds import stamp_ns
@@ -76,6 +75,25 @@ class TransformBuffer:
             stale = bisect.bisect_left(link.stamps_ns, link.stamps_ns[-1] - _HISTORY_NS)
             del link.stamps_ns[:stale], link.poses[:stale]
 
+    def rewind(self, time_ns: int) -> None:
+        """Forget the moving links that are far ahead of a time, as they are when time has restarted."""
+        with self._lock:
+            for link in self._links.values():
+                if not link.is_static and link.stamps_ns[-1] > time_ns + _JUMP_BACK_NS:
+                    del link.stamps_ns[:-1], link.poses[:-1]  # The last keeps the tree whole, and is soon replaced.
+
+    def joins(self, target: str, source: str) -> bool:
+        """Say whether two frames are in one tree."""
+        with self._lock:
+            return not set(self._ancestry(target.lstrip("/"))).isdisjoint(self._ancestry(source.lstrip("/")))
+
+    def find(self, target: str, source: str, time_ns: int) -> Float64 | None:
+        """As `lookup`, but None in place of an error."""
+        try:
+            return self.lookup(target, source, time_ns)
+        except TransformError:
+            return None
+
     def lookup(self, target: str, source: str, time_ns: int) -> Float64:
         """Return `target_from_source`, interpolated to a time and never extrapolated."""
         target, source = target.lstrip("/"), source.lstrip("/")
@@ -87,7 +105,7 @@ class TransformBuffer:
                 known = ", ".join(frames[:12]) + (", ..." if len(frames) > 12 else "") or "none"
                 raise TransformError(
                     f"TF does not join {source!r} to {target!r} (its frames: {known}): "
-                    "publish odometry, set odom_frame, or set ego_motion to none for a fixed sensor"
+                    "publish odometry or set odom_frame, or else set ego_motion to icp, or to none for a fixed sensor"
                 )
             common_from_source = self._chain(up[: up.index(common)], time_ns)
             return invert(self._chain(down[: down.index(common)], time_ns)) @ common_from_source
@@ -113,11 +131,11 @@ def _pose_at(link: _Link, child: str, time_ns: int) -> Float64:
             f"{stamps_ns[0] / 1e9:.3f} to {stamps_ns[-1] / 1e9:.3f} s: put both on one clock, or raise tf_timeout_s"
         )
     after = 0 if link.is_static else bisect.bisect_left(stamps_ns, time_ns)
-    end = np.array(link.poses[after])
     if link.is_static or stamps_ns[after] == time_ns:
-        return make_pose(end[:3], end[3:])
-    start = np.array(link.poses[after - 1])
+        return make_pose(link.poses[after][:3], link.poses[after][3:])
+    start, end = np.array(link.poses[after - 1 : after + 1])
     share = (time_ns - stamps_ns[after - 1]) / (stamps_ns[after] - stamps_ns[after - 1])
-    first = Rotation.from_quat(start[3:])
-    turn = Rotation.from_rotvec(share * (first.inv() * Rotation.from_quat(end[3:])).as_rotvec())
-    return make_pose(start[:3] + share * (end[:3] - start[:3]), (first * turn).as_quat())
+    first, last = (each[3:] / math.hypot(*each[3:]) for each in (start, end))
+    angle = max(math.acos(min(abs(first @ last), 1)), 1e-6)
+    between = math.sin((1 - share) * angle) * first + math.copysign(math.sin(share * angle), first @ last) * last
+    return make_pose(start[:3] + share * (end[:3] - start[:3]), between)

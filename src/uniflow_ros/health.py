@@ -16,6 +16,7 @@ class Drop(Enum):
 
     SKIPPED = "skipped"
     NO_TRANSFORM = "no_transform"
+    UNPAIRED = "unpaired"
     BAD_MESSAGE = "bad_message"
     FAILED = "failed"
 
@@ -39,46 +40,50 @@ class Status(NamedTuple):
 class Health:
     """Safe to use from several threads."""
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic, sensors: int = 1) -> None:
         self._clock, self._lock = clock, threading.Lock()
         self._counts: Counter[str] = Counter()
-        self._heard_s = clock()
+        self._heard_s = [clock()] * sensors
         self._published: deque[tuple[float, float]] = deque(maxlen=1000)
-        self._last_drop = self._last_trouble = (-float("inf"), "")
+        self._last_drop = self._last_skip = self._last_trouble = (-float("inf"), "")
 
-    def count(self, name: str) -> None:
-        """Count an event that costs no cloud."""
+    def count(self, name: str, events: int = 1) -> int:
+        """Count events that cost no received cloud, and return their total."""
         with self._lock:
-            self._counts[name] += 1
+            self._counts[name] += events
+            return self._counts[name]
 
-    def received(self) -> None:
+    def received(self, sensor: int = 0) -> None:
         """Count a cloud message."""
-        self._heard_s = self._clock()
+        self._heard_s[sensor] = self._clock()
         self.count("received")
 
-    def published(self, arrival_s: float) -> None:
-        """Count an annotated cloud, and time it from its arrival."""
+    def published(self, arrival_s: float, clouds: int = 1) -> None:
+        """Count a step's annotated clouds, and time them from the first one's arrival."""
         with self._lock:
-            self._counts["published"] += 1
+            self._counts["published"] += clouds
             self._published.append((self._clock(), self._clock() - arrival_s))
 
     def dropped(self, cause: Drop, reason: str) -> int:
         """Count a dropped cloud, and return how many had that cause."""
         with self._lock:
             self._counts[cause.value] += 1
-            self._last_drop = (self._clock(), reason)
+            if cause is not Drop.SKIPPED:
+                self._last_drop = (self._clock(), reason)
+            else:  # Any other trouble says more.
+                self._last_skip = (self._clock(), reason)
             return self._counts[cause.value]
 
     def troubled(self, reason: str) -> None:
         """Note why a cloud's result is poorer than it could be."""
         self._last_trouble = (self._clock(), reason)
 
-    def is_silent(self) -> bool:
-        """Say whether no cloud has come for a while."""
-        return self._clock() - self._heard_s > WINDOW_S
+    def silent_sensors(self) -> list[int]:
+        """Return those that have sent no cloud for a while."""
+        return [sensor for sensor, heard_s in enumerate(self._heard_s) if self._clock() - heard_s > WINDOW_S]
 
-    def status(self) -> Status:
-        """Judge the last few seconds."""
+    def status(self, silence: str = "") -> Status:
+        """Judge the last few seconds, given the reason for any sensor's silence."""
         with self._lock:
             since_s = self._clock() - WINDOW_S
             recent = [item for item in self._published if item[0] > since_s]
@@ -89,13 +94,16 @@ class Health:
             "rate_hz": f"{(len(recent) - 1) / span_s if span_s else 0:.1f}",
             "latency_ms": f"{statistics.median(latencies_ms):.1f}",
             "max_latency_ms": f"{max(latencies_ms):.1f}",
-            **{name: str(counts[name]) for name in ("received", "published", "invalid_transforms")},
+            **{name: str(counts[name]) for name in ("received", "published", "lost", "invalid_transforms")},
             **{f"dropped_{cause.value}": str(counts[cause.value]) for cause in Drop},
         }
         if drop_s > since_s:
             return Status(Level.WARN if recent else Level.ERROR, reason, values)
-        if self._last_trouble[0] > since_s:
-            return Status(Level.WARN, self._last_trouble[1], values)
-        if self.is_silent() or not counts["received"]:
+        if silence:
+            return Status(Level.WARN, silence, values)
+        for time_s, reason in (self._last_trouble, self._last_skip):
+            if time_s > since_s:
+                return Status(Level.WARN, reason, values)
+        if not counts["received"]:
             return Status(Level.WARN, "waiting for clouds", values)
         return Status(Level.OK, "running", values)

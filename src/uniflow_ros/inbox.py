@@ -1,52 +1,50 @@
-"""Clouds on their way from the subscription to the worker."""
+"""Clouds on their way from the subscriptions to the worker."""
 
 import threading
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from uniflow_core.clouds import Cloud
-from uniflow_core.stream import Placement
-from uniflow_core.transforms import TransformError
+from uniflow_core.pairing import CAPACITY, Arrival, Refusal
+from uniflow_core.placing import Scan
+from uniflow_core.stream import FlowStream
 from uniflow_ros.health import Drop
 
-_CAPACITY = 64
+_POLL_S = 0.02  # How late a deadline may be noticed.
+_TOO_FAST = "clouds come faster than they are processed: free a core, or use a GPU"
+_HELD_UP = "it waited so long for TF or another LiDAR that a newer one was ready too"
 
 
 class Job(NamedTuple):
-    """A cloud that can be processed."""
+    """A step that can be processed."""
 
-    cloud: Cloud
-    placement: Placement
-    arrival_s: float
-    """On the monotonic clock, since simulated time can stall."""
-    skipped: list[tuple[Cloud, Placement]]
+    scans: list[Scan]
+    skipped: list[list[Scan]]
     """Those that came since the last job, oldest first. They still serve as history."""
 
 
 class Inbox:
-    """Hands out the newest cloud whose transform is there. With late TF that is not the newest cloud."""
+    """Hands out the newest step that is ready. With late TF that is not the newest cloud."""
 
-    def __init__(
-        self, place: Callable[[Cloud], Placement], timeout_s: float, drop: Callable[[Drop, str], None]
-    ) -> None:
-        self._place, self._timeout_s, self._drop = place, timeout_s, drop
-        self._waiting: list[tuple[Cloud, float]] = []
+    def __init__(self, stream: FlowStream, drop: Callable[[Drop, str], None]) -> None:
+        self._stream, self._drop = stream, drop
+        self._arrivals: list[Arrival] = []
         self._changed = threading.Condition()
         self._is_closed = False
 
-    def put(self, cloud: Cloud) -> None:
-        """Add a cloud that has just arrived."""
+    def put(self, arrival: Arrival) -> None:
+        """Add a cloud that has just come, timed on the monotonic clock, since simulated time can stall."""
         with self._changed:
-            self._waiting.append((cloud, time.monotonic()))
-            if len(self._waiting) > _CAPACITY:
-                self._discard(self._waiting.pop(0)[0])
+            self._arrivals.append(arrival)
+            if len(self._arrivals) > CAPACITY:
+                del self._arrivals[0]
+                self._drop(Drop.SKIPPED, _TOO_FAST)
             self._changed.notify()
 
     def retry(self) -> None:
         """Say that transforms have arrived."""
         with self._changed:
-            if self._waiting:
+            if self._stream.is_waiting:
                 self._changed.notify()
 
     def close(self) -> None:
@@ -56,35 +54,22 @@ class Inbox:
             self._changed.notify()
 
     def take(self) -> Job | None:
-        """Wait for a job. Older clouds, and those that waited too long for a transform, are dropped."""
+        """Wait for a job, dropping the older steps and the clouds that cannot be placed or paired."""
+        reason = _TOO_FAST
         with self._changed:
             while not self._is_closed:
-                if job := self._newest_ready():
-                    return job
-                while self._waiting and self._patience_s() <= 0:
-                    self._discard(self._waiting.pop(0)[0])
-                self._changed.wait(self._patience_s() if self._waiting else None)
+                while self._arrivals:
+                    self._stream.put(self._arrivals.pop(0))
+                steps = []
+                for item in self._stream.ready(time.monotonic_ns()):
+                    if isinstance(item, Refusal):
+                        self._drop(Drop(item.trouble.value), item.reason)
+                    else:
+                        steps.append(item)
+                if steps:
+                    for _ in range(sum(map(len, steps[:-1]))):
+                        self._drop(Drop.SKIPPED, reason)
+                    return Job(steps[-1], steps[:-1])
+                reason = _HELD_UP if self._stream.is_waiting else _TOO_FAST
+                self._changed.wait(_POLL_S if self._stream.is_waiting else None)
         return None
-
-    def _patience_s(self) -> float:
-        return self._waiting[0][1] + self._timeout_s - time.monotonic()
-
-    def _newest_ready(self) -> Job | None:
-        for index, (cloud, arrival_s) in reversed(list(enumerate(self._waiting))):
-            try:
-                placement = self._place(cloud)
-            except TransformError:
-                continue
-            skipped = [(older, found) for older, _ in self._waiting[:index] if (found := self._discard(older))]
-            del self._waiting[: index + 1]
-            return Job(cloud, placement, arrival_s, skipped)
-        return None
-
-    def _discard(self, cloud: Cloud) -> Placement | None:
-        try:
-            placement = self._place(cloud)
-        except TransformError as error:
-            self._drop(Drop.NO_TRANSFORM, str(error))
-            return None
-        self._drop(Drop.SKIPPED, "clouds come faster than they are processed: free a core, or use a GPU")
-        return placement

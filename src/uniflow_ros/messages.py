@@ -5,7 +5,7 @@ import array
 import numpy as np
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from geometry_msgs.msg import Point, Vector3
+from geometry_msgs.msg import Point, Pose, Vector3
 from sensor_msgs.msg import PointCloud2, PointField
 from std_msgs.msg import ColorRGBA, Header
 from visualization_msgs.msg import Marker, MarkerArray
@@ -39,29 +39,25 @@ def cloud_message(cloud: Cloud) -> PointCloud2:
 
 
 def marker_message(annotated: Annotated) -> MarkerArray:
-    """Return an arrow for each moving object, replacing the last sweep's."""
+    """Return an arrow for each moving object, and its speed at the arrow's tip, replacing the last sweep's."""
     header = _header(annotated.cloud)
     centres_m, velocities = find_movers(annotated.xyz, annotated.flow, _MAX_ARROWS)
     shades = colours(velocities.astype(np.float32), np.full(len(velocities), State.MOVING, np.uint8)) / 255
-    markers = [Marker(header=header, action=Marker.DELETEALL)]
+    arrows, labels = [], []
     for number, (centre, velocity, (r, g, b)) in enumerate(zip(centres_m, velocities, shades.tolist(), strict=True)):
-        ends = (centre.tolist(), (centre + _ARROW_S * velocity).tolist())
-        markers.append(
-            Marker(
-                header=header,
-                ns="velocity",
-                id=number,
-                type=Marker.ARROW,
-                points=[Point(x=x, y=y, z=z) for x, y, z in ends],
-                scale=Vector3(x=0.15, y=0.4, z=0.4),
-                color=ColorRGBA(r=r, g=g, b=b, a=1.0),
-            )
+        tail, tip = (Point(x=x, y=y, z=z) for x, y, z in (centre.tolist(), (centre + _ARROW_S * velocity).tolist()))
+        shared = {"header": header, "id": number, "color": ColorRGBA(r=r, g=g, b=b, a=1.0)}
+        scale = Vector3(x=0.15, y=0.4, z=0.4)
+        arrows.append(Marker(ns="velocity", type=Marker.ARROW, points=[tail, tip], scale=scale, **shared))
+        text, pose = f"{np.linalg.norm(velocity):.1f}m/s", Pose(position=tip)  # RViz draws a space very wide.
+        labels.append(
+            Marker(ns="speed", type=Marker.TEXT_VIEW_FACING, text=text, pose=pose, scale=Vector3(z=0.8), **shared)
         )
-    return MarkerArray(markers=markers)
+    return MarkerArray(markers=[Marker(header=header, action=Marker.DELETEALL), *arrows, *labels])
 
 
 def diagnostics_message(name: str, stamp: Time, status: Status, facts: dict[str, str]) -> DiagnosticArray:
-    """Return the node's status, with some facts that do not change."""
+    """Return the node's status, with some facts about what is running."""
     values = [KeyValue(key=key, value=value) for key, value in (status.values | facts).items()]
     level = bytes([status.level])
     item = DiagnosticStatus(level=level, name=name, message=status.message, hardware_id=facts["device"], values=values)

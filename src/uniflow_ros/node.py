@@ -1,14 +1,15 @@
 """The flow node. Its callbacks only store what arrives; a worker thread estimates and publishes."""
 
+import gc
 import signal
 import threading
 import time
 import traceback
+from collections.abc import Callable
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.clock import Clock, ClockType
-from rclpy.exceptions import InvalidTopicNameException
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
@@ -17,14 +18,19 @@ from sensor_msgs.msg import PointCloud2
 from visualization_msgs.msg import MarkerArray
 
 from tf2_msgs.msg import TFMessage
-from uniflow_core.clouds import Cloud
+from uniflow_core.cadence import Cadence
+from uniflow_core.clouds import Cloud, stamp_ns
 from uniflow_core.errors import UniflowError
-from uniflow_core.stream import Annotated, FlowStream, Trouble
+from uniflow_core.merging import flow_topics, merge
+from uniflow_core.pairing import Arrival
+from uniflow_core.stream import Annotated, FlowStream
 from uniflow_core.sweeps import State
+from uniflow_core.troubles import Trouble, Voice
 from uniflow_ros.health import Drop, Health
 from uniflow_ros.inbox import Inbox
 from uniflow_ros.messages import cloud_message, diagnostics_message, marker_message
-from uniflow_ros.parameters import declare_settings, misspelt_parameters
+from uniflow_ros.parameters import declare_settings, follow_changes, misspelt_parameters
+from uniflow_ros.silence import explain_silence
 
 _LOG_PERIOD_S = 10.0
 
@@ -38,14 +44,23 @@ class FlowNode(Node):  # type: ignore[misc]
         for line in misspelt_parameters(self):
             self.get_logger().warning(line)
         self.get_logger().info("loading the model; the first start also compiles for this CPU, for about a minute")
-        self._stream = FlowStream(settings, self._on_trouble)
+        self._settings, self._logged_s = settings, dict[str, float]()
+        try:
+            self._topics = [self.resolve_topic_name(topic) for topic in settings.cloud_topics]
+        except Exception as error:  # rclpy has several, and Humble's differ from Jazzy's.
+            raise UniflowError(f"cloud_topics cannot be {settings.cloud_topics}: give ROS topic names") from error
+        outputs = flow_topics(settings.cloud_topics)
+        self._stream = FlowStream(
+            settings, self._topics, Voice(self._on_trouble, lambda line: self.get_logger().info(line))
+        )
         estimator = self._stream.estimator
         self._facts = {"device": estimator.device, "backend": estimator.backend, "model": str(estimator.model_path)}
-        self._health, self._logged_s = Health(), dict[str, float]()
-        self._inbox = Inbox(self._stream.place, settings.tf_timeout_s, self._on_drop)
+        self._health, self._cadences = Health(sensors=len(outputs)), [Cadence() for _ in outputs]
+        self._inbox = Inbox(self._stream, self._on_drop)
+        follow_changes(self, settings, self._stream.retune)
 
         # Reliable publishers suit subscribers of either kind.
-        self._points = self.create_publisher(PointCloud2, "flow/points", 5)
+        self._points = [self.create_publisher(PointCloud2, topic, 5) for topic in outputs]
         self._moving = self.create_publisher(PointCloud2, "flow/moving", 5)
         self._static = self.create_publisher(PointCloud2, "flow/static", 5)
         self._markers = self.create_publisher(MarkerArray, "flow/markers", 5)
@@ -54,29 +69,38 @@ class FlowNode(Node):  # type: ignore[misc]
         self.create_subscription(TFMessage, "/tf_static", lambda message: self._on_transforms(message, True), latched)
         self.create_subscription(TFMessage, "/tf", lambda message: self._on_transforms(message, False), 100)
         quality = QoSProfile(depth=5, reliability=ReliabilityPolicy[settings.input_reliability.upper()])
-        try:
-            self._input = self.create_subscription(PointCloud2, settings.cloud_topics[0], self._on_cloud, quality)
-        except InvalidTopicNameException:
-            raise UniflowError(
-                f"cloud_topics cannot hold {settings.cloud_topics[0]!r}: give a ROS topic name"
-            ) from None
+        for sensor, topic in enumerate(settings.cloud_topics):
+            self.create_subscription(PointCloud2, topic, self._listener(sensor), quality)
         self.create_timer(1.0, self._report, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
         self._worker = threading.Thread(target=self._work, name="flow", daemon=True)
         self._worker.start()
-        self.get_logger().info(f"ready on {estimator.device} ({estimator.backend}), reading {self._input.topic_name}")
+        self.get_logger().info(f"ready on {estimator.device} ({estimator.backend}), reading {', '.join(self._topics)}")
 
     def stop(self) -> None:
         """Let the worker finish its cloud."""
         self._inbox.close()
         self._worker.join()
 
-    def _on_cloud(self, message: PointCloud2) -> None:
-        self._health.received()
-        try:
-            self._inbox.put(Cloud.from_message(message))
-        except UniflowError as error:
-            self._on_drop(Drop.BAD_MESSAGE, str(error))
+    def _listener(self, sensor: int) -> Callable[[PointCloud2], None]:
+        def on_cloud(message: PointCloud2) -> None:
+            self._health.received(sensor)
+            if lost := self._cadences[sensor].follow(stamp_ns(message.header.stamp)):
+                self._on_loss(sensor, lost)
+            try:
+                self._inbox.put(Arrival(Cloud.from_message(message), sensor, time.monotonic_ns()))
+            except UniflowError as error:
+                self._on_drop(Drop.BAD_MESSAGE, str(error))
+
+        return on_cloud
+
+    def _on_loss(self, sensor: int, lost: int) -> None:
+        remedy = "set input_reliability to reliable, or " * (self._settings.input_reliability != "reliable")
+        self._on_trouble(
+            Trouble.LOST,
+            f"gaps in the stamps show that clouds are lost before they arrive ({self._health.count('lost', lost)} so "
+            f"far, last on {self._topics[sensor]}): {remedy}see Large clouds in docs/troubleshooting.md",
+        )
 
     def _on_transforms(self, message: TFMessage, is_static: bool) -> None:
         try:
@@ -98,48 +122,43 @@ class FlowNode(Node):  # type: ignore[misc]
     def _work(self) -> None:
         while job := self._inbox.take():
             try:
-                for skipped in job.skipped[-self._stream.estimator.history :]:
-                    self._stream.skip(*skipped)
-                for annotated in self._stream.process(job.cloud, job.placement):
-                    self._publish(annotated, job.arrival_s)
+                for scans in job.skipped[-self._stream.estimator.history :]:
+                    self._stream.skip(scans)
+                for step in self._stream.process(job.scans):
+                    self._publish(step, job.scans[0].arrival.time_ns / 1e9)
             except Exception as error:  # Such as a GPU out of memory. The next cloud may fare better.
-                self._on_drop(Drop.FAILED, f"processing it raised {error!r}")
+                for _ in job.scans:
+                    self._on_drop(Drop.FAILED, f"processing it raised {error!r}")
                 self.get_logger().debug(traceback.format_exc())
                 self._stream.reset()
 
-    def _publish(self, annotated: Annotated, arrival_s: float) -> None:
-        self._points.publish(cloud_message(annotated.cloud))
-        self._health.published(arrival_s)
-        states = annotated.flow.states
-        if self._moving.get_subscription_count():
-            self._moving.publish(cloud_message(annotated.cloud.select(states == State.MOVING.value)))
-        if self._static.get_subscription_count():
+    def _publish(self, step: list[Annotated], arrival_s: float) -> None:
+        for each in step:
+            self._points[each.scan.arrival.sensor].publish(cloud_message(each.cloud))
+        self._health.published(arrival_s, len(step))
+        moving, static, markers = (
+            each.get_subscription_count() for each in (self._moving, self._static, self._markers)
+        )
+        if not (moving or static or markers):
+            return
+        whole = merge(step, self._settings.base_frame) if len(self._points) > 1 else step[0]
+        states = whole.flow.states
+        if moving:
+            self._moving.publish(cloud_message(whole.cloud.select(states == State.MOVING.value)))
+        if static:
             still = (states == State.STATIC.value) | (states == State.GROUND.value)
-            self._static.publish(cloud_message(annotated.cloud.select(still)))
-        if self._markers.get_subscription_count():
-            self._markers.publish(marker_message(annotated))
+            self._static.publish(cloud_message(whole.cloud.select(still)))
+        if markers:
+            self._markers.publish(marker_message(whole))
 
     def _report(self) -> None:
+        silence, is_reliable = "", self._settings.input_reliability == "reliable"
+        for sensor in reversed(self._health.silent_sensors()):
+            silence = explain_silence(self, self._topics[sensor], is_reliable)
+            self._warn(f"silence {sensor}", silence)
         name, now = self.get_fully_qualified_name(), self.get_clock().now().to_msg()
-        self._diagnostics.publish(diagnostics_message(name, now, self._health.status(), self._facts))
-        if self._health.is_silent():
-            self._warn("silence", self._explain_silence())
-
-    def _explain_silence(self) -> str:
-        topic = self._input.topic_name
-        publishers = self.get_publishers_info_by_topic(topic)
-        if publishers:
-            offers = ", ".join(
-                f"{each.topic_type} ({each.qos_profile.reliability.name.lower()})" for each in publishers
-            )
-            return f"no clouds arrive on {topic}, whose publishers offer {offers}: check the type and input_reliability"
-        clouds = [
-            name
-            for name, kinds in self.get_topic_names_and_types()
-            if "sensor_msgs/msg/PointCloud2" in kinds and name not in {each.topic_name for each in self.publishers}
-        ]
-        others = ", ".join(name for name in clouds if name != topic) or "none"
-        return f"nothing publishes {topic}: start the driver, or remap `points` (other cloud topics: {others})"
+        facts = self._facts | {"ego_motion": self._stream.ego_motion}
+        self._diagnostics.publish(diagnostics_message(name, now, self._health.status(silence), facts))
 
     def _warn(self, kind: str, line: str) -> None:
         """Log at most one line of each kind per period. rclpy's own throttle knows only the call site."""
@@ -157,6 +176,7 @@ def run() -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())
         executor.add_node(node)
+        gc.freeze()  # A full collection of PyTorch's and Numba's objects would take longer than a sweep.
         try:
             while not stop.is_set():
                 executor.spin_once(timeout_sec=0.1)

@@ -1,29 +1,62 @@
 """The settings as ROS parameters."""
 
-from rcl_interfaces.msg import ParameterDescriptor
+import math
+from collections.abc import Callable
+
+from pydantic.fields import FieldInfo
+from rcl_interfaces.msg import FloatingPointRange, ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
+from rclpy.parameter import Parameter
 
 from uniflow_core.errors import UniflowError
+from uniflow_core.settings import TUNABLE
 from uniflow_ros.settings import NodeSettings
 
 
 def declare_settings(node: Node) -> NodeSettings:
-    """Declare a read-only parameter for each setting, and return their checked values."""
-    values = {}
+    """Check the values that the node was given, and declare a parameter for each setting."""
+    given = node._parameter_overrides  # rclpy has no public list, and would refuse a bad value with a traceback.
+    settings = NodeSettings.checked(**{name: given[name].value for name in NodeSettings.model_fields if name in given})
     for name, field in NodeSettings.model_fields.items():
-        # Dynamically typed, so that `1` serves for `1.0` and the settings give the only verdict.
-        descriptor = ParameterDescriptor(description=field.description, read_only=True, dynamic_typing=True)
-        values[name] = node.declare_parameter(name, field.default, descriptor).value
-    return NodeSettings.checked(**values)
+        node.declare_parameter(name, getattr(settings, name), _descriptor(name, field), ignore_override=True)
+    return settings
+
+
+def follow_changes(node: Node, settings: NodeSettings, retune: Callable[[NodeSettings], None]) -> None:
+    """Pass on each change of a tunable parameter, or refuse it with the reason."""
+
+    def on_set(parameters: list[Parameter]) -> SetParametersResult:
+        nonlocal settings
+        changes = {each.name: each.value for each in parameters if each.name in TUNABLE}
+        try:
+            settings = NodeSettings.checked(**settings.model_dump() | changes)
+        except UniflowError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        retune(settings)
+        return SetParametersResult(successful=True)
+
+    node.add_on_set_parameters_callback(on_set)
 
 
 def misspelt_parameters(node: Node) -> list[str]:
-    """Describe each parameter that was given to the node but is not one of its own."""
+    """Describe each parameter that was given to the node but is not one of its own. rclpy ignores them silently."""
     lines = []
-    for name in node._parameter_overrides:  # rclpy has no public list, and ignores them silently.
+    for name in node._parameter_overrides:
         if not node.has_parameter(name) and not name.startswith("qos_overrides."):
             try:
                 NodeSettings.checked(**{name: None})
             except UniflowError as error:
                 lines.append(f"the parameter {error}")
     return lines
+
+
+def _descriptor(name: str, field: FieldInfo) -> ParameterDescriptor:
+    """It is dynamically typed, so that `1` serves for `1.0`."""
+    descriptor = ParameterDescriptor(description=field.description, read_only=name not in TUNABLE, dynamic_typing=True)
+    bounds = {
+        kind: getattr(each, kind) for each in field.metadata for kind in ("ge", "gt", "le") if hasattr(each, kind)
+    }
+    if bounds:
+        low, high = bounds.get("ge", bounds.get("gt")), bounds.get("le", math.inf)
+        descriptor.floating_point_range = [FloatingPointRange(from_value=float(low), to_value=float(high))]  # type: ignore[arg-type]
+    return descriptor

@@ -1,5 +1,6 @@
 """The node's settings: the core's, and those that only a live node has."""
 
+import re
 from typing import Literal
 
 from pydantic import Field, field_validator
@@ -10,15 +11,15 @@ from uniflow_core.settings import Settings
 class NodeSettings(Settings):
     """Every field is a ROS parameter."""
 
-    cloud_topics: list[str] = Field(["points"], description="The LiDAR's topic, as a list of one.")
+    cloud_topics: list[str] = Field(
+        ["points"], min_length=1, description="One topic per LiDAR. The first sets the pace."
+    )
     input_reliability: Literal["best_effort", "reliable"] = Field(
         "best_effort", description="best_effort hears any publisher; reliable loses no clouds but needs a reliable one."
     )
 
     @field_validator("cloud_topics", mode="before")
     @classmethod
-    def _one_topic(cls, value: object) -> object:
-        topics = [value] if isinstance(value, str) else value
-        if isinstance(topics, list) and len(topics) != 1:
-            raise ValueError("give one topic, and run a node for each further LiDAR")
-        return topics
+    def _split(cls, value: object) -> object:
+        """`-p cloud_topics:=a,b` gives text. No topic has a comma or a space in its name."""
+        return re.findall(r"[^\s,;\[\]]+", value) if isinstance(value, str) else value

@@ -35,13 +35,13 @@ Workers = Annotated[int | None, Option(min=1, help="Processes.", show_default="o
 
 def _with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Turn a command's **settings into one option per field of Settings, which also checks them."""
-    signature = inspect.signature(command)
+    signature, kinds = inspect.signature(command), {"body_box_m": tuple[float, float, float, float, float, float]}
     options = [
         inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=field.default,
-            annotation=Annotated[type(field.default), Option(help=field.description)],
+            annotation=Annotated[kinds.get(name, type(field.default)), Option(help=field.description)],
         )
         for name, field in Settings.model_fields.items()
     ]
@@ -64,19 +64,22 @@ def demo(
 @app.command()
 @_with_settings
 def predict(
-    bag: Annotated[Path, Argument(help="A rosbag2 folder, or a .db3, .mcap or ROS 1 .bag file.")],
+    bag: Annotated[
+        Path, Argument(help="A rosbag2 folder, a .db3, .mcap or ROS 1 .bag file, or a folder of .pcd or .bin.")
+    ],
     output: Annotated[Path, Option("--output", "-o", help="The rosbag2 folder to write.")],
-    topic: Annotated[list[str] | None, Option(help="The cloud topic, if the bag has several.")] = None,
+    topic: Annotated[
+        list[str] | None, Option(help="The cloud topic, if the bag has several. Repeat it to join LiDARs.")
+    ] = None,
+    rate: Annotated[float | None, Option(min=1, max=100, help="Sweeps per second, for a folder of files.")] = None,
     force: Force = False,
     **settings: Any,
 ) -> None:
     """Write a bag with every point's velocity on /flow/points."""
     checked = Settings.checked(**settings)
-    if topic and len(topic) > 1:
-        raise UniflowError("several LiDARs cannot be joined from a bag: give one --topic")
     from uniflow_train.bags.predict import predict as run
 
-    _summarise(run(bag, output, checked, topic[0] if topic else None, force), output)
+    _summarise(run(bag, output, checked, topic, force, rate), output)
 
 
 @app.command()
@@ -118,6 +121,7 @@ def simulate(
     place: Annotated[Place | None, Option(case_sensitive=False, help="Keep to one kind of place.")] = None,
     height_m: Annotated[float | None, Option(min=0.3, max=3.5, help="Mount the sensors this high.")] = None,
     rate: Annotated[float | None, Option(min=5, max=20, help="Sweeps per second.")] = None,
+    rain: Annotated[float | None, Option(min=0, max=1, help="From 0, dry, to 1, heavy.")] = None,
     workers: Workers = None,
     force: Force = False,
 ) -> None:
@@ -126,7 +130,7 @@ def simulate(
     from uniflow_train.simulation.drive import DriveOptions
     from uniflow_train.simulation.generate import simulate_store
 
-    options = DriveOptions(sweeps, layout.Place(place.value) if place else None, beams, height_m, rate)
+    options = DriveOptions(sweeps, layout.Place(place.value) if place else None, beams, height_m, rate, rain=rain)
     simulate_store(output, range(seed, seed + scenes), options, workers, force)
     print(f"Wrote {_counted(scenes, 'scene')} into {output}")
 
@@ -295,6 +299,8 @@ def _warn(line: str) -> None:
 
 
 def _summarise(report: "Report", output: Path) -> None:
+    for choice in report.choices:
+        print(choice)
     for warning in report.warnings():
         _warn(warning)
     size, median_ms = report.points // report.clouds, 1e3 * statistics.median(report.seconds)

@@ -1,20 +1,17 @@
 import colorsys
+import struct
+from collections import Counter
+from random import Random
 
 import numpy as np
 import pytest
 
+import fuzzing
 from helpers import cloud_message, points_of
+from robots import layout
 from uniflow_core import Flow, State, UniflowError
 from uniflow_core.annotation import annotate, colours, read_flow
 from uniflow_core.clouds import Cloud
-
-
-def layout(step, order="<", xyz="f4", **others):
-    size = int(xyz[1])
-    fields = {name: (xyz, size * i) for i, name in enumerate("xyz")} | others
-    formats, offsets = zip(*((order + kind, offset) for kind, offset in fields.values()), strict=True)
-    return np.dtype({"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": step})
-
 
 LAYOUTS = {
     "bare": layout(12),
@@ -113,3 +110,28 @@ def test_a_bad_cloud_is_refused_with_its_cause(damage, cause):
     damage(message)
     with pytest.raises(UniflowError, match=cause):
         Cloud.from_message(message)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_layouts_are_read_as_struct_reads_them(seed):
+    rng = Random(seed)
+    for message in (fuzzing.valid_message(rng) for _ in range(100)):
+        cloud, order = Cloud.from_message(message), "<>"[message.is_bigendian]
+        starts = [
+            r * message.row_step + c * message.point_step for r in range(message.height) for c in range(message.width)
+        ]
+        for field in (each for each in message.fields if each.name in ("x", "y", "z")):
+            code = order + fuzzing.CODES[field.datatype]
+            expected = [struct.unpack_from(code, message.data, start + field.offset)[0] for start in starts]
+            np.testing.assert_array_equal(cloud.column(field.name).ravel(), expected)
+        annotated = annotate(cloud, random_flow(len(cloud)))
+        kept = annotated.data.reshape(len(cloud), -1)[:, : message.point_step]
+        assert [row.tobytes() for row in kept] == [message.data[start : start + message.point_step] for start in starts]
+
+
+@pytest.mark.filterwarnings("error")
+def test_damaged_clouds_give_a_result_or_a_clear_refusal():
+    stream = fuzzing.make_stream()
+    outcomes = Counter(fuzzing.attempt(stream, seed) for seed in range(3000))
+    assert len(outcomes) == 4
+    assert min(outcomes.values()) > 100

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+from scipy.linalg import expm
 from scipy.spatial.transform import Rotation, Slerp
 
 from helpers import tf_message
 from uniflow_core import UniflowError
-from uniflow_core.poses import levelling, make_pose
+from uniflow_core.poses import levelling, make_pose, pose_of, twist_of
 from uniflow_core.transforms import TransformBuffer, TransformError
 
 S = 10**9
@@ -78,3 +79,41 @@ def test_a_loop_in_the_tree_ends():
 @pytest.mark.parametrize("up", [(0, 0, 1), (0, 0, -1), (1, 0, 0), (0.6, 0, -0.8)])
 def test_levelling_turns_up_onto_z(up):
     np.testing.assert_allclose(levelling(np.array(up, float))[:3, :3] @ up, (0, 0, 1), atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_trees_agree_with_the_product_of_their_links(seed):
+    """Each frame's pose in the root is worked out with SciPy alone. Transforms arrive shuffled, some of them twice."""
+    rng, buffer, links, messages = np.random.default_rng(seed), TransformBuffer(), {}, []
+    for child in range(1, 9):
+        is_static = rng.random() < 0.4
+        stamps = np.unique([0, 9 * 10**8, *rng.integers(0, 9 * 10**8, 6)])
+        shifts, turns = rng.normal(0, 10, (len(stamps), 3)), rng.normal(size=(len(stamps), 4))
+        if is_static:
+            shifts[:], turns[:] = shifts[0], turns[0]
+        turns /= np.linalg.norm(turns, axis=1, keepdims=True)
+        links[child] = parent, *_ = rng.integers(child), stamps, shifts, Slerp(stamps, Rotation.from_quat(turns))
+        for each in zip(stamps.tolist(), shifts, turns, strict=True):
+            messages += [(tf_message(f"/f{parent}", f"f{child}", *each), is_static)] * rng.integers(1, 3)
+    for index in rng.permutation(len(messages)):
+        buffer.add(*messages[index])
+
+    def in_root(frame, time_ns):
+        if not frame:
+            return np.eye(4)
+        parent, stamps, shifts, turns = links[frame]
+        shift = [np.interp(time_ns, stamps, column) for column in shifts.T]
+        return in_root(parent, time_ns) @ make_pose(shift, turns(time_ns).as_quat())
+
+    for a, b, time_ns in rng.integers(0, (9, 9, 9 * 10**8), (30, 3)).tolist():
+        expected = np.linalg.inv(in_root(a, time_ns)) @ in_root(b, time_ns)
+        np.testing.assert_allclose(buffer.lookup(f"f{a}", f"/f{b}", time_ns), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_twist_is_the_matrix_logarithm(seed):
+    twist = np.random.default_rng(seed).normal(size=6) * [9, 9, 9, *[10.0**-seed] * 3]
+    generator = np.zeros((4, 4))
+    generator[:3, :3], generator[:3, 3] = np.cross(np.eye(3), twist[3:]), twist[:3]
+    np.testing.assert_allclose(pose_of(twist), expm(generator), atol=1e-9)
+    np.testing.assert_allclose(twist_of(pose_of(twist)), twist, atol=1e-9)

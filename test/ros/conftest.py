@@ -24,8 +24,8 @@ def start(install, tmp_path):
 
     sessions = []
 
-    def start(*arguments):
-        sessions.append(Session(install, tmp_path / "node.log", *arguments))
+    def start(*arguments, **options):
+        sessions.append(Session(install, tmp_path / "node.log", *arguments, **options))
         sessions[-1].connect()
         return sessions[-1]
 

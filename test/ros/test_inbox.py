@@ -1,22 +1,33 @@
 import threading
+import time
 from types import SimpleNamespace
 
-from uniflow_core.transforms import TransformError
+import pytest
+
+from helpers import tf_message
+from uniflow_core.pairing import Arrival
+from uniflow_core.settings import Settings
+from uniflow_core.stream import FlowStream
 from uniflow_ros.health import Drop, Health, Level
 from uniflow_ros.inbox import Inbox
 
 
 class Rig:
-    """An inbox of numbered clouds, with transforms up to the number `known`."""
+    """An inbox of clouds stamped 0, 1, 2 and so on."""
 
-    def __init__(self, known, timeout_s=600):
-        self.known, self.drops, self.dropped = known, [], threading.Event()
-        self.inbox = Inbox(self.place, timeout_s, self.drop)
+    def __init__(self, timeout_s=10):
+        self.drops, self.dropped = [], threading.Event()
+        self.stream = FlowStream(Settings(ego_motion="tf", tf_timeout_s=timeout_s))
+        self.inbox = Inbox(self.stream, self.drop)
 
-    def place(self, cloud):
-        if cloud > self.known:
-            raise TransformError(f"no pose for {cloud}")
-        return "pose"
+    def put(self, count):
+        for stamp_ns in range(count):
+            self.inbox.put(Arrival(SimpleNamespace(stamp_ns=stamp_ns, frame_id="lidar"), 0, time.monotonic_ns()))
+
+    def know(self, last):
+        for stamp_ns in (0, last):
+            self.stream.transforms.add(tf_message("odom", "lidar", stamp_ns), is_static=False)
+        self.inbox.retry()
 
     def drop(self, cause, reason):
         self.drops.append((cause, reason))
@@ -30,40 +41,34 @@ class Rig:
 
 
 def test_it_skips_to_the_newest_cloud_that_has_a_transform():
-    rig = Rig(known=2)
-    for cloud in range(4):
-        rig.inbox.put(cloud)
-    assert rig.inbox.take().cloud == 2
+    rig = Rig()
+    rig.put(4)
+    rig.know(2)
+    job = rig.inbox.take()
+    assert [scans[0].arrival.cloud.stamp_ns for scans in (*job.skipped, job.scans)] == [0, 1, 2]
     assert [cause for cause, _ in rig.drops] == [Drop.SKIPPED] * 2
 
 
 def test_a_cloud_waits_for_a_late_transform():
-    rig = Rig(known=-1)
-    rig.inbox.put(0)
+    rig = Rig()
+    rig.put(1)
     taken = rig.take_in_background()
     taken.thread.join(0.1)
     assert taken.job == "unset"
-    rig.known = 0
-    rig.inbox.retry()
+    rig.know(0)
     taken.thread.join(60)
-    assert (taken.job.cloud, rig.drops) == (0, [])
+    assert (len(taken.job.scans), rig.drops) == (1, [])
 
 
-def test_the_wait_is_bounded():
-    rig = Rig(known=-1, timeout_s=0.05)
-    rig.inbox.put(7)
+@pytest.mark.parametrize(("timeout_s", "count", "cause"), [(0.05, 1, Drop.NO_TRANSFORM), (10, 65, Drop.SKIPPED)])
+def test_the_wait_and_the_queue_are_bounded(timeout_s, count, cause):
+    rig = Rig(timeout_s)
+    rig.put(count)
     taken = rig.take_in_background()
     assert rig.dropped.wait(60)
     rig.inbox.close()
     taken.thread.join(60)
-    assert (taken.job, rig.drops) == (None, [(Drop.NO_TRANSFORM, "no pose for 7")])
-
-
-def test_the_queue_is_bounded():
-    rig = Rig(known=-1)
-    for cloud in range(100):
-        rig.inbox.put(cloud)
-    assert len(rig.drops) == 100 - 64
+    assert (taken.job, [each for each, _ in rig.drops]) == (None, [cause])
 
 
 def test_health_judges_the_last_seconds():

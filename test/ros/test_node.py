@@ -99,6 +99,12 @@ def test_the_outputs_agree_with_each_other_and_with_the_rviz_file(start, drive):
     clear, arrow, *_ = session.received["/flow/markers"][-1].markers
     tail, head = (np.array([point.x, point.y]) for point in arrow.points)
     nearest = moving[np.hypot(moving["x"] - tail[0], moving["y"] - tail[1]).argmin()]
+    arrows, labels = (
+        [each for each in session.received["/flow/markers"][-1].markers if each.ns == name]
+        for name in ("velocity", "speed")
+    )
+    assert len(arrows) == len(labels)
+    assert float(labels[0].text.removesuffix("m/s")) == pytest.approx(np.linalg.norm(head - tail), abs=0.1)
     assert (clear.action, arrow.type) == (clear.DELETEALL, arrow.ARROW)
     np.testing.assert_allclose(head - tail, [nearest["flow_vx"], nearest["flow_vy"]], atol=0.5)
 
@@ -122,7 +128,9 @@ def test_it_explains_and_survives_bad_input(start, drive):
     from rclpy.serialization import deserialize_message
     from sensor_msgs.msg import PointCloud2
 
-    session = start("-p", "input_reliability:=Reliable", "-p", "tf_timeout_s:=2", "-p", "odom_fram:=x")
+    session = start(
+        "-p", "input_reliability:=Reliable", "-p", "tf_timeout_s:=2", "-p", "odom_fram:=x", "-p", "ego_motion:=tf"
+    )
     first = next(raw for topic, _, raw, _ in drive if topic == "/points")
     flat, huge, empty = (deserialize_message(bytes(first), PointCloud2) for _ in range(3))
     flat.fields, huge.width, empty.width, empty.data = flat.fields[:2], 6_000_000, 0, b""
@@ -183,7 +191,9 @@ def test_an_interrupt_while_it_starts_ends_it_before_it_is_ready(install, tmp_pa
     [
         ("model:=/no/such.safetensors", "no weights file"),
         ("ego_motion:=wheels", "ego_motion"),
-        ("cloud_topics:=[a,b]", "one topic"),
+        ("cloud_topics:=[a,/a]", "each LiDAR's topic once"),
+        ("cloud_topics:=[a-b]", "ROS topic names"),
+        ("tf_timeout_s:=11.0", "less than or equal to 10"),
     ],
 )
 def test_a_bad_parameter_ends_it_with_one_line(install, tmp_path, argument, cause):

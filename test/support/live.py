@@ -16,6 +16,8 @@ from sensor_msgs.msg import PointCloud2
 from visualization_msgs.msg import MarkerArray
 
 from tf2_msgs.msg import TFMessage
+from uniflow_core.clouds import Cloud
+from uniflow_train.bags import messages
 
 PATIENCE_S = 300  # Enough for a first start, which compiles, on a busy machine.
 OUTPUTS = {
@@ -37,17 +39,17 @@ def start_node(install, log, *arguments):
 
 
 class Session:
-    def __init__(self, install, log, *arguments):
+    def __init__(self, install, log, *arguments, inputs=("/points",), outputs=OUTPUTS, quality=50):
         self.log, self.process = log, start_node(install, log, *arguments)
         rclpy.init()
         self.peer, self.received = rclpy.create_node("peer"), defaultdict(list)
         self.subscriptions = [
             self.peer.create_subscription(kind, topic, lambda m, topic=topic: self.received[topic].append(m), 50)
-            for topic, kind in OUTPUTS.items()
+            for topic, kind in outputs.items()
         ]
         latched = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         self.publishers = {
-            "/points": self.peer.create_publisher(PointCloud2, "/points", 50),
+            **{topic: self.peer.create_publisher(PointCloud2, topic, quality) for topic in inputs},
             "/tf": self.peer.create_publisher(TFMessage, "/tf", 50),
             "/tf_static": self.peer.create_publisher(TFMessage, "/tf_static", latched),
         }
@@ -60,6 +62,22 @@ class Session:
         """Send a bag's bytes, which real rclpy must be able to read."""
         self.publishers[topic].publish(deserialize_message(bytes(raw), self.publishers[topic].msg_type))
 
+    def send(self, topic, message):
+        """Send a cloud or a TFMessage of the product's."""
+        is_cloud = isinstance(message, Cloud)
+        kind = messages.CLOUD if is_cloud else messages.TF
+        self.publish(topic, messages.encode(messages.cloud_message(message) if is_cloud else message, kind))
+
+    def call(self, kind, service, **request):
+        client = self.peer.create_client(kind, service)
+        self.wait(client.service_is_ready)
+        future = client.call_async(kind.Request(**request))
+        self.wait(future.done)
+        return future.result()
+
+    def status(self):
+        return self.received["/diagnostics"][-1].status[0]
+
     def wait(self, condition):
         deadline = time.monotonic() + PATIENCE_S
         while not condition():
@@ -71,7 +89,7 @@ class Session:
         self.wait(lambda: len(self.received[topic]) >= count)
 
     def diagnostics(self):
-        return {item.key: item.value for item in self.received["/diagnostics"][-1].status[0].values}
+        return {item.key: item.value for item in self.status().values}
 
     def interrupt(self):
         self.process.send_signal(signal.SIGINT)

@@ -1,21 +1,28 @@
-"""The node's job on a bag."""
+"""The node's job on a bag, or on a folder of clouds."""
 
 import time
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from uniflow_core.cadence import Cadence
 from uniflow_core.clouds import Cloud
 from uniflow_core.errors import UniflowError
+from uniflow_core.merging import flow_topics
+from uniflow_core.pairing import Arrival, Refusal
 from uniflow_core.settings import Settings
-from uniflow_core.stream import FlowStream, Placement, Trouble
-from uniflow_core.transforms import TransformError
-from uniflow_train.bags import writer
-from uniflow_train.bags.messages import FLOW_TOPIC, STATIC_TF_TOPIC, TF
+from uniflow_core.stream import Annotated, FlowStream
+from uniflow_core.troubles import Trouble, Voice
+from uniflow_train.bags import folders, writer
+from uniflow_train.bags.messages import STATIC_TF_TOPIC, TF
 from uniflow_train.bags.reader import Bag, Record, open_bag
 from uniflow_train.output import staged
 from uniflow_train.progress import progress
+
+_COSTLY = (Trouble.NO_TRANSFORM, Trouble.UNPAIRED, Trouble.NO_HISTORY)
+_MAX_CHOICES = 20
 
 
 @dataclass
@@ -25,72 +32,97 @@ class Report:
     clouds: int = 0
     points: int = 0
     seconds: list[float] = field(default_factory=list)
-    """Spent on each cloud that had a transform."""
-    unplaced: str = ""
-    """Why the last cloud without a transform had none."""
+    """Spent on each step."""
+    choices: list[str] = field(default_factory=list)
+    """What was inferred, in order."""
+    counts: Counter[Trouble] = field(default_factory=Counter)
+    reasons: dict[Trouble, str] = field(default_factory=dict)
+    """The last for each trouble."""
     invalid_transform: str = ""
-    restarts: int = 0
-    restart_cause: str = ""
-    no_base: str = ""
 
-    def note(self, trouble: Trouble, reason: str) -> None:
-        """Keep the last reason for each trouble."""
-        if trouble is Trouble.NO_HISTORY:
-            self.restarts, self.restart_cause = self.restarts + 1, reason
-        else:
-            self.no_base = reason
+    def note(self, trouble: Trouble, reason: str, count: int = 1) -> None:
+        """Count a trouble."""
+        self.counts[trouble] += count
+        self.reasons[trouble] = reason
+
+    def inform(self, choice: str) -> None:
+        """Keep a choice."""
+        if choice not in self.choices and len(self.choices) < _MAX_CHOICES:
+            self.choices.append(choice)
 
     def check(self) -> None:
         """Refuse a run that estimated nothing."""
         if not self.seconds:
-            raise UniflowError(f"no cloud has a transform, because {self.invalid_transform or self.unplaced}")
-        if self.restarts >= max(1, len(self.seconds) - 1):
-            raise UniflowError(f"no cloud can be compared with another, because {self.restart_cause}")
+            cause = self.invalid_transform or self.reasons[Trouble.NO_TRANSFORM]
+            raise UniflowError(f"no cloud has a transform, because {cause}")
+        if self.counts[Trouble.NO_HISTORY] >= max(1, len(self.seconds) - 1):
+            raise UniflowError(f"no cloud can be compared with another, because {self.reasons[Trouble.NO_HISTORY]}")
 
     def warnings(self) -> list[str]:
         """Return what the user should know of a run that succeeded."""
-        lost = ((self.clouds - len(self.seconds), self.unplaced), (self.restarts, self.restart_cause))
-        lines = [f"{count} of {self.clouds} clouds are not estimated, because {why}" for count, why in lost if count]
-        return lines + [line for line in (self.invalid_transform, self.no_base) if line]
+        reasons, counts = self.reasons, self.counts
+        lines = [
+            f"{counts[each]} of {self.clouds} clouds are not estimated, because {reasons[each]}"
+            for each in _COSTLY
+            if each in reasons
+        ]
+        lines += [reason for each, reason in reasons.items() if each not in _COSTLY]
+        return lines + [self.invalid_transform] * bool(self.invalid_transform)
 
 
-def predict(source: Path, output: Path, settings: Settings, topic: str | None = None, force: bool = False) -> Report:
+def predict(
+    source: Path, output: Path, settings: Settings, topic: str | Sequence[str] | None = None, force: bool = False,
+    rate_hz: float | None = None,
+) -> Report:  # fmt: skip
     """Write a bag with one annotated cloud per input cloud, and the input's transforms."""
     if output.resolve() in (source.resolve(), *source.resolve().parents):
         raise UniflowError(f"the output {output} would replace the input: choose another output")
-    with open_bag(source) as bag, staged(output, force, writer.CONTENTS) as draft:
-        topic = bag.cloud_topic(topic)
-        if settings.ego_motion == "tf" and not bag.transform_topics(topic):
-            others = ", ".join(bag.topics_of(TF))
-            raise UniflowError(
-                f"{source} has no /tf{f' for {topic}, only {others}' if others else ''}: "
-                "record odometry, or pass --ego-motion none for a fixed sensor"
-            )
-        report = Report()
-        stream = FlowStream(settings, report.note)
+    report, wanted = Report(), [topic] if isinstance(topic, str) else list(topic or ())
+    with ExitStack() as stack:
+        if files := folders.cloud_files(source):
+            if wanted or settings.ego_motion == "tf":
+                raise UniflowError(f"{source} has no topics or TF: leave out --topic and --ego-motion tf")
+            topics, total, (stamps_ns, origin) = ["/points"], len(files), folders.stamps_of(files, rate_hz)
+            report.inform(f"stamps: {origin}")
+        else:
+            bag = stack.enter_context(open_bag(source))
+            topics = _checked_topics(bag, wanted, settings, rate_hz)
+            total = sum(bag.topics[name].messages for name in topics)
+        names = [f"/{name}" for name in flow_topics(topics)]
+        draft = stack.enter_context(staged(output, force, writer.CONTENTS))
+        stream = FlowStream(settings, topics, Voice(report.note, report.inform))
         with writer.create_bag(draft) as out:
-            placed = _place(_clouds(bag, topic, stream, out, report), stream, settings.tf_timeout_s, report)
-            times_ns: deque[int] = deque()  # Each cloud keeps its own, although a late model returns it later.
-            for time_ns, cloud, placement in progress(placed, "Estimating", bag.topics[topic].messages):
-                start_s = time.perf_counter()
-                done = stream.process(cloud, placement)
-                if placement:
-                    report.seconds.append(time.perf_counter() - start_s)
-                report.clouds, report.points = report.clouds + 1, report.points + len(cloud)
-                times_ns.append(time_ns)
-                for annotated in done:
-                    out.write_cloud(FLOW_TOPIC, times_ns.popleft(), annotated.cloud)
-            for annotated in stream.finish():
-                out.write_cloud(FLOW_TOPIC, times_ns.popleft(), annotated.cloud)
+            events: Iterable[Arrival | int] = (
+                (Arrival(cloud, 0, cloud.stamp_ns) for cloud in folders.read_clouds(files, stamps_ns))
+                if files
+                else _events(bag, topics, stream, out, report)
+            )
+            for annotated in progress(_estimate(events, topics, stream, report), "Estimating", total):
+                _, sensor, time_ns = annotated.scan.arrival
+                out.write_cloud(names[sensor], time_ns, annotated.cloud)
+                report.clouds, report.points = report.clouds + 1, report.points + len(annotated.cloud)
         report.check()
     return report
 
 
-def _clouds(
-    bag: Bag, topic: str, stream: FlowStream, out: writer.BagWriter, report: Report
-) -> Iterator[tuple[int, Cloud | None]]:
-    """Store and copy the transforms, and yield every message's time, with the cloud if it is one."""
-    roles = bag.transform_topics(topic)
+def _checked_topics(bag: Bag, wanted: list[str], settings: Settings, rate_hz: float | None) -> list[str]:
+    topics = [bag.cloud_topic(name) for name in wanted] or [bag.cloud_topic(None)]
+    if rate_hz:
+        raise UniflowError(f"the clouds in {bag.path} have stamps of their own: leave out --rate")
+    if settings.ego_motion == "tf" and not bag.transform_topics(topics[0]):
+        others = ", ".join(bag.topics_of(TF))
+        raise UniflowError(
+            f"{bag.path} has no /tf{f' for {topics[0]}, only {others}' if others else ''}: "
+            "record odometry, or pass --ego-motion icp, or --ego-motion none for a fixed sensor"
+        )
+    return topics
+
+
+def _events(
+    bag: Bag, topics: list[str], stream: FlowStream, out: writer.BagWriter, report: Report
+) -> Iterator[Arrival | int]:
+    """Store and copy the transforms, and yield each cloud, and each other message's time."""
+    roles = {name: role for topic in topics for name, role in bag.transform_topics(topic).items()}
 
     def store(record: Record) -> None:
         try:
@@ -101,39 +133,44 @@ def _clouds(
     # Static transforms hold for all time, however late they were recorded. Of two for one link, the first starts.
     for record in reversed(list(bag.read([name for name in roles if roles[name] == STATIC_TF_TOPIC]))):
         store(record)
-    for record in bag.read({topic, *roles}):
-        if record.topic == topic:
+    for record in bag.read({*topics, *roles}):
+        if record.topic in topics:
             try:
                 cloud = Cloud.from_message(record.message)
             except UniflowError as error:
-                raise UniflowError(f"{topic} at {record.time_ns / 1e9:.3f} s: {error}") from None
-            yield record.time_ns, cloud
+                raise UniflowError(f"{record.topic} at {record.time_ns / 1e9:.3f} s: {error}") from None
+            yield Arrival(cloud, topics.index(record.topic), record.time_ns)
         else:
             store(record)
             out.write_transforms(roles[record.topic], record.time_ns, record.message)
-            yield record.time_ns, None
+            yield record.time_ns
 
 
-def _place(
-    events: Iterable[tuple[int, Cloud | None]], stream: FlowStream, timeout_s: float, report: Report
-) -> Iterator[tuple[int, Cloud, Placement | None]]:
-    """Hold each cloud, in order, until its transform is there or the bag has run on for the timeout."""
-    waiting: deque[tuple[int, Cloud]] = deque()
+def _estimate(
+    events: Iterable[Arrival | int], topics: list[str], stream: FlowStream, report: Report
+) -> Iterator[Annotated]:
+    """Yield every cloud once. Waits are counted in the bag's time."""
+    cadences = [Cadence() for _ in topics]
 
-    def release(now_ns: float) -> Iterator[tuple[int, Cloud, Placement | None]]:
-        while waiting:
-            time_ns, cloud = waiting[0]
-            try:
-                placement = stream.place(cloud)
-            except TransformError as error:
-                if now_ns - time_ns <= timeout_s * 1e9:
-                    return
-                placement, report.unplaced = None, str(error)
-            waiting.popleft()
-            yield time_ns, cloud, placement
+    def release(now_ns: float) -> Iterator[Annotated]:
+        for item in stream.ready(now_ns):
+            if isinstance(item, Refusal):
+                report.note(item.trouble, item.reason)
+                yield stream.unestimated(item.arrival)
+                continue
+            start_s = time.perf_counter()
+            steps = stream.process(item)
+            report.seconds.append(time.perf_counter() - start_s)
+            yield from (annotated for step in steps for annotated in step)
 
-    for time_ns, cloud in events:
-        if cloud is not None:
-            waiting.append((time_ns, cloud))
-        yield from release(time_ns)
+    for event in events:
+        if isinstance(event, Arrival):
+            if lost := cadences[event.sensor].follow(event.cloud.stamp_ns):
+                total = report.counts[Trouble.LOST] + lost
+                line = f"gaps in the stamps show that the recording lost {total} of its clouds"
+                remedy = "see Large clouds in docs/troubleshooting.md"
+                report.note(Trouble.LOST, f"{line}, last on {topics[event.sensor]}: {remedy}", lost)
+            stream.put(event)
+        yield from release(event.time_ns if isinstance(event, Arrival) else event)
     yield from release(float("inf"))
+    yield from (annotated for step in stream.finish() for annotated in step)

@@ -14,7 +14,7 @@ from uniflow_core.ground import fit_ground
 from uniflow_core.poses import invert, levelling, transform
 from uniflow_core.settings import Settings
 from uniflow_core.sweeps import State
-from uniflow_core.transforms import TransformBuffer, TransformError
+from uniflow_core.transforms import TransformBuffer
 from uniflow_train.bags.messages import STATIC_TF_TOPIC, TRUTH_TOPIC
 from uniflow_train.bags.reader import Record, open_bag
 from uniflow_train.coverage.vectors import INTERVAL_S, Frame, Recipe
@@ -88,11 +88,8 @@ def _upright(transforms: TransformBuffer, cloud: Cloud) -> Float64:
     """Return the base's frame from the cloud's; without that, level it by the odometry; without that, leave it."""
     settings = Settings()
     for frame in (settings.base_frame, settings.odom_frame):
-        try:
-            pose = transforms.lookup(frame, cloud.frame_id, cloud.stamp_ns)
-        except TransformError:
-            continue
-        return pose if frame == settings.base_frame else levelling(pose[2, :3])
+        if (pose := transforms.find(frame, cloud.frame_id, cloud.stamp_ns)) is not None:
+            return pose if frame == settings.base_frame else levelling(pose[2, :3])
     return np.eye(4)
 
 

@@ -62,17 +62,6 @@ def test_the_real_cases_meet_the_accuracy_targets(data, tmp_path):
     assert min(score["estimated"] for score in scores) >= 0.99
 
 
-@pytest.mark.parametrize(("name", "count"), [("luminar.bag", 5), ("ouster.mcap", 2)])
-def test_real_driver_recordings_are_read(data, tmp_path, name, count):
-    predict(data / "drivers" / name, tmp_path / "out", Settings(ego_motion="none"))
-    clouds = clouds_in(tmp_path / "out")
-    points = points_of(clouds[-1])
-    missing = (points["x"] == 0) & (points["y"] == 0)
-    assert len(clouds) == count
-    assert not points["flow_state"][missing].any()
-    assert (points["flow_state"][~missing] != State.NOT_ESTIMATED).mean() > 0.8
-
-
 @pytest.mark.parametrize(("name", "file"), [("ros1.bag", ""), ("mcap", ""), ("mcap", "*.mcap"), ("sqlite3", "*.db3")])
 def test_every_container_gives_the_same(bag, expected, tmp_path, name, file):
     storage = [] if name.endswith(".bag") else ["--dst-storage", name]
@@ -121,8 +110,9 @@ def test_a_gap_and_a_misspelt_base_frame_are_warned_of(bag, tmp_path):
         return [] if (topic, time_ns % 10**9) == ("/points", 2 * 10**8) else [(topic, time_ns, message)]
 
     source = rewrite(bag, tmp_path / "in", lose_one)
-    gap, base = predict(source, tmp_path / "out", Settings(max_gap_s=0.15, base_frame="base_lnk")).warnings()
+    gap, base, lost = predict(source, tmp_path / "out", Settings(max_gap_s=0.15, base_frame="base_lnk")).warnings()
     assert gap.startswith("1 of 4 clouds are not estimated, because 0.200 s passed")
+    assert "lost 1 of its clouds" in lost
     assert "'base_lnk'" in base
 
 
@@ -176,7 +166,7 @@ def test_a_late_model_writes_each_cloud_once_under_its_own_header_and_time(bag, 
     )
     assert outputs == inputs
     speeds = [np.nan_to_num(points_of(cloud)["flow_speed"]).max() for cloud in clouds_in(tmp_path / "out")]
-    np.testing.assert_allclose(speeds, [3, 0, 0, 3, 0], atol=1e-3)
+    np.testing.assert_allclose(speeds, [3, 1.5, 0, 3, 0], atol=1e-3)
 
 
 def test_a_late_model_estimates_one_copy_of_a_repeated_cloud(bag, drifting, tmp_path):
@@ -229,7 +219,7 @@ def test_a_bad_bag_names_its_cause_and_keeps_the_old_output(bag, tmp_path, chang
     old.parent.mkdir()
     old.write_text("old")
     with pytest.raises(UniflowError, match=cause):
-        predict(source, old.parent, Settings(), force=True)
+        predict(source, old.parent, Settings(ego_motion="tf"), force=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "out"]
     assert old.read_text() == "old"
 

@@ -1,0 +1,34 @@
+"""What the stream has to tell its user."""
+
+from collections.abc import Callable
+from enum import Enum
+
+
+class Trouble(Enum):
+    """What can spoil a cloud's result, or cost it altogether."""
+
+    NO_TRANSFORM = "no_transform"
+    UNPAIRED = "unpaired"
+    NO_HISTORY = "no_history"
+    NO_BASE = "no_base"
+    NO_ODOMETRY = "no_odometry"
+    NO_STRUCTURE = "no_structure"
+    NO_POINT_TIMES = "no_point_times"
+    SILENT = "silent"
+    LOST = "lost"
+
+
+class Voice:
+    """`warn` hears of every trouble, with its cause and remedy. `inform` hears of each choice when it changes."""
+
+    def __init__(
+        self, warn: Callable[[Trouble, str], None] = lambda *_: None, inform: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self.warn, self._inform = warn, inform
+        self._chosen: dict[str, str] = {}
+
+    def choose(self, subject: str, choice: str, reason: str = "") -> None:
+        """Say what was chosen, unless that was said last time."""
+        if self._chosen.get(subject) != choice:
+            self._chosen[subject] = choice
+            self._inform(f"{subject}: {choice}{f', because {reason}' if reason else ''}")

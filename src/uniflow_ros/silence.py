@@ -1,0 +1,30 @@
+"""Why a topic is silent, from the ROS graph."""
+
+from rclpy.node import Node
+
+_CLOUD = "sensor_msgs/msg/PointCloud2"
+
+
+def explain_silence(node: Node, topic: str, is_reliable: bool) -> str:
+    """Name the resolved topic, what its publishers offer, the likeliest remedy, and the cloud topics that exist."""
+    own = {each.topic_name for each in (*node.publishers, *node.subscriptions)}
+    clouds = [name for name, kinds in node.get_topic_names_and_types() if _CLOUD in kinds and name not in own]
+    others = f"(other cloud topics: {', '.join(filter(node.count_publishers, clouds)) or 'none'})"
+    publishers = node.get_publishers_info_by_topic(topic)
+    if not publishers:
+        return f"nothing publishes {topic}: start the driver, or remap `points` or set cloud_topics {others}"
+    offers = sorted({
+        (each.topic_type, each.qos_profile.reliability.name.lower(), each.qos_profile.durability.name.lower())
+        for each in publishers
+    })  # fmt: skip
+    reliabilities = [reliability for kind, reliability, _ in offers if kind == _CLOUD]
+    if not reliabilities:
+        remedy = "have the driver send PointCloud2, which for Livox is xfer_format 0"
+    elif is_reliable and "reliable" not in reliabilities:
+        remedy = "set input_reliability to best_effort"
+    elif not is_reliable and "reliable" in reliabilities:
+        remedy = "if the driver is sending, its clouds are lost on the way, so set input_reliability to reliable"
+    else:
+        remedy = "check that the driver is sending, and see Large clouds in docs/troubleshooting.md"
+    listed = ", ".join(f"{kind} ({reliability}, {durability})" for kind, reliability, durability in offers)
+    return f"no clouds arrive on {topic}, whose publishers offer {listed}: {remedy} {others}"
