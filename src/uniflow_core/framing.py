@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.alignment import Alignment
+from uniflow_core.alignment import Alignment, is_better
 from uniflow_core.arrays import Float32, Float64
 from uniflow_core.errors import UniflowError
 from uniflow_core.frames import GROUND, Frame, make_frame, spread_rows
@@ -21,7 +21,7 @@ from uniflow_core.upright import LEVEL_ENOUGH, find_up
 _FAR_MOUNT_M = 10.0  # Axes further than this from the base are the world's, not a sensor's.
 _MIN_INTERVAL_S = 0.015  # Over less, a pose's noise would pass for speed.
 _TOP_SPEED_M_S, _TOP_TURN_RAD_S = 70.0, 8.0
-_STILL, _REFINING_PROBES = 5e-4, 600
+_STILL, _REFINING_PROBES, _FIRST_JUMP_M = 5e-4, 600, 4.0
 _SUDDEN_M, _LEVER_M = 0.25, 10.0  # Odometry that leaves a steady path by this, at that range, is checked.
 
 
@@ -88,6 +88,7 @@ class Framer:
         interval_s = 0.0
         if last:
             interval_s = (sweeps[0].stamp_ns - last.step.frame.stamp_ns) / 1e9 + last.delay_s - given.delays_s[0]
+        is_second = self._twist is None
         if uses_icp:
             step = self._register(given, interval_s)
         elif has_odometry:
@@ -97,7 +98,7 @@ class Framer:
             step = self._frame(given, np.eye(4))
         pose = step.frame.odom_from_frame @ given.level_from_first
         if has_odometry and last and not cause and self.settings.refine_odometry and self._thins:
-            step.frame = self._refined(step.frame, last.step.frame)
+            step.frame = self._refined(step.frame, last.step.frame, is_second)
         else:
             self._mended_from_odom = np.eye(4)
         if len(step.frame.xyz) and (not last or interval_s >= _MIN_INTERVAL_S):
@@ -177,17 +178,22 @@ class Framer:
             held, given_held = (Alignment([frame, previous]).support() for frame in (expected, step.frame))
             is_jump = held > 1.3 * given_held + 1
         if not is_jump:
-            self._twist = twist
+            self._twist = twist if len(step.frame.xyz) else self._twist
             return step, ""
         size = f"{apart_m:.2f} m and {np.degrees(apart_rad):.1f} degrees"
         return step, f"the odometry jumped by {size}: choose an odom_frame that never jumps, or set ego_motion to icp"
 
-    def _refined(self, frame: Frame, previous: Frame) -> Frame:
+    def _refined(self, frame: Frame, previous: Frame, is_second: bool) -> Frame:
         """A few centimetres a sweep would set poles walking. Odometry that stands still is believed."""
         pose = self._mended_from_odom @ frame.odom_from_frame
         if len(frame.xyz) and abs(invert(previous.odom_from_frame) @ pose - np.eye(4)).max() > _STILL:
             alignment = Alignment([replace(frame, odom_from_frame=pose), previous], _REFINING_PROBES)
-            pose = pose @ alignment.fit(np.eye(4), is_near=True).slide
+            fit = alignment.fit(np.eye(4), is_near=True)
+            if is_second:  # No earlier speed shows a jump here, so the clouds must.
+                other = alignment.fit(alignment.starts(_FIRST_JUMP_M, 1)[0])
+                is_far = math.hypot(*(other.slide - fit.slide)[:2, 3]) > _SUDDEN_M
+                fit = other if is_far and is_better(other._replace(support=other.support / 2), fit) else fit
+            pose = pose @ fit.slide
             self._mended_from_odom = pose @ invert(frame.odom_from_frame)
         return replace(frame, odom_from_frame=pose)
 

@@ -76,7 +76,7 @@ class Pairing:
             for sensor, joined in found.items():
                 queue = self._queues[sensor]
                 while queue and queue[0] is not joined and (joined or lead.time_ns - queue[0].time_ns > patience_ns):
-                    yield self._refuse(sensor, lead.sensor)
+                    yield self._refuse(sensor, lead.sensor, bool(joined))
                 if joined:
                     self._offsets_ns[sensor] = joined.cloud.stamp_ns - lead.cloud.stamp_ns
                     self._silent.discard(sensor)
@@ -108,12 +108,15 @@ class Pairing:
         next_ns = cadence.stamp_ns + (cadence.period_ns or _SAME_CLOCK_NS)
         return abs(next_ns - wanted_ns) < abs(found.cloud.stamp_ns - wanted_ns)
 
-    def _refuse(self, sensor: int, leader: int) -> Refusal:
+    def _refuse(self, sensor: int, leader: int, has_better: bool = False) -> Refusal:
         arrival, newest_ns = self._queues[sensor].popleft(), self._cadences[leader].stamp_ns or 0
+        if has_better:
+            reason = f"only the nearest sweep of {self._topics[sensor]} joins each of {self._topics[leader]}"
+            return Refusal(arrival, Trouble.UNPAIRED, f"{reason}: to lose none, give them one rate")
         return Refusal(
             arrival,
             Trouble.UNPAIRED,
             f"{self._topics[sensor]} at {arrival.cloud.stamp_ns / 1e9:.3f} s found no free sweep of "
             f"{self._topics[leader]}, now at {newest_ns / 1e9:.3f} s: "
-            "give them one clock and rate, or raise sync_window_s",
+            "give them one clock, raise sync_timeout_s if one comes late, or sync_window_s if they are out of phase",
         )

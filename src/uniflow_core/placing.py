@@ -2,7 +2,10 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from uniflow_core.arrays import Float64
 from uniflow_core.clouds import Cloud
@@ -12,6 +15,7 @@ from uniflow_core.transforms import TransformBuffer, TransformError
 from uniflow_core.troubles import Trouble, Voice
 
 _DEFAULTS = Settings()
+_PROBATION_NS = 3 * 10**9
 
 
 class Scan(NamedTuple):
@@ -29,8 +33,9 @@ class Placing:
     def __init__(self, transforms: TransformBuffer, voice: Voice) -> None:
         self._transforms, self._voice = transforms, voice
         self._waiting: deque[list[Arrival]] = deque()
-        self._registered: deque[tuple[int, str, int]] = deque(maxlen=CAPACITY)
-        """The arrival time, frame and stamp of the last clouds, while `auto` has chosen ICP."""
+        self._registered: deque[Arrival] = deque(maxlen=CAPACITY)
+        """The last clouds' headers, while `auto` has chosen ICP."""
+        self._falls, self._missed = 0, (0, TransformError(""))
         self.source = ""
         """Where the sensor's motion last came from."""
 
@@ -48,32 +53,48 @@ class Placing:
             lead, patience_ns = group[0], settings.tf_timeout_s * 1e9
             is_overdue = now_ns - lead.time_ns >= patience_ns or len(self._waiting) > CAPACITY
             source: str = "tf" if settings.ego_motion == "auto" else settings.ego_motion
-            if source == "tf" and (error := self._failure(settings.odom_frame, lead.cloud)):
-                is_passed = any(
-                    not self._failure(settings.odom_frame, later[0].cloud) for later in list(self._waiting)[1:]
-                )
-                if not (is_overdue or is_passed or self._stays_with_icp(lead.time_ns - patience_ns, settings)):
+            if source == "tf" and (error := self._icp_reason(lead.time_ns, settings)):
+                source = "icp"
+            elif source == "tf" and (error := self._failure(settings.odom_frame, lead.cloud)):
+                later = (each[0].cloud for each in list(self._waiting)[1:])
+                is_passed = any(not self._failure(settings.odom_frame, cloud) for cloud in later)
+                if not (is_overdue or is_passed):
                     return
                 if settings.ego_motion == "tf" or (is_passed and self.source != "icp"):
                     yield from (Refusal(each, Trouble.NO_TRANSFORM, str(error)) for each in self._waiting.popleft())
                     continue
                 source = "icp"
             results = [self._locate(each, lead, source, settings) for each in group]
-            is_late = any(isinstance(each, Refusal) and self._joins(each.arrival, lead) for each in results)
-            if is_late and not is_overdue:
+            if not is_overdue and any(self._is_early(each, lead, source, settings) for each in results):
                 return
             self._waiting.popleft()
             self._announce(source, error, lead, settings)
+            if isinstance(results[0], Refusal):
+                yield from (results[0]._replace(arrival=each) for each in group)
+                continue
             yield from (each for each in results if isinstance(each, Refusal))
-            if isinstance(results[0], Scan):
-                yield [each for each in results if isinstance(each, Scan)]
+            yield [each for each in results if isinstance(each, Scan)]
 
-    def _stays_with_icp(self, since_ns: float, settings: Settings) -> bool:
-        """ICP waits for nothing, so it looks back to see whether odometry has begun to come in time."""
+    def _icp_reason(self, now_ns: int, settings: Settings) -> TransformError | None:
+        """Say why `auto` stays with ICP. That waits for nothing, so it looks back to see if TF has come in time."""
         recent = self._registered
-        while len(recent) > 1 and recent[0][0] < since_ns:
+        while len(recent) > 1 and recent[0].time_ns < now_ns - settings.tf_timeout_s * 1e9:
             recent.popleft()
-        return bool(recent) and self._transforms.find(settings.odom_frame, *recent[0][1:]) is None
+        if not recent:
+            return None
+        error = self._failure(settings.odom_frame, recent[0].cloud)
+        if error and (self._falls > 1 or self._failure(settings.odom_frame, self._waiting[0][0].cloud)):
+            self._missed = now_ns, error
+            return error
+        # Each change costs the history, so odometry that keeps failing must first prove steady.
+        return self._missed[1] if self._falls > 1 and now_ns - self._missed[0] < _PROBATION_NS else None
+
+    def _is_early(self, result: Scan | Refusal, lead: Arrival, source: str, settings: Settings) -> bool:
+        """Say whether a transform is missing that the tree should soon have."""
+        if isinstance(result, Refusal):
+            return self._joins(result.arrival, lead)
+        lacks_base = source == "tf" and result.base_from_lidar is None
+        return lacks_base and self._transforms.joins(settings.base_frame, result.arrival.cloud.frame_id)
 
     def _locate(self, arrival: Arrival, lead: Arrival, source: str, settings: Settings) -> Scan | Refusal:
         where = arrival.cloud.frame_id, arrival.cloud.stamp_ns
@@ -90,12 +111,14 @@ class Placing:
             return Refusal(arrival, Trouble.NO_TRANSFORM, reason)
 
     def _announce(self, source: str, error: TransformError | None, lead: Arrival, settings: Settings) -> None:
+        if error and self.source == "tf":
+            self._falls, self._missed = self._falls + 1, (lead.time_ns, error)
         self.source, cloud = source, lead.cloud
         self._voice.choose("ego motion", source, str(error or ""))
         if not error:
             self._registered.clear()
             return
-        self._registered.append((lead.time_ns, cloud.frame_id, cloud.stamp_ns))
+        self._registered.append(lead._replace(cloud=replace(cloud, data=np.empty(0, np.uint8))))
         if settings.odom_frame != _DEFAULTS.odom_frame or self._transforms.joins(settings.odom_frame, cloud.frame_id):
             self._voice.warn(Trouble.NO_ODOMETRY, f"ICP stands in for the odometry, because {error}")
 

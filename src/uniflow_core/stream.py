@@ -170,7 +170,9 @@ class FlowStream:
         if cause := change or self.estimator.restart_cause:
             voice.warn(Trouble.NO_HISTORY, cause)
         base = self.settings.base_frame
-        if lead.base_from_lidar is None and base not in ("", _DEFAULT_BASE):
+        if lead.base_from_lidar is None and self.transforms.joins(base, frame_id):
+            voice.warn(Trouble.NO_BASE, f"TF has base_frame {base!r}, but not at the cloud's stamp: raise tf_timeout_s")
+        elif lead.base_from_lidar is None and base not in ("", _DEFAULT_BASE):
             voice.warn(Trouble.NO_BASE, f"TF does not join {frame_id!r} to base_frame {base!r}: check its name")
         if framer.odometry.is_lost:
             voice.warn(
@@ -191,6 +193,11 @@ class FlowStream:
             part = Flow(cloud.stamp_ns, flow.velocities[own], flow.states[own], *extras)  # type: ignore[arg-type]
             if is_new:
                 _withdraw(part)
+                self._voice.warn(
+                    Trouble.REJOINED,
+                    f"a cloud of {self._topics[scan.arrival.sensor]} is not estimated, because the step before lacked "
+                    "that LiDAR: if it is the slowest, list it first",
+                )
             results.append(Annotated(annotate(cloud, part), xyz, part, scan))
         return [results]
 

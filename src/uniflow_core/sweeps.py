@@ -84,5 +84,8 @@ def _rigid(name: str, value: Array) -> Float64:
     if pose.shape == (4, 4) and np.isfinite(pose).all() and abs(pose[3] - (0, 0, 0, 1)).max() < 1e-5:
         rotation = pose[:3, :3]
         if np.abs(rotation @ rotation.T - np.eye(3)).max() < 1e-2 and np.linalg.det(rotation) > 0:
+            for _ in range(3):  # KISS-ICP ends the process if a rotation is not exact.
+                rotation[:] = 1.5 * rotation - 0.5 * rotation @ rotation.T @ rotation
+            pose[3] = (0, 0, 0, 1)
             return pose
     raise UniflowError(f"{name} is not a rigid pose: give a 4 x 4 matrix with the translation in its last column")

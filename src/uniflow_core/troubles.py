@@ -15,6 +15,7 @@ class Trouble(Enum):
     NO_STRUCTURE = "no_structure"
     NO_POINT_TIMES = "no_point_times"
     SILENT = "silent"
+    REJOINED = "rejoined"
     LOST = "lost"
 
 

@@ -68,7 +68,7 @@ class Health:
         """Count a dropped cloud, and return how many had that cause."""
         with self._lock:
             self._counts[cause.value] += 1
-            if cause is not Drop.SKIPPED:
+            if cause not in (Drop.SKIPPED, Drop.UNPAIRED):
                 self._last_drop = (self._clock(), reason)
             else:  # Any other trouble says more.
                 self._last_skip = (self._clock(), reason)

@@ -43,7 +43,7 @@ class FlowNode(Node):  # type: ignore[misc]
         settings = declare_settings(self)
         for line in misspelt_parameters(self):
             self.get_logger().warning(line)
-        self.get_logger().info("loading the model; the first start also compiles for this CPU, for about a minute")
+        self.get_logger().info("loading the model; the first start also compiles for this CPU, for a minute or two")
         self._settings, self._logged_s = settings, dict[str, float]()
         try:
             self._topics = [self.resolve_topic_name(topic) for topic in settings.cloud_topics]
@@ -139,8 +139,13 @@ class FlowNode(Node):  # type: ignore[misc]
         moving, static, markers = (
             each.get_subscription_count() for each in (self._moving, self._static, self._markers)
         )
-        if not (moving or static or markers):
-            return
+        if moving or static or markers:
+            try:
+                self._publish_optional(step, moving, static, markers)
+            except Exception as error:  # The step is published and counted, and its history is sound.
+                self._warn("optional", f"the split clouds or the markers raised {error!r}")
+
+    def _publish_optional(self, step: list[Annotated], moving: int, static: int, markers: int) -> None:
         whole = merge(step, self._settings.base_frame) if len(self._points) > 1 else step[0]
         states = whole.flow.states
         if moving:
@@ -152,6 +157,8 @@ class FlowNode(Node):  # type: ignore[misc]
             self._markers.publish(marker_message(whole))
 
     def _report(self) -> None:
+        if not self._worker.is_alive():
+            raise UniflowError("the worker ended with the error above: restart the node")
         silence, is_reliable = "", self._settings.input_reliability == "reliable"
         for sensor in reversed(self._health.silent_sensors()):
             silence = explain_silence(self, self._topics[sensor], is_reliable)

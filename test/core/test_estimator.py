@@ -122,6 +122,12 @@ def test_two_lidars_are_estimated_as_one(estimator):
     assert np.isclose(joined, whole.velocities, atol=0.05, equal_nan=True).mean() > 0.995
 
 
+def test_icp_takes_a_rounded_mount():
+    sweeps, truths = town_sweeps()
+    bare = [Sweep(s.xyz, s.stamp_ns, base_from_lidar=s.base_from_lidar.round(3).astype(np.float32)) for s in sweeps]
+    assert errors(last_flow(FlowEstimator(ego_motion="icp"), bare), sweeps[-1], truths[-1])[0] < 0.25
+
+
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 

@@ -21,6 +21,7 @@ from robots import (
 from uniflow_core import State
 from uniflow_core.poses import make_pose
 from uniflow_core.settings import Settings
+from uniflow_train.bags.messages import transform_message
 from uniflow_train.bags.predict import predict
 from uniflow_train.simulation.drive import Drive, DriveOptions
 from uniflow_train.simulation.layout import Place
@@ -210,6 +211,7 @@ def test_a_silent_sensor_stalls_nothing_and_rejoins_without_false_motion(tmp_pat
     assert is_estimated(output, f"/flow/{silent}/points") == [False, True, True, False, silent == "left", True]
     assert sum(is_estimated(output, f"/flow/{other}/points")) >= (11 if other == "left" else 8)
     assert any(f"/{silent}/points is silent" in line for line in report.warnings())
+    assert any("the step before lacked that LiDAR" in line for line in report.warnings()) == (silent == "right")
 
 
 def test_a_second_sensor_on_another_clock_or_without_a_mount_is_named(tmp_path):
@@ -312,3 +314,31 @@ def test_noisy_odometry_is_mended(tmp_path):
     assert raw["false_moving"] > exact["false_moving"] + 0.005
     assert mended["false_moving"] < exact["false_moving"] + 0.003
     assert mended["moving_error"] < exact["moving_error"] + 0.03
+
+
+def test_a_jump_between_the_first_two_sweeps_is_mended(town, tmp_path):
+    (first, *rest), truths = town
+    jumped = [shot._replace(odom_from_base=turn((0, 0, 0), (1, 0.5, 0)) @ shot.odom_from_base) for shot in rest[:3]]
+    outputs = [estimate(tmp_path, records([first, *later]))[1] for later in (rest[:3], jumped)]
+    steady, mended = (score_drive((output, "/flow/points", truths))["false_moving"] for output in outputs)
+    assert is_estimated(outputs[1]) == [False, True, True, True]
+    assert mended < steady + 0.005
+
+
+def test_auto_settles_on_icp_when_tf_is_only_sometimes_in_time(tmp_path):
+    shots = [shot._replace(xyz=shot.xyz[::4]) for shot in drive_shots(town_drive(41))[0]]
+    slow = {shot.stamp_ns for shot in shots[::5]}
+    items = [(t, at + 15 * 10**7 * (t == "/tf"), m) for t, at, m in records(shots) if t != "/tf" or at in slow]
+    assert is_estimated(estimate(tmp_path, items)[1]).count(False) <= 4
+
+
+def test_a_cloud_in_the_odometrys_frame_waits_for_the_base(town, tmp_path):
+    items = []
+    for shot in town[0][:3]:
+        odom_from_base = turn((0, 0, 0), (300, 0, 0)) @ shot.odom_from_base
+        xyz = shot.remounted(np.linalg.inv(odom_from_base @ shot.base_from_lidar)).xyz
+        (_, at, pose), (_, _, cloud) = records([shot._replace(xyz=xyz, odom_from_base=odom_from_base)], mounts=False)
+        items += [("/points", at, replace(cloud, frame_id="odom")), ("/tf", at + 4 * 10**6, pose)]
+    assert is_estimated(
+        estimate(tmp_path, [("/tf", 0, transform_message("odom", "base_link", 0, np.eye(4))), *items])[1]
+    ) == [False, True, True]
