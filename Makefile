@@ -23,7 +23,7 @@ benchmark: $(VENV)/.installed
 	$(BIN)/python benchmarks/stages.py $(BAG)
 
 model: $(VENV)/.tools
-	test -d data/sim-val || $(BIN)/uniflow_train simulate -o data/sim-val --scenes 60 --seed 1000000
+	test -d data/sim-val || $(BIN)/uniflow_train simulate -o data/sim-val --scenes 120 --seed 1000000
 	test -d data/sim-train || $(BIN)/uniflow_train simulate -o data/sim-train --scenes 4000
 	$(BIN)/uniflow_train train config/train_default.yaml
 

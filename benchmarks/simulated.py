@@ -1,6 +1,6 @@
-"""Accuracy by speed, range and sweep interval, on fresh simulated drives played forwards through FlowEstimator.
+"""Accuracy on fresh simulated drives, played forwards through FlowEstimator, with a rig that training never saw.
 
-python benchmarks/simulated.py [--model M] [--drives N]
+python benchmarks/simulated.py [--model M] [--drives N] [--any-rig]
 """
 
 import argparse
@@ -8,51 +8,68 @@ from itertools import pairwise
 
 import numpy as np
 
-from uniflow_core import FlowEstimator, State, Sweep
-from uniflow_core.poses import invert, transform
+from scoring import CONFIDENCE, GROUP, RANGE, SPEED, confidence_halves, normalised_error, still_figures, table
+from uniflow_core import FlowEstimator, PointClass, State, Sweep
+from uniflow_core.poses import make_pose
+from uniflow_train.datasets.categories import groups_of
 from uniflow_train.progress import progress
 from uniflow_train.simulation.drive import Drive, DriveOptions
+from uniflow_train.simulation.layout import Place
+from uniflow_train.simulation.sensors import Lidar
 
 FIRST_SEED = 4_000_000  # Neither trained nor validated on.
-MIN_POINTS, NEAR_M = 10, 35
-EDGES = {"speed, m/s": (0.5, 2, 5, 10, 20, 45), "range, m": (0, 35, 50, 100), "rate, Hz": (5, 8, 15, 20.1)}
+NEAR_M = 35
+# Training has no rig of three units, none with 24 beams, and none whose units differ in height by more than 0.12 m.
+_UNITS = (((1.5, 1.2, 2.6), -20, 4, 0), ((1.5, -1.2, 2.6), -20, 4, 2), ((2.3, 0, 0.7), -8, 12, 4))
+LORRY = tuple(
+    Lidar(
+        make_pose(mount_m, (0, 0, 0, 1)), np.radians(np.linspace(low, high, 24)), np.zeros(24), columns=1500,
+        first_azimuth=azimuth, azimuth_span=2 * np.pi, shutter=1.0, repeats=False, wander=0.0, max_range_m=120.0,
+        noise_m=0.02, dropout=0.05, strays=0.0005,
+    )
+    for mount_m, low, high, azimuth in _UNITS
+)  # fmt: skip
 
 
-def measure(estimator: FlowEstimator, drive: Drive) -> tuple[list[tuple[float, ...]], np.ndarray]:
-    """For the fourth sweep: each mover's speed, range, rate and relative error; each near static point's error."""
-    *sweeps, following = drive
-    estimator.reset()
-    for sweep in sweeps:
-        flow = estimator.step(Sweep(sweep.xyz, sweep.stamp_ns, sweep.world_from_frame, np.eye(4)))
-    this_from_next = invert(sweep.world_from_frame) @ following.world_from_frame
-    truth = (transform(this_from_next, sweep.xyz + sweep.labels.total_flow_m) - sweep.xyz) / drive.interval_s
-    speed, error = np.linalg.norm(truth, axis=1), np.linalg.norm(flow.velocities - truth, axis=1)
-    range_m, scored = np.linalg.norm(sweep.xyz[:, :2], axis=1), flow.states >= State.STATIC
-    movers = []
-    for track in np.unique(sweep.labels.track_id[speed >= 0.5]):
-        own = scored & (speed >= 0.5) & (sweep.labels.track_id == track)
-        if own.sum() >= MIN_POINTS:
-            mean = speed[own].mean()
-            movers.append((mean, range_m[own].mean(), 1 / drive.interval_s, error[own].mean() / mean))
-    return movers, np.linalg.norm(flow.velocities[scored & (speed < 0.01) & (range_m < NEAR_M)], axis=1)
+def measure(estimator: FlowEstimator, seeds: range, options: DriveOptions, name: str) -> np.ndarray:
+    """Return a row for each point that is off the ground in the drives' fourth sweeps."""
+    parts = []
+    for seed in progress(seeds, name, len(seeds)):
+        drive = Drive(seed, options)
+        estimator.reset()
+        for sweep in map(drive.sweep, range(4)):
+            flow = estimator.step(Sweep(sweep.xyz, sweep.stamp_ns, sweep.world_from_frame, np.eye(4)))
+        rows = table(sweep.xyz, drive.velocities(3, sweep), groups_of(sweep.labels.category), flow)
+        parts.append(rows[flow.states >= State.STATIC])
+    return np.concatenate(parts)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--model")
-    parser.add_argument("--drives", type=int, default=300)
-    options = parser.parse_args()
-    estimator, seeds = FlowEstimator(options.model), range(FIRST_SEED, FIRST_SEED + options.drives)
-    results = [measure(estimator, Drive(seed, DriveOptions(5))) for seed in progress(seeds, "Driving", len(seeds))]
-    movers = np.array([mover for found, _ in results for mover in found])
-    print(f"{'relative error':22} objects    mean  median")
-    for column, (name, edges) in enumerate(EDGES.items()):
-        pool = movers if name.startswith("range") else movers[movers[:, 1] < NEAR_M]
-        for low, high in pairwise(edges):
-            errors = pool[(low <= pool[:, column]) & (pool[:, column] < high), 3]
-            print(f"{name:12}{low:4g}-{high:<5g}{len(errors):8}{errors.mean():8.3f}{np.median(errors):8.3f}")
-    still = np.concatenate([errors for _, errors in results])
-    print(f"static points: mean error {still.mean():.4f} m/s, {(still >= 0.5).mean():.2%} called moving")
+    parser.add_argument("--drives", type=int, default=240)
+    parser.add_argument("--any-rig", action="store_true", help="draw rigs and rates as training does")
+    given = parser.parse_args()
+    estimator, rig = FlowEstimator(given.model), {} if given.any_rig else {"rig": LORRY, "rate_hz": 10}
+    seeds = range(FIRST_SEED, FIRST_SEED + given.drives)
+    dry = measure(estimator, seeds, DriveOptions(5, rain=0, **rig), "Dry")
+    wet = np.concatenate([
+        measure(estimator, seeds[: len(seeds) // 8], DriveOptions(5, place, rain=1, **rig), "Wet")
+        for place in (Place.TOWN, Place.MOTORWAY)
+    ])  # fmt: skip
+    near = dry[dry[:, RANGE] < NEAR_M]
+    walkers = near[(near[:, GROUP] == PointClass.PEDESTRIAN) & (near[:, SPEED] < 2)]
+    speeds, ranges = pairwise((0.5, 2, 5, 10, 20, 40)), pairwise((0, 20, 35, 50, 70, 100))
+    pools = {"walkers, 0.5 to 2 m/s": walkers}
+    pools |= {f"{a} to {b} m/s": near[(a <= near[:, SPEED]) & (near[:, SPEED] < b)] for a, b in speeds}
+    pools |= {f"{a} to {b} m": dry[(a <= dry[:, RANGE]) & (dry[:, RANGE] < b)] for a, b in ranges}
+    pools |= {"dry": near, "heavy rain": wet[wet[:, RANGE] < NEAR_M]}
+    print(f"{'':24}moving points  normalised error  static cm  false moving")
+    for name, rows in pools.items():
+        still = "{:11.2f}{:14.2%}".format(*still_figures(rows)) if (rows[:, SPEED] < 0.5).any() else ""
+        print(f"{name:24}{(rows[:, SPEED] >= 0.5).sum():13,}{normalised_error(rows):18.3f}{still}")
+    if np.isfinite(near[:, CONFIDENCE]).any():
+        print("error of the more and the less confident half: {:.3f}, {:.3f}".format(*confidence_halves(near)))
 
 
 if __name__ == "__main__":

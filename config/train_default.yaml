@@ -1,11 +1,18 @@
 # The shipped model. `make model` simulates the two stores and then runs this.
 stores: [data/sim-train]
 validation_stores: [data/sim-val]
+validation_sweeps: 240
 output: runs/default
 
-steps: 6000
-batch_size: 2
+model:
+  widths: [32, 48, 64, 96, 96]
+  confidence: true
+augmentation:
+  ground_left: 0.12
+
+steps: 8000
+batch_size: 3
 processes: 2
 learning_rate: 2.0e-3
 weight_decay: 0.03
-checkpoint_steps: 500
+checkpoint_steps: 1000

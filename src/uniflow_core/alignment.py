@@ -25,6 +25,7 @@ _PULL = np.diag([300.0, 300.0, 30_000.0])  # Towards the given pose: about one p
 _TOLERANCES_M = (0.2, 0.1, 0.05, 0.03, 0.03, 0.03, 0.03)
 _SETTLED_M = 0.003
 _VOTE_STEP_M = 0.25
+_BLANK = 2**29  # Half of all lots are this or more, and the other half are plenty.
 
 
 class Fit(NamedTuple):
@@ -42,7 +43,7 @@ class Alignment:
     def __init__(self, frames: Sequence[Frame], probes: int = 1200) -> None:
         window = make_window(frames)
         xyz, self._pillars, self._earlier = window.points[0], make_pillars(window), len(frames) - 1
-        rows, lots = _draw(frames[0].xyz)
+        rows, lots = _draw(*_tickets(frames[0].xyz))
         self._probes = xyz[rows[np.argsort(lots)[:probes]]]
         self._own = _surroundings(self._probes, self._probes, self._pillars, 0)
 
@@ -85,20 +86,30 @@ def is_better(fit: Fit, other: Fit) -> bool:
     return bool(apart @ fit.support @ apart > apart @ other.support @ apart)
 
 
-@serial
-def _draw(xyz: Float32) -> tuple[Int32, Array]:
-    """Return one row for each coarse voxel, and its lot. Both go by place, so the points' order changes nothing."""
-    slots, keys = new_slots(len(xyz)), np.empty(len(xyz), np.int64)
-    rows, lots, count = np.empty(len(xyz), np.int32), np.empty(len(xyz), np.int64), 0
-    for i in range(len(xyz)):
+@threaded
+def _tickets(xyz: Float32) -> tuple[Array, Array]:
+    """Return each point's coarse voxel and its lot. Both go by place, so the points' order changes nothing."""
+    voxels, lots = np.empty(len(xyz), np.int64), np.empty(len(xyz), np.int64)
+    for i in prange(len(xyz)):
         x, y, z = math.floor(xyz[i, 0] / VOXEL_M), math.floor(xyz[i, 1] / VOXEL_M), math.floor(xyz[i, 2] / VOXEL_M)
-        lot = scramble((x << 40) + (y << 20) + z)
-        if lot < 2**29 and x * x + y * y < (_REACH_M / VOXEL_M) ** 2:  # Half of the points are plenty.
-            key = (x // _SPACING_VOXELS << 40) + (y // _SPACING_VOXELS << 20) + z // _SPACING_VOXELS
-            at = number_key(slots, keys, count, key)
-            if at == count or lot < lots[at]:
-                rows[at], lots[at] = i, lot
-            count += at == count
+        voxels[i] = (x // _SPACING_VOXELS << 40) + (y // _SPACING_VOXELS << 20) + z // _SPACING_VOXELS
+        lots[i] = scramble((x << 40) + (y << 20) + z) if x * x + y * y < (_REACH_M / VOXEL_M) ** 2 else _BLANK
+    return voxels, lots
+
+
+@serial
+def _draw(voxels: Array, tickets: Array) -> tuple[Int32, Array]:
+    """Return the row with the lowest lot in each voxel, and a lot for that voxel."""
+    entrants, count = np.empty(len(voxels) + 1, np.int32), 0
+    for i in range(len(voxels)):
+        entrants[count] = i
+        count += tickets[i] < _BLANK
+    entrants, slots = entrants[:count], new_slots(count)
+    keys, rows, lots, count = np.empty(count, np.int64), np.empty(count, np.int32), np.full(count, _BLANK), 0
+    for i in entrants:
+        at = number_key(slots, keys, count, voxels[i])
+        rows[at], lots[at] = i if tickets[i] < lots[at] else rows[at], min(tickets[i], lots[at])
+        count += at == count
     for at in range(count):
         lots[at] = scramble(keys[at])
     return rows[:count], lots[:count]

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from uniflow_core.arrays import Float32, Float64, Int32
+from uniflow_core.arrays import Array, Float32, Float64, Int32
 from uniflow_core.ground import GROUND_MARGIN_M, GroundSurface, fit_ground
-from uniflow_core.jit import serial
+from uniflow_core.jit import prange, serial, single, threaded, unsigned
 from uniflow_core.poses import invert
 from uniflow_core.sparse.hashing import new_slots, number_key
 
@@ -55,8 +55,8 @@ def make_frame(
     `thin` keeps one centroid per 0.1 m voxel.
     """
     ground = ground or fit_ground(xyz)
-    centroids, rows = _reduce(xyz, ground.height_above(xyz), range_m, thin)
-    return Frame(centroids, rows, ground, odom_from_frame, stamp_ns)
+    rows, voxels = _classify(xyz, ground.height_above(xyz), float(range_m))
+    return Frame(_reduce(xyz, rows, voxels, thin), rows, ground, odom_from_frame, stamp_ns)
 
 
 def make_window(frames: Sequence[Frame]) -> Window:
@@ -82,34 +82,39 @@ def spread_rows(xyz: Float32, voxel_m: float) -> Int32:
     return rows[:count]
 
 
-@serial
-def _reduce(xyz: Float32, height_m: Float32, range_m: float, thin: bool) -> tuple[Float32, Int32]:
-    """Return the frame's points, and each of the sweep's points' row among them."""
-    above = 0
-    for i in range(len(xyz)):
-        above += height_m[i] >= GROUND_MARGIN_M
-    slots = new_slots(above if thin else 0)
-    keys, sums = np.empty(above, np.int64), np.empty((above, 4), np.float32)
-    rows = np.full(len(xyz), UNUSED, np.int32)
-    count = 0
-    for i in range(len(xyz)):
+@threaded
+def _classify(xyz: Float32, height_m: Float32, range_m: float) -> tuple[Int32, Array]:
+    """Return for each point UNUSED, GROUND or 0, and for those with 0 the key of their voxel."""
+    rows, voxels = np.empty(len(xyz), np.int32), np.empty(len(xyz), np.int64)
+    for i in prange(len(xyz)):
         x, y, z = xyz[i, 0], xyz[i, 1], xyz[i, 2]
+        rows[i] = GROUND if height_m[i] < GROUND_MARGIN_M else 0
         if not (x * x + y * y < range_m * range_m and abs(height_m[i]) < _MAX_HEIGHT_M):
-            continue
-        if height_m[i] < GROUND_MARGIN_M:
-            rows[i] = GROUND
-            continue
-        key = (math.floor(x / VOXEL_M) << 40) + (math.floor(y / VOXEL_M) << 20) + math.floor(z / VOXEL_M)
-        row = rows[i] = number_key(slots, keys, count, key) if thin else count
-        if row == count:
-            sums[row, 0] = sums[row, 1] = sums[row, 2] = sums[row, 3] = 0
-            count += 1
-        sums[row, 0] += x
-        sums[row, 1] += y
-        sums[row, 2] += z
-        sums[row, 3] += 1
+            rows[i] = UNUSED
+        elif rows[i] == 0:
+            voxels[i] = (math.floor(x / VOXEL_M) << 40) + (math.floor(y / VOXEL_M) << 20) + math.floor(z / VOXEL_M)
+    return rows, voxels
+
+
+@serial
+def _reduce(xyz: Float32, rows: Int32, voxels: Array, thin: bool) -> Float32:
+    """Return the frame's points, and turn each 0 of `rows` into a row among them."""
+    above, count = np.empty(len(xyz) + 1, np.int32), 0
+    for i in range(len(xyz)):
+        above[unsigned(count)] = i
+        count += rows[i] == 0
+    above, slots = above[:count], new_slots(count if thin else 0)
+    keys, sums, count = np.empty(count, np.int64), np.zeros((count, 4), np.float32), 0
+    for i in above:  # Numbering and summing apart let the processor look further ahead.
+        row = rows[unsigned(i)] = number_key(slots, keys, count, voxels[unsigned(i)]) if thin else count
+        count += row == count
+    for i in above:
+        row = unsigned(rows[unsigned(i)])
+        for axis in range(3):
+            sums[row, axis] += xyz[unsigned(i), axis]
+        sums[row, 3] += single(1)
     centroids = np.empty((count, 3), np.float32)
     for row in range(count):
         for axis in range(3):
             centroids[row, axis] = sums[row, axis] / sums[row, 3]
-    return centroids, rows
+    return centroids

@@ -39,6 +39,18 @@ def test_velocities_are_right_at_any_rate_from_the_second_sweep(estimator, rate_
     assert false_moving < 0.03
 
 
+def test_the_more_confident_movers_are_the_more_accurate(estimator):
+    shares, confidences = [], []
+    for sweeps, truths in map(town_sweeps, range(3_000_001, 3_000_004)):
+        flow = last_flow(estimator, sweeps)
+        moving = flow.states == State.MOVING
+        speed, error = (np.linalg.norm(each[moving], axis=1) for each in (truths[-1], flow.velocities - truths[-1]))
+        shares += list(np.where(speed >= 0.5, error / np.maximum(speed, 0.5), 1))
+        confidences += list(flow.confidence[moving])
+    less, more = np.array_split(np.array(shares)[np.argsort(confidences)], 2)
+    assert more.mean() < less.mean() * 2 / 3
+
+
 def test_states_agree_with_velocities(estimator):
     sweeps, _ = town_sweeps()
     first, second = (estimator.step(sweep) for sweep in sweeps[:2])

@@ -98,12 +98,20 @@ class Drive:
         )
 
     def velocities(self, index: int, sweep: SourceSweep) -> Float64:
-        """Return the true velocity over ground of each of a labelled sweep's points, in its axes."""
+        """Return a labelled sweep's true velocities over ground, in its axes, over the interval that ends at it.
+
+        That is the one that the default model describes. The stored labels are for the next.
+        """
         assert sweep.labels is not None
-        this, following = self.ego_poses(np.array([index, index + 1]) * self.interval_s)
-        next_from_this = invert(following) @ this
-        moved_m = sweep.labels.total_flow_m - pose_flow(next_from_this, sweep.xyz)
-        return np.asarray(moved_m @ next_from_this[:3, :3] / self.interval_s)
+        assert sweep.point_time_s is not None
+        rows, velocities = np.flatnonzero(sweep.labels.track_id), np.zeros((len(sweep.xyz), 3))
+        times_s = index * self.interval_s + sweep.point_time_s[rows].astype(np.float64)
+        poses = sweep.world_from_frame[None] if self.compensated or not len(rows) else self.ego_poses(times_s)
+        world_xyz = (poses[:, :3, :3] @ sweep.xyz[rows, :, None])[..., 0] + poses[:, :3, 3]
+        terrain, bodies, _ = self.world
+        back_m = displacements(terrain, bodies, sweep.labels.track_id[rows], world_xyz, times_s, -self.interval_s)
+        velocities[rows] = -back_m @ sweep.world_from_frame[:3, :3] / self.interval_s
+        return velocities
 
     def ego_poses(self, times_s: Float64) -> Float64:
         """Return (N, 4, 4) `world_from_base` at N times after the first stamp."""

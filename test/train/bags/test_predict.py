@@ -57,8 +57,10 @@ def test_the_real_cases_meet_the_accuracy_targets(data, tmp_path):
         predict(data / "cases" / name / "bag", tmp_path / name, Settings())
         command = [sys.executable, data.parent / "tools/score_bag.py", data / "cases" / name, tmp_path / name, "--json"]
         scores.append(json.loads(subprocess.check_output(command)))
-    assert np.mean([score["moving_error"] for score in scores]) <= 0.35
-    assert np.mean([score["static_cm"] for score in scores]) <= 1.5
+    assert np.mean([score["moving_error"] for score in scores]) <= 0.17
+    assert max(score["moving_error"] for score in scores) <= 0.25
+    assert np.mean([score["static_cm"] for score in scores]) <= 0.4
+    assert np.mean([score["false_moving"] for score in scores]) <= 0.01
     assert min(score["estimated"] for score in scores) >= 0.99
 
 
@@ -186,6 +188,16 @@ def test_only_a_semantic_head_adds_flow_class(bag, expected, tmp_path):
         np.testing.assert_array_equal(points["flow_class"], (points["flow_state"] > State.GROUND) * PointClass.VRU)
     assert (clouds[0]["flow_class"].any(), clouds[0].dtype["flow_class"]) == (True, np.uint8)
     assert "flow_class" not in points_of(clouds_in(bag.with_name("flow"))[0]).dtype.names
+
+
+def test_only_a_model_with_a_confidence_adds_the_field(bag, expected, drifting, tmp_path):
+    points = points_of(clouds_in(bag.with_name("flow"))[-1])
+    confidence, state = points["flow_confidence"], points["flow_state"]
+    assert confidence.dtype == np.float32
+    np.testing.assert_array_equal(confidence[state <= State.GROUND], state[state <= State.GROUND])
+    assert 0 <= confidence.min() <= np.median(confidence[state == State.MOVING]) < confidence.max() <= 1
+    predict(bag, tmp_path / "out", Settings(model=str(drifting)))
+    assert "flow_confidence" not in points_of(clouds_in(tmp_path / "out")[0]).dtype.names
 
 
 def one_stamp(topic, time_ns, message):

@@ -147,7 +147,7 @@ def test_icp_stands_in_for_tf_on_a_motorway_in_traffic(tmp_path, seed, compensat
 
 def test_deskewing_in_a_bend_is_as_good_as_compensated_clouds(tmp_path):
     def figures(compensated, has_tf=True, **settings):
-        options = DriveOptions(7, Place.COUNTRY, compensated=compensated, speed_m_s=25, bend=1 / 100, **ROOF)
+        options = DriveOptions(7, Place.TOWN, compensated=compensated, speed_m_s=25, bend=1 / 100, **ROOF)
         shots, truths = drive_shots(Drive(3_000_200, options))
         return score_drive((estimate(tmp_path, records(shots, has_tf), **settings)[1], "/flow/points", truths))
 

@@ -28,6 +28,16 @@ def test_flow_carries_movers_onto_their_next_returns(place):
     assert np.percentile(carried, 80) < min(0.15, np.percentile(left, 80) / 2)
 
 
+@pytest.mark.parametrize("compensated", [True, False])
+def test_the_last_intervals_velocities_are_near_the_next_ones(compensated):
+    drive = Drive(0, DriveOptions(3, Place.MOTORWAY, beams=16, rate_hz=10, compensated=compensated))
+    _, this, following = drive
+    moved = transform(invert(this.world_from_frame) @ following.world_from_frame, this.xyz + this.labels.total_flow_m)
+    velocities = drive.velocities(1, this)
+    assert abs(velocities).max() > 10
+    np.testing.assert_allclose(velocities, (moved - this.xyz) / 0.1, atol=0.6)
+
+
 def test_drives_cover_the_stated_sensors_and_speeds():
     drives = [Drive(seed, DriveOptions()) for seed in range(120)]
     spans = {

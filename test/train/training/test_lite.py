@@ -119,12 +119,12 @@ def test_inference_computes_what_training_does(store, shape, number):
         network.head.bias[:8] += bool(shape)  # So that an untrained network has candidates.
         expected = network(window)
     movers, shift_m, confidence = LiteRunner(network, 0).shifts(window)
-    found = np.zeros((len(confidence), 2), np.float32)
-    found[movers] = shift_m
-    assert len(movers) > 100
-    assert np.isclose(found, expected.shift_m(), atol=2e-3).mean() > 0.995
+    shifts_m, gated = np.zeros((len(confidence), 2), np.float32), expected.members[expected.gate > 0].numpy()
+    shifts_m[gated] = expected.shifts_m[-1, expected.gate > 0]
+    assert len(movers) > max(100, (0.8 if network.config.confidence else 0.995) * len(gated))
+    assert np.isclose(shift_m, shifts_m[movers], atol=2e-3).mean() > 0.995
     if network.config.confidence:
-        trust = torch.where(expected.gate > 0, *expected.trust.T).sigmoid()
+        trust = torch.where(torch.from_numpy(np.isin(expected.members, movers)), *expected.trust.T).sigmoid()
         assert np.isclose(confidence[expected.members], trust, atol=0.01).mean() > 0.99
 
 

@@ -72,11 +72,6 @@ class Prediction:
     trust: Tensor | None
     """(M, 2) logits: the confidence in that shift, and in standing still."""
 
-    def shift_m(self) -> Tensor:
-        """Return the (N, 2) result, exactly zero for whatever stands still."""
-        moving = self.gate > 0
-        return self.guesses.new_zeros(len(self.cell), 2).index_put((self.members[moving],), self.shifts_m[-1, moving])
-
 
 class Lite(nn.Module):
     """Finds what may be moving, groups it into objects, and registers each against the earlier frames."""

@@ -189,22 +189,25 @@ def cell_features(pillars: Pillars, context: Float64, first: int, last: int) -> 
         row[0], row[1], row[2] = x / range_m, y / range_m, math.log((range_m + 2) / 20)
         for k in range(5):
             row[3 + k] = 0.5 * context[k]
-        for band in range(BANDS):
-            at = 8 + band * 17
-            for frame in range(FRAMES):
-                k = bin_index(cells, frame, band, cell)
-                count = starts[unsigned(k + 1)] - starts[unsigned(k)]
-                if count == 0:
+    for band in range(BANDS):
+        at = 8 + band * 17
+        middle_m, per_m = _BAND_MIDDLES_M[band], 2 / _BAND_HEIGHTS_M[band]
+        for frame in range(FRAMES):
+            own, base = at + 4 * frame, bin_index(cells, frame, band, first)
+            for c in range(last - first if starts[base + last - first] > starts[base] else 0):
+                low, high = starts[unsigned(base + c)], starts[unsigned(base + c + 1)]
+                if low == high:
                     continue
                 dx = dy = dz = 0.0
-                for i in range(starts[k], starts[k + 1]):
-                    dx, dy, dz = dx + points[i, 0] - x, dy + points[i, 1] - y, dz + points[i, 2]
-                own = at + 4 * frame
-                row[own] = 0.5 + 0.35 * math.sqrt(count)
-                row[own + 1], row[own + 2] = 2.5 * dx / (count * CELL_M), 2.5 * dy / (count * CELL_M)
-                row[own + 3] = min(max(2 * (dz / count - _BAND_MIDDLES_M[band]) / _BAND_HEIGHTS_M[band], -2), 2)
-                if frame and row[at]:  # The centroid's shift, which a linear layer could not mask by itself.
-                    row[at + 10 + 2 * frame] = 2 * (row[own + 1] - row[at + 1])
-                    row[at + 11 + 2 * frame] = 2 * (row[own + 2] - row[at + 2])
-            row[at + 16] = row[at] > 0 and row[at + 4] == 0 and row[at + 8] == 0
+                for i in range(unsigned(low), unsigned(high)):
+                    dx, dy, dz = dx + points[i, 0], dy + points[i, 1], dz + points[i, 2]
+                share = 1 / (high - low)
+                features[c, own] = 0.5 + 0.35 * math.sqrt(high - low)
+                features[c, own + 1] = 2.5 * ((dx * share + HALF_WIDTH_M) / CELL_M - coordinates[first + c, 0] - 0.5)
+                features[c, own + 2] = 2.5 * ((dy * share + HALF_WIDTH_M) / CELL_M - coordinates[first + c, 1] - 0.5)
+                features[c, own + 3] = min(max((dz * share - middle_m) * per_m, -2), 2)
+                features[c, at + 16] = frame == 0  # Whether only the newest frame has points here.
+                if frame and features[c, at]:  # The centroid's shift, which a linear layer could not mask by itself.
+                    features[c, at + 10 + 2 * frame] = 2 * (features[c, own + 1] - features[c, at + 1])
+                    features[c, at + 11 + 2 * frame] = 2 * (features[c, own + 2] - features[c, at + 2])
     return features

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import expit
 
 from uniflow_core.arrays import Array, Float32
 from uniflow_core.errors import UniflowError
@@ -16,6 +15,8 @@ from uniflow_core.models.lite.proposal import Proposer
 from uniflow_core.models.runner import Motion
 
 _SLOPE_BASE_M = 2.5
+# On an object fast enough to throw up spray, a point with under this share of its best confidence is left still.
+_SPRAYS_M_S, _BELONGS = 6.0, 0.8
 
 
 class LiteRunner:
@@ -54,6 +55,14 @@ class LiteRunner:
         hidden, logit, guesses = self._propose(pillars, window)
         objects = find_objects(window.points[0], logit, guesses, pillars, None)
         results = self._measure(window, pillars, objects, logit, hidden)
-        is_moving, trust = results[:, 2] > 0, -logit
-        trust[objects.members] = np.where(is_moving, results[:, 3], results[:, 4])
-        return objects.members[is_moving], results[is_moving, :2], expit(trust)
+        is_moving, (if_moving, if_still), confidence = results[:, 2] > 0, _chance(results[:, 3:].T), _chance(-logit)
+        if self.has_confidence:
+            best = np.maximum.reduceat(if_moving, objects.member_starts[:-1])
+            is_slow = np.hypot(results[:, 0], results[:, 1]) < _SPRAYS_M_S * window.ages_s[1]
+            is_moving &= is_slow | (if_moving >= _BELONGS * best[objects.member_object])
+        confidence[objects.members] = np.where(is_moving, if_moving, if_still)
+        return objects.members[is_moving], results[is_moving, :2], confidence
+
+
+def _chance(logits: Float32) -> Float32:
+    return np.reciprocal(1 + np.exp(np.minimum(-logits, 30)))
