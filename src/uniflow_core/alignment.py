@@ -106,9 +106,9 @@ def _draw(voxels: Array, tickets: Array) -> tuple[Int32, Array]:
         count += tickets[i] < _BLANK
     entrants, slots = entrants[:count], new_slots(count)
     keys, rows, lots, count = np.empty(count, np.int64), np.empty(count, np.int32), np.full(count, _BLANK), 0
-    for i in entrants:
-        at = number_key(slots, keys, count, voxels[i])
-        rows[at], lots[at] = i if tickets[i] < lots[at] else rows[at], min(tickets[i], lots[at])
+    for row in entrants:
+        at = number_key(slots, keys, count, voxels[row])
+        rows[at], lots[at] = row if tickets[row] < lots[at] else rows[at], min(tickets[row], lots[at])
         count += at == count
     for at in range(count):
         lots[at] = scramble(keys[at])

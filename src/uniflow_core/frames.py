@@ -99,7 +99,8 @@ def _classify(xyz: Float32, height_m: Float32, range_m: float) -> tuple[Int32, A
 @serial
 def _reduce(xyz: Float32, rows: Int32, voxels: Array, thin: bool) -> Float32:
     """Return the frame's points, and turn each 0 of `rows` into a row among them."""
-    above, count = np.empty(len(xyz) + 1, np.int32), 0
+    above: Array = np.empty(len(xyz) + 1, np.int32)
+    count = 0
     for i in range(len(xyz)):
         above[unsigned(count)] = i
         count += rows[i] == 0
