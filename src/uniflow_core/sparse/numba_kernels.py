@@ -37,19 +37,6 @@ def convolve(
     return FusedConvolution.apply(_KERNELS, *operands)  # type: ignore[no-untyped-call]
 
 
-class ArrayConvolution:
-    """A copy of a layer with a bias and a ReLU, for arrays and a table's `reads`."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        assert bias is not None
-        self._weight, self._bias = _view(pack(weight.detach().cpu())).copy(), _view(bias.cpu()).copy()
-
-    def __call__(self, features: Float32, reads: Int32, skip: Float32 = _NO_PART) -> Float32:
-        out, parts = np.empty((len(reads), len(self._bias)), np.float32), (features, *[_NO_PART] * (_PARTS - 1))
-        _convolve(parts, self._weight, self._bias, reads, skip, np.float32(0), numba.get_num_threads(), out)
-        return out
-
-
 def _view(tensor: Tensor) -> Float32:
     return tensor.detach().float().contiguous().numpy()
 

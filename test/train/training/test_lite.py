@@ -8,6 +8,8 @@ from scipy.spatial import cKDTree
 from helpers import ROOT, run
 from uniflow_core import FlowEstimator, UniflowError
 from uniflow_core.models.lite.network import Lite, LiteConfig
+from uniflow_core.models.lite.pillars import make_pillars
+from uniflow_core.models.lite.proposal import Proposer
 from uniflow_core.models.lite.runner import LiteRunner
 from uniflow_core.models.weights import load_model
 from uniflow_train.simulation.drive import DriveOptions
@@ -107,7 +109,7 @@ def test_a_checkpoint_of_the_first_release_resumes(store, tmp_path, monkeypatch)
     assert 0 < (model.network.embed.weight - before).abs().max() < 0.01
 
 
-@pytest.mark.parametrize("shape", [None, SMALL, LiteConfig(widths=(24,), steps=2, confidence=True)])
+@pytest.mark.parametrize("shape", [None, SMALL, LiteConfig(widths=(24, 136), steps=2, confidence=True)])
 @pytest.mark.parametrize("number", [0, 1])  # With an older frame, and without.
 def test_inference_computes_what_training_does(store, shape, number):
     torch.manual_seed(0)
@@ -116,13 +118,18 @@ def test_inference_computes_what_training_does(store, shape, number):
         for parameter in network.parameters() if shape else ():  # Some layers start at zero.
             parameter += 0.02 * torch.randn_like(parameter)
         network.gate.bias += 3 * bool(shape)
-        network.head.bias[:8] += bool(shape)  # So that an untrained network has candidates.
+        network.head.bias[:8] += 1.5 * bool(shape)  # So that an untrained network has candidates.
         expected = network(window)
     movers, shift_m, confidence = LiteRunner(network, 0).shifts(window)
     shifts_m, gated = np.zeros((len(confidence), 2), np.float32), expected.members[expected.gate > 0].numpy()
     shifts_m[gated] = expected.shifts_m[-1, expected.gate > 0]
     assert len(movers) > max(100, (0.8 if network.config.confidence else 0.995) * len(gated))
-    assert np.isclose(shift_m, shifts_m[movers], atol=2e-3).mean() > 0.995
+    # Trained weights amplify rounding on objects of a few points: 1e-6 in the guesses moves training's own by 3 cm.
+    assert np.isclose(shift_m, shifts_m[movers], atol=2e-3).mean() > (0.995 if shape else 0.95)
+    assert np.isclose(shift_m, shifts_m[movers], atol=0.04).mean() > 0.995
+    _, logit, guesses = Proposer(network)(make_pillars(window), window)
+    np.testing.assert_allclose(logit, expected.logit, atol=1e-4)
+    np.testing.assert_allclose(guesses, expected.guesses, atol=1e-4)
     if network.config.confidence:
         trust = torch.where(torch.from_numpy(np.isin(expected.members, movers)), *expected.trust.T).sigmoid()
         assert np.isclose(confidence[expected.members], trust, atol=0.01).mean() > 0.99

@@ -10,15 +10,15 @@ from uniflow_core.jit import serial, unsigned
 from uniflow_core.models.lite.pillars import SIDE
 from uniflow_core.models.lite.unet import UNet
 from uniflow_core.sparse.conv import SparseConv
-from uniflow_core.sparse.numba_kernels import ArrayConvolution
+from uniflow_core.sparse.rectified import RectifiedConvolution
 
 
 class DirectUNet:
     """Holds a copy of the weights."""
 
     def __init__(self, unet: UNet) -> None:
-        def copies(layers: Iterable[nn.Module]) -> list[ArrayConvolution]:
-            return [ArrayConvolution(each.weight, each.bias) for each in layers if isinstance(each, SparseConv)]
+        def copies(layers: Iterable[nn.Module]) -> list[RectifiedConvolution]:
+            return [RectifiedConvolution(each.weight, each.bias) for each in layers if isinstance(each, SparseConv)]
 
         parts = (unet.first, unet.second, unet.down, unet.up, unet.merge)
         self._first, self._second, self._down, self._up, self._merge = map(copies, parts)

@@ -10,6 +10,7 @@ from uniflow_core.jit import inline, serial
 from uniflow_core.models.lite.pillars import CELL_M, HALF_WIDTH_M, Pillars
 
 _CANDIDATE_LOGIT = -1.5
+_LIKELY = 0.4  # A group with no point this likely to move is hardly ever found to, so only training measures it.
 _MAX_OBJECTS = 512
 _MAX_PROBES = 80
 _MAX_VOTE_M = 12.0
@@ -49,6 +50,8 @@ def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillar
     mass = np.bincount(group, belief**2)
     kept = np.argsort(-mass, kind="stable")[:_MAX_OBJECTS]
     kept = kept[mass[kept] > 0.25]
+    if not sample:
+        kept = kept[np.bincount(group, belief > _LIKELY)[kept] > 0]
     if sample and len(kept) > sample:
         kept = kept[(np.arange(sample) * len(kept) + len(members) % len(kept)) // sample]
     number = np.full(len(mass), -1)

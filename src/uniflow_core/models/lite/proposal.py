@@ -13,8 +13,9 @@ from uniflow_core.models.lite.direct import DirectUNet
 from uniflow_core.models.lite.network import HIDDEN, Lite, cell_sites
 from uniflow_core.models.lite.pillars import BANDS, Pillars, cell_features, window_context
 from uniflow_core.sparse.backends import resolve_backend
+from uniflow_core.sparse.rectified import RectifiedConvolution, convolve_tile, padded
 
-_EMBED, _NARROW, _WIDEN, _RECALL, _HEAD = range(5)
+_NARROW, _WIDEN, _RECALL, _HEAD = range(4)
 _TILE = 96
 
 
@@ -23,36 +24,37 @@ class Proposer:
 
     def __init__(self, network: Lite) -> None:
         self._network, self._unet = network, DirectUNet(network.unet)
-        self._layers = pack_layers([network.embed, network.narrow, network.widen, network.recall, network.head])
+        self._embed = RectifiedConvolution(network.embed.weight.T[None], network.embed.bias)  # Most bins are empty.
+        self._layers = pack_layers([network.narrow, network.widen, network.recall, network.head])
 
     def __call__(self, pillars: Pillars, window: Window) -> tuple[Float32, Float32, Float32]:
         """Return each cell's features, the newest frame's points' logits, and each cell's guesses."""
         network, cells = self._network, len(pillars.coordinates)
+        channels = network.config.widths[0]
         hidden, narrow, logits, guesses = (
-            np.empty((cells, width), np.float32) for width in (HIDDEN, network.config.widths[0], BANDS, 5)
+            np.empty((cells, width), np.float32) for width in (HIDDEN, padded(channels), BANDS, 5)
         )
-        _enter(self._layers, pillars, window_context(window), hidden, narrow)
+        _enter(self._embed.weight, self._embed.bias, self._layers, pillars, window_context(window), hidden, narrow)
         device = network.head.weight.device
         if resolve_backend(str(network.unet.first[0].backend), device) == "numba":
             features = self._unet(narrow, pillars.coordinates)
         else:
-            features = (
-                network.unet(torch.from_numpy(narrow).to(device), cell_sites(pillars))
-                .float()
-                .cpu()
-                .contiguous()
-                .numpy()
-            )
+            inputs = torch.from_numpy(narrow[:, :channels]).contiguous().to(device)
+            features = network.unet(inputs, cell_sites(pillars)).float().cpu().contiguous().numpy()
         _leave(self._layers, features, hidden, logits, guesses)
         return hidden, logits.take(pillars.cell * BANDS + pillars.band), guesses
 
 
 @threaded
-def _enter(layers: Layers, pillars: Pillars, context: Float64, embedded: Float32, narrow: Float32) -> None:
+def _enter(
+    weight: Float32, bias: Float32, layers: Layers, pillars: Pillars, context: Float64, embedded: Float32,
+    narrow: Float32,
+) -> None:  # fmt: skip
+    own = np.arange(_TILE).astype(np.int32).reshape(_TILE, 1)
     for tile in prange(-(-len(narrow) // _TILE)):
         first = plain(tile) * _TILE
-        rows = relu(linear(layers, _EMBED, cell_features(pillars, context, first, min(first + _TILE, len(narrow)))))
-        put(embedded, first, rows)
+        rows = embedded[first : first + _TILE]
+        convolve_tile(cell_features(pillars, context, first, first + len(rows)), weight, bias, own, rows[:0], rows)
         put(narrow, first, relu(linear(layers, _NARROW, rows)))
 
 
