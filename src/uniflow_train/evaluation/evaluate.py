@@ -89,5 +89,6 @@ def load_predictor(model: str, settings: EstimatorSettings) -> Predictor:
     if model.lower().replace("_", "-") == BASELINE:
         return ego_motion
     device, network = resolve_device(settings.device, settings.backend), load_model(model).network
-    freeze(network.to(device), resolve_backend(settings.backend, device), torch.float32)
-    return make_predictor(network, settings.range_m)
+    predictor = make_predictor(network.to(device), settings.range_m)  # It may copy weights that freezing would pack.
+    freeze(network, resolve_backend(settings.backend, device), torch.float32)
+    return predictor
