@@ -122,6 +122,7 @@ def simulate(
     height_m: Annotated[float | None, Option(min=0.3, max=3.5, help="Mount the sensors this high.")] = None,
     rate: Annotated[float | None, Option(min=5, max=20, help="Sweeps per second.")] = None,
     rain: Annotated[float | None, Option(min=0, max=1, help="From 0, dry, to 1, heavy.")] = None,
+    boxy: Annotated[float, Option(min=0, max=1, help="The share of vehicles that are bare boxes.")] = 0,
     workers: Workers = None,
     force: Force = False,
 ) -> None:
@@ -130,7 +131,8 @@ def simulate(
     from uniflow_train.simulation.drive import DriveOptions
     from uniflow_train.simulation.generate import simulate_store
 
-    options = DriveOptions(sweeps, layout.Place(place.value) if place else None, beams, height_m, rate, rain=rain)
+    kind = layout.Place(place.value) if place else None
+    options = DriveOptions(sweeps, kind, beams, height_m, rate, rain=rain, boxy=boxy)
     simulate_store(output, range(seed, seed + scenes), options, workers, force)
     print(f"Wrote {_counted(scenes, 'scene')} into {output}")
 

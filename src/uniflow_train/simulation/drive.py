@@ -37,6 +37,8 @@ class DriveOptions:
     bend: float | None = None
     """One over the road's radius."""
     rig: tuple[Lidar, ...] | None = None
+    boxy: float = 0.0
+    """The share of vehicles, moving or parked, that are bare boxes."""
 
 
 class _Returns(NamedTuple):
@@ -68,7 +70,8 @@ class Drive:
         height_m = options.height_m or (rng.uniform(0.3, 1.9) if indoors else None)
         self.rig = options.rig or make_rig(rng, options.beams, height_m)
         needs = (self.sweeps * self.interval_s, max(lidar.base_from_lidar[2, 3] for lidar in self.rig), self.rain)
-        self.world = make_world(rng, self.place, Conditions(*needs, options.grade, options.speed_m_s, options.bend))
+        conditions = Conditions(*needs, options.grade, options.speed_m_s, options.bend, options.boxy)
+        self.world = make_world(rng, self.place, conditions)
         # The suspension rocks the sensors, so that their rings wander over what they hit.
         self._rock_rad = np.array([1, 1, 0]) * rng.uniform(0, 0.006) * (self.world.bodies[0]["speed"] > 0)
         self._rock_hz = np.array([rng.uniform(0.5, 2) for _ in range(3)])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.arrays import Float64
+from uniflow_train.datasets.categories import Category
 from uniflow_train.simulation import shapes
 from uniflow_train.simulation.shapes import Shape, ShapeMaker
 from uniflow_train.simulation.world import (
@@ -24,6 +25,7 @@ from uniflow_train.simulation.world import (
 MAX_SPEED_M_S = 40.0
 _VIEW_M = 80.0
 _MAX_BODIES = 2000
+_NEVER_BOXES = (Category.BACKGROUND, Category.PEDESTRIAN, Category.DOG)
 
 
 class Place(str, Enum):
@@ -56,6 +58,7 @@ class Conditions(NamedTuple):
     """The road's slope where the drive starts. This and the next two are drawn if None."""
     speed_m_s: float | None
     bend: float | None
+    boxy: float
 
 
 def make_world(rng: Random, place: Place, conditions: Conditions) -> World:
@@ -109,6 +112,7 @@ class _Layout:
         self.terrain = _make_terrain(rng, place, self.edge_m, conditions.grade)
         if conditions.bend is not None:
             self.terrain = self.terrain._replace(bend=conditions.bend)
+        self.boxy = conditions.boxy
         self.keep_side = rng.choice((-1, 1))
         self.lane_speeds = {lane: rng.uniform(*_TRAFFIC_M_S[place]) for lane in self.lanes}
         self.bodies = np.zeros(_MAX_BODIES, BODY)
@@ -131,6 +135,8 @@ class _Layout:
         rng, bend = self.rng, self.terrain.bend
         if curvature is None:
             curvature = bend * math.cos(heading)
+        if self.boxy and shape.category not in _NEVER_BOXES and rng.random() < self.boxy:
+            shape = shapes.bare_box(rng, shape)
         if self.rain and speed > 6 and shape.solids and shape.width > 1.5:
             shape = shapes.with_spray(rng, shape, self.rain * min(speed / 20, 1))
         nimble = shape.length > 1.6 and speed > 0

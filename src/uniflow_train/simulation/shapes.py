@@ -173,6 +173,12 @@ def machine(rng: Random, speed: float) -> Shape:
     return Shape(solids, length, width, Category.WHEELED_DEVICE if speed else Category.BACKGROUND)
 
 
+def bare_box(rng: Random, shape: Shape) -> Shape:
+    """A box of the same size, as trailers, shuttles and carts are. From the side, only its ends show that it moves."""
+    top = max(solid.z + solid.half_z for solid in shape.solids)
+    return shape._replace(solids=[_block(0, 0, shape.length, shape.width, top * rng.uniform(0.03, 0.35), top)])
+
+
 def _foliage(rng: Random, solid: Solid) -> Solid:
     u = rng.uniform
     sway_m = rng.choice((0.0, u(0, 0.05)))

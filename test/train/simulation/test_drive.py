@@ -6,6 +6,7 @@ import pytest
 from scipy.spatial import cKDTree
 
 from uniflow_core.poses import invert, transform
+from uniflow_train.datasets.categories import Category
 from uniflow_train.datasets.store import Scene
 from uniflow_train.simulation.drive import Drive, DriveOptions
 from uniflow_train.simulation.generate import simulate_store
@@ -60,6 +61,14 @@ def test_rain_adds_still_returns_in_the_air_and_takes_far_ones():
     (dry_air, dry_far), (wet_air, wet_far) = counts
     assert wet_air > 3 * dry_air + 100
     assert wet_far < 0.9 * dry_far
+
+
+@pytest.mark.parametrize("boxy", [0, 1])
+def test_vehicles_can_be_bare_boxes(boxy):
+    bodies = Drive(0, DriveOptions(1, Place.TOWN, boxy=boxy)).world.bodies
+    is_one_solid = bodies["end_solid"] - bodies["first_solid"] == 1
+    assert set(is_one_solid[bodies["category"] == Category.REGULAR_VEHICLE]) == {bool(boxy)}
+    assert set(is_one_solid[bodies["category"] == Category.PEDESTRIAN]) == {False}
 
 
 @pytest.mark.parametrize("seed", range(4))
