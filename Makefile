@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 TORCH ?= torch==2.13.0
+simulate = test -d data/$(1) || $(BIN)/uniflow_train simulate -o data/$(1) $(2)
 
 .PHONY: demo test devkits lint benchmark model
 
@@ -23,9 +24,15 @@ benchmark: $(VENV)/.installed
 	$(BIN)/python benchmarks/stages.py $(BAG)
 
 model: $(VENV)/.tools
-	test -d data/sim-val || $(BIN)/uniflow_train simulate -o data/sim-val --scenes 120 --seed 1000000
-	test -d data/sim-train || $(BIN)/uniflow_train simulate -o data/sim-train --scenes 4000
+	$(call simulate,sim-val,--scenes 120 --seed 1000000)
+	$(call simulate,sim-train,--scenes 4000)
 	$(BIN)/uniflow_train train config/train_default.yaml
+	$(call simulate,sim-val-boxy,--scenes 30 --seed 1001000 --boxy 0.6)
+	$(call simulate,sim-val-wet,--scenes 30 --seed 1002000 --rain 1)
+	$(call simulate,sim-more,--scenes 2400 --seed 10000)
+	$(call simulate,sim-boxy,--scenes 500 --seed 20000 --boxy 0.6)
+	$(call simulate,sim-wet,--scenes 400 --seed 30000 --rain 1)
+	$(BIN)/uniflow_train train config/train_default_stage2.yaml
 
 $(VENV)/.installed: setup.py
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
