@@ -36,6 +36,8 @@ class Placing:
         self._registered: deque[Arrival] = deque(maxlen=CAPACITY)
         """The last clouds' headers, while `auto` has chosen ICP."""
         self._falls, self._missed = 0, (0, TransformError(""))
+        self._refused: set[int] = set()
+        """Sensors whose mounts have had their time to come."""
         self.source = ""
         """Where the sensor's motion last came from."""
 
@@ -69,6 +71,7 @@ class Placing:
                 return
             self._waiting.popleft()
             self._announce(source, error, lead, settings)
+            self._refused.update(each.arrival.sensor for each in results if isinstance(each, Refusal))
             if isinstance(results[0], Refusal):
                 yield from (results[0]._replace(arrival=each) for each in group)
                 continue
@@ -91,8 +94,8 @@ class Placing:
 
     def _is_early(self, result: Scan | Refusal, lead: Arrival, source: str, settings: Settings) -> bool:
         """Say whether a transform is missing that the tree should soon have."""
-        if isinstance(result, Refusal):
-            return self._joins(result.arrival, lead)
+        if isinstance(result, Refusal):  # At the start, a latched mount can come after the first clouds.
+            return result.arrival.sensor not in self._refused or self._joins(result.arrival, lead)
         lacks_base = source == "tf" and result.base_from_lidar is None
         return lacks_base and self._transforms.joins(settings.base_frame, result.arrival.cloud.frame_id)
 

@@ -1,7 +1,13 @@
 import subprocess
 import sys
 
-from helpers import ROOT
+from helpers import ROOT, town_drive
+from robots import records, two_sensors
+from uniflow_core.clouds import Cloud
+from uniflow_core.pairing import Arrival, Refusal
+from uniflow_core.settings import Settings
+from uniflow_core.stream import FlowStream
+from uniflow_core.troubles import Trouble
 
 SCRIPT = """
 import gc, numba
@@ -35,3 +41,36 @@ print(*sorted(compiled() - before), sep="\\n", end="")
 
 def test_no_kernel_is_left_to_compile_while_clouds_arrive():
     assert not subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=ROOT / "test/support", text=True)
+
+
+def test_a_second_lidars_mount_is_waited_for_once():
+    items = list(records(two_sensors(town_drive(8, rate_hz=20), 0)[0]))
+    late = [message for topic, _, message in items if topic == "/tf_static"][1]
+    clouds = [message for _, _, message in items if isinstance(message, Cloud)]
+    timeout_ns = Settings().tf_timeout_s * 1e9
+
+    def start():
+        stream = FlowStream(Settings(), "ab")
+        for topic, _, message in items:
+            if message is not late and not isinstance(message, Cloud):
+                stream.transforms.add(message, topic == "/tf_static")
+        return stream
+
+    def put(stream, pair, time_ns):
+        for sensor, cloud in enumerate(pair):
+            stream.put(Arrival(cloud, sensor, time_ns))
+
+    def ready(stream, now_ns):
+        return [each.trouble if isinstance(each, Refusal) else len(each) for each in stream.ready(now_ns)]
+
+    stream = start()
+    put(stream, clouds[:2], 0)
+    assert ready(stream, timeout_ns / 2) == []
+    stream.transforms.add(late, True)
+    assert ready(stream, timeout_ns / 2) == [2]
+
+    stream = start()
+    put(stream, clouds[:2], 0)
+    assert ready(stream, timeout_ns) == [Trouble.NO_TRANSFORM, 1]
+    put(stream, clouds[2:4], timeout_ns)
+    assert ready(stream, timeout_ns) == [Trouble.NO_TRANSFORM, 1]
