@@ -14,7 +14,19 @@ def install(ros, tmp_path_factory):
     unwanted = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "data", "runs", "demo", "build", "install")
     shutil.copytree(ROOT, workspace / "src" / "uniflow_ros", ignore=unwanted)
     subprocess.run([sys.executable, "-m", "colcon", "build"], cwd=workspace, check=True)
+    (core,) = workspace.glob("install/**/uniflow_core")
+    share_kernels(ROOT / "src/uniflow_core", core)
     return workspace / "install"
+
+
+def share_kernels(source, copy):
+    """Spare the node compiling what the checkout has compiled."""
+    for module in copy.rglob("*.py"):
+        original = source / module.relative_to(copy)
+        shutil.copystat(original, module)  # Older Numbas know a file by its time.
+        (module.parent / "__pycache__").mkdir(exist_ok=True)
+        for kernel in original.parent.glob(f"__pycache__/{module.stem}.*.nb[ic]"):
+            shutil.copy(kernel, module.parent / "__pycache__")
 
 
 @pytest.fixture
