@@ -1,8 +1,10 @@
 """Inputs and readers for the tests. Bags are read with rosbags alone, not with the product's reader."""
 
+import io
 import os
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -10,11 +12,13 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+import pytest
 from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
 
 from uniflow_core import Sweep
 from uniflow_core.poses import invert, transform
+from uniflow_train import cli
 from uniflow_train.simulation.drive import Drive, DriveOptions
 from uniflow_train.simulation.layout import Place
 
@@ -27,6 +31,23 @@ _TYPES = ("", "i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8")
 def run(*arguments, cwd=None):
     command = [sys.executable, "-m", "uniflow_train", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=600)
+
+
+def call(*arguments, cwd="."):
+    """As `run`, but in this process, which spares it seconds of imports."""
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        redirect_stdout(io.StringIO()) as out,
+        redirect_stderr(io.StringIO()) as err,
+    ):
+        patch.chdir(cwd)
+        patch.setattr(sys, "argv", ["uniflow_train", *map(str, arguments)])
+        patch.setattr(cli, "signal", mock.Mock())
+        with pytest.raises(SystemExit) as end:
+            cli.main()
+    code = end.value.code
+    status, message = (1, f"{code}\n") if isinstance(code, str) else (code, "")
+    return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue() + message)
 
 
 def read_bag(path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import yaml
 
-from helpers import clouds_in, points_of, read_bag, read_scene, run, velocities_of
+from helpers import call, clouds_in, points_of, read_bag, read_scene, velocities_of
 from uniflow_core import State, UniflowError
 from uniflow_core.settings import Settings
 from uniflow_train.bags.export import export_bag
@@ -46,7 +46,7 @@ def test_the_bag_holds_the_scenes_points_near_odoms_origin(exported, native):
 
 def test_predict_finds_the_lorrys_movers(exported, tmp_path):
     _, bag = exported("truckscenes")
-    assert run("predict", bag, "-o", tmp_path / "out").returncode == 0  # /truth/points is not taken for a sensor.
+    assert call("predict", bag, "-o", tmp_path / "out").returncode == 0  # /truth/points is not taken for a sensor.
     estimate, truth = clouds_in(tmp_path / "out")[5], clouds_in(bag, "/truth/points")[1]
     errors, states = (
         np.linalg.norm(velocities_of(estimate) - velocities_of(truth), axis=1),

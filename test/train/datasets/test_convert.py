@@ -14,7 +14,7 @@ import h5py
 import psutil
 import pytest
 
-from helpers import Bomb, converted, run
+from helpers import Bomb, call, converted, run
 from natives import aeva, av2, token_tables, waymo
 from uniflow_core import UniflowError
 from uniflow_train.datasets import convert, index
@@ -75,7 +75,7 @@ def test_a_killed_run_and_a_rerun_give_the_same_store_as_one_run(logs, clean, st
     assert all(path.read_bytes() == (clean / path.name).read_bytes() for path in finished)
     assert stop == signal.SIGKILL or set(tmp_path.iterdir()) == set(finished)
 
-    assert f"{len(finished)} had been converted before" in run("convert", *arguments).stdout
+    assert f"{len(finished)} had been converted before" in call("convert", *arguments).stdout
     assert contents(tmp_path) == contents(clean)
     assert all(path.stat().st_mtime_ns == time_ns for path, time_ns in finished.items())
 

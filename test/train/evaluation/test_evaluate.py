@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 from pyarrow import feather
 
-from helpers import converted, read_scene, residual_flow, run
+from helpers import call, converted, read_scene, residual_flow, run
 from natives import av2
 from uniflow_core import FlowEstimator, State, Sweep, UniflowError
 from uniflow_core.models.paper.deltaflow import DeltaFlowConfig
@@ -114,7 +114,7 @@ def test_an_evaluation_index_chooses_the_sweeps(drive, tmp_path):
 
 def test_av2_reads_and_scores_the_version_1_archive(oracle, official, data, tmp_path):
     converted("av2", data / "native/av2", tmp_path / "store", ground="map", masks=official / "val-masks.zip")
-    assert run("evaluate", tmp_path / "store", "--submit", tmp_path / "v1.zip").returncode == 0
+    assert call("evaluate", tmp_path / "store", "--submit", tmp_path / "v1.zip").returncode == 0
     theirs = json.loads(oracle("av2_archive.py", official, tmp_path / "v1.zip"))
     ours = evaluate([tmp_path / "store"], ["default"], Setup())["results"][0]["three_way"]
     assert theirs["EPE/Foreground/Dynamic"] == pytest.approx(ours["foreground_dynamic"], abs=1e-3)
