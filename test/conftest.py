@@ -111,7 +111,7 @@ def exported(request, native, tmp_path_factory):
     def export(source):
         root = request.getfixturevalue("data") / "native/av2" if source == "av2" else native(source)[0]
         folder = tmp_path_factory.mktemp(source)
-        assert helpers.call("convert", source, root, "-o", folder / "store").returncode == 0
+        assert helpers.call("convert", source, root, "-o", folder / "store").exit_code == 0
         (scene,) = folder.glob("store/*.h5")
         assert helpers.run("export-bag", scene, "-o", folder / "bag", "--truth").returncode == 0
         return scene, folder / "bag"

@@ -1,10 +1,8 @@
 """Inputs and readers for the tests. Bags are read with rosbags alone, not with the product's reader."""
 
-import io
 import os
 import subprocess
 import sys
-from contextlib import redirect_stderr, redirect_stdout
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -12,13 +10,13 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
-import pytest
 from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
+from typer.testing import CliRunner
 
 from uniflow_core import Sweep
 from uniflow_core.poses import invert, transform
-from uniflow_train import cli
+from uniflow_train.cli import app
 from uniflow_train.simulation.drive import Drive, DriveOptions
 from uniflow_train.simulation.layout import Place
 
@@ -33,21 +31,9 @@ def run(*arguments, cwd=None):
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, timeout=600)
 
 
-def call(*arguments, cwd="."):
-    """As `run`, but in this process, which spares it seconds of imports."""
-    with (
-        pytest.MonkeyPatch.context() as patch,
-        redirect_stdout(io.StringIO()) as out,
-        redirect_stderr(io.StringIO()) as err,
-    ):
-        patch.chdir(cwd)
-        patch.setattr(sys, "argv", ["uniflow_train", *map(str, arguments)])
-        patch.setattr(cli, "signal", mock.Mock())
-        with pytest.raises(SystemExit) as end:
-            cli.main()
-    code = end.value.code
-    status, message = (1, f"{code}\n") if isinstance(code, str) else (code, "")
-    return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue() + message)
+def call(*arguments):
+    """Spare a command seconds of imports. Tests of standard error need `run`: pytest takes warnings and logs here."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def read_bag(path):

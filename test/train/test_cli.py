@@ -31,7 +31,7 @@ def test_demo_writes_bags_and_pictures_of_movers(demo):
 
 
 def test_view_draws_no_movers_in_the_first_sweep(demo, tmp_path):
-    assert call("view", demo / "flow", "--sweep", 0, "-o", tmp_path / "first.PNG").returncode == 0
+    assert call("view", demo / "flow", "--sweep", 0, "-o", tmp_path / "first.PNG").exit_code == 0
     assert coloured_pixels(tmp_path / "first.PNG") == 0
 
 
@@ -44,9 +44,9 @@ def test_predict_takes_the_settings_as_options(demo, tmp_path):
 
 
 def test_simulate_writes_a_store_that_info_and_view_read(tmp_path):
-    assert call("simulate", "-o", tmp_path / "store", "--scenes", 2, "--sweeps", 3, "--beams", 32).returncode == 0
+    assert call("simulate", "-o", tmp_path / "store", "--scenes", 2, "--sweeps", 3, "--beams", 32).exit_code == 0
     assert "6, of which 4 labelled" in call("info", tmp_path / "store").stdout
-    assert call("view", min(tmp_path.glob("store/*.h5")), "-o", tmp_path / "labels.png").returncode == 0
+    assert call("view", min(tmp_path.glob("store/*.h5")), "-o", tmp_path / "labels.png").exit_code == 0
     assert coloured_pixels(tmp_path / "labels.png") > 0
 
 
@@ -78,7 +78,7 @@ def test_info_describes_bags_weights_and_the_installation(demo):
 )
 def test_a_mistake_is_one_line_and_writes_nothing(demo, arguments, cause):
     before = sorted(demo.rglob("*"))
-    result = call(*arguments, cwd=demo)
+    result = run(*arguments, cwd=demo)
     (line,) = result.stderr.splitlines()
     assert (result.returncode, sorted(demo.rglob("*"))) == (1, before)
     assert cause in line

@@ -46,7 +46,7 @@ def test_the_bag_holds_the_scenes_points_near_odoms_origin(exported, native):
 
 def test_predict_finds_the_lorrys_movers(exported, tmp_path):
     _, bag = exported("truckscenes")
-    assert call("predict", bag, "-o", tmp_path / "out").returncode == 0  # /truth/points is not taken for a sensor.
+    assert call("predict", bag, "-o", tmp_path / "out").exit_code == 0  # /truth/points is not taken for a sensor.
     estimate, truth = clouds_in(tmp_path / "out")[5], clouds_in(bag, "/truth/points")[1]
     errors, states = (
         np.linalg.norm(velocities_of(estimate) - velocities_of(truth), axis=1),

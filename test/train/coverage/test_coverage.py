@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from helpers import ROOT, call, converted, run, town_drive
+from helpers import ROOT, converted, run, town_drive
 from uniflow_core import UniflowError
 from uniflow_core.clouds import Cloud
 from uniflow_core.settings import Settings
@@ -175,7 +175,7 @@ def test_an_invalid_transform_does_not_spoil_a_recording(tmp_path):
 def test_images_get_a_report_but_no_fragment(tmp_path):
     for seed in range(3):
         np.save(tmp_path / f"{seed}.npy", np.random.default_rng(seed).uniform(0, 64, (8, 40, 4)))
-    result = call("coverage", "0.npy", "1.npy", "--target", "2.npy", "-o", "out", "--image-size", "64x48", cwd=tmp_path)
+    result = run("coverage", "0.npy", "1.npy", "--target", "2.npy", "-o", "out", "--image-size", "64x48", cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
     assert sorted(path.name for path in tmp_path.glob("out/*")) == ["coverage.json", "index.html"]
 
@@ -195,7 +195,7 @@ def test_a_mistake_is_one_line_and_writes_nothing(study, arguments, cause, tmp_p
     (tmp_path / "bare").mkdir()
     write_scene(tmp_path / "bare/scene.h5", town_drive(1), "simulation")
     np.save(tmp_path / "k.npy", np.ones((3, 6)))
-    result = call("coverage", *arguments, "--target", min(study[0].glob("target/*")), "-o", "out", cwd=tmp_path)
+    result = run("coverage", *arguments, "--target", min(study[0].glob("target/*")), "-o", "out", cwd=tmp_path)
     (line,) = result.stderr.splitlines()
     assert (result.returncode, len(list(tmp_path.iterdir()))) == (1, 2)
     assert cause in line

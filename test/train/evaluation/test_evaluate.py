@@ -114,7 +114,7 @@ def test_an_evaluation_index_chooses_the_sweeps(drive, tmp_path):
 
 def test_av2_reads_and_scores_the_version_1_archive(oracle, official, data, tmp_path):
     converted("av2", data / "native/av2", tmp_path / "store", ground="map", masks=official / "val-masks.zip")
-    assert call("evaluate", tmp_path / "store", "--submit", tmp_path / "v1.zip").returncode == 0
+    assert call("evaluate", tmp_path / "store", "--submit", tmp_path / "v1.zip").exit_code == 0
     theirs = json.loads(oracle("av2_archive.py", official, tmp_path / "v1.zip"))
     ours = evaluate([tmp_path / "store"], ["default"], Setup())["results"][0]["three_way"]
     assert theirs["EPE/Foreground/Dynamic"] == pytest.approx(ours["foreground_dynamic"], abs=1e-3)
