@@ -1,0 +1,56 @@
+"""The `uniflow_train` command. Each verb imports what it needs, so that help is quick and extras stay optional."""
+
+import signal
+import sys
+from collections.abc import Callable
+
+import typer
+
+from uniflow_core.common.errors import UniflowError, is_out_of_memory, missing_module, printable
+from uniflow_train.cli import coverage, evaluation, installation, learning, recordings, stores
+
+app = typer.Typer(
+    help="LiDAR scene flow, offline: estimate, draw, map, export, convert, simulate, train and evaluate.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+_VERBS: dict[str, Callable[..., None]] = {
+    "demo": recordings.demo,
+    "predict": recordings.predict,
+    "map": recordings.static_map,
+    "export": recordings.export,
+    "view": recordings.view,
+    "info": installation.info,
+    "warm-up": installation.warm_up,
+    "simulate": stores.simulate,
+    "convert": stores.convert,
+    "export-bag": stores.export_bag,
+    "train": learning.train,
+    "evaluate": evaluation.evaluate,
+    "coverage": coverage.coverage,
+}
+for _name, _verb in _VERBS.items():
+    app.command(_name)(_verb)
+
+
+def main() -> None:
+    """Run the command line, turning what the user can fix into one line."""
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))  # Unwind, so that drafts are removed.
+    try:
+        app(prog_name="uniflow_train")
+    except UniflowError as error:
+        sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        sys.exit(f"error: {missing_module(error, 'install uniflow_ros there with its `train` extra')}")
+    except Exception as error:
+        if is_out_of_memory(error):
+            sys.exit("error: memory ran out: free some, or use smaller clouds, a smaller batch or fewer workers")
+        if isinstance(error, OSError):
+            sys.exit(f"error: {printable(str(error))}: check the path, its permissions and the free space")
+        raise

@@ -1,0 +1,110 @@
+"""The verbs that estimate a recording, and show or export the result."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from uniflow_core.common.errors import UniflowError, printable
+from uniflow_core.common.settings import Settings
+from uniflow_train.choices import Format
+from uniflow_train.cli.options import BinFloats, FlowTopic, Force, Poses, Rate, Recording, Topics, with_settings
+from uniflow_train.cli.printing import counted, summarise, tell, warn
+
+
+def demo(
+    output: Annotated[Path, Option("--output", "-o", help="Folder to write.")] = Path("demo"), force: Force = False
+) -> None:
+    """Simulate a drive, estimate its flow, and write the bags and pictures."""
+    from uniflow_train import demo as module
+
+    summarise(module.demo(output, force), output / module.FLOW)
+    print(f"Open {output / module.PICTURE} or {output / module.ANIMATION}; the input is {output / module.DRIVE}")
+
+
+@with_settings
+def predict(
+    bag: Recording,
+    output: Annotated[Path, Option("--output", "-o", help="The rosbag2 folder to write, or a .mcap file.")],
+    topic: Topics = None,
+    rate: Rate = None,
+    poses: Poses = None,
+    bin_floats: BinFloats = None,
+    force: Force = False,
+    **settings: Any,
+) -> None:
+    """Write a bag with every point's velocity on /flow/points."""
+    checked = Settings.checked(**settings)
+    from uniflow_train.bags.folders import FolderOptions
+    from uniflow_train.bags.predict import predict as run
+
+    summarise(run(bag, output, checked, topic, force, FolderOptions(rate, bin_floats, poses)), output)
+
+
+@with_settings
+def static_map(
+    bag: Recording,
+    output: Annotated[Path, Option("--output", "-o", help="The .pcd or .ply file to write.")],
+    voxel_m: Annotated[float, Option(help="The map has one point in each cube of this side, from 0.02 to 2.")] = 0.2,
+    topic: Topics = None,
+    rate: Rate = None,
+    poses: Poses = None,
+    bin_floats: BinFloats = None,
+    force: Force = False,
+    **settings: Any,
+) -> None:
+    """Join a recording's sweeps into a map, without what moved."""
+    checked = Settings.checked(**settings)
+    from uniflow_train.bags.folders import FolderOptions
+    from uniflow_train.mapping.command import Options, make_map
+
+    options = Options(voxel_m, topic or (), FolderOptions(rate, bin_floats, poses), force)
+    points, removed, report = make_map(bag, output, checked, options)
+    tell(report)
+    print(f"Wrote {counted(points, 'point')} into {printable(str(output))}, without {removed:,} that movers left")
+
+
+def export(
+    bag: Annotated[Path, Argument(help="A bag with flow fields, as `predict` writes.")],
+    output: Annotated[Path, Option("--output", "-o", help="The folder to write.")],
+    file_format: Annotated[
+        str, Option("--format", metavar=f"[{'|'.join(Format)}]", help="Of each sweep's file.")
+    ] = Format.PCD.value,
+    topic: FlowTopic = None,
+    force: Force = False,
+) -> None:
+    """Write a file for each sweep, with objects.csv and the poses."""
+    try:
+        chosen = Format(file_format.strip(" .").lower().replace("_", "-").replace("semantickitti", "semantic-kitti"))
+    except ValueError:
+        raise UniflowError(f"--format cannot be {file_format}: give one of {', '.join(Format)}") from None
+    from uniflow_train.export.command import export as run
+
+    print(f"Wrote {counted(run(bag, output, chosen, warn, topic, force), 'sweep')} into {printable(str(output))}")
+
+
+def view(
+    source: Annotated[Path, Argument(help="A bag with flow fields, or a scene's .h5 file.")],
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="A .png, a .gif of up to 300 sweeps, or Rerun's .rrd.", show_default="flow.png"),
+    ] = None,
+    live: Annotated[bool, Option("--live", help="Open Rerun's viewer, instead of writing a file.")] = False,
+    sweep: Annotated[int | None, Option(min=0, help="The sweep to draw, or to start from, counted from 0.")] = None,
+    range_m: Annotated[float, Option(help="Half the picture's width.")] = 45.0,
+    topic: FlowTopic = None,
+    force: Force = False,
+) -> None:
+    """Draw flow and tracks from above, or in 3D."""
+    if not 0 < range_m < math.inf:
+        raise UniflowError(f"--range-m cannot be {range_m}: give a positive number of metres")
+    if live and output:
+        raise UniflowError("--live writes no file: leave out either it or --output")
+    from uniflow_train import view as module
+
+    selection, output = module.Selection(sweep, range_m, topic), output or Path("flow.png")
+    if live:
+        print(f"Sent {counted(module.view_live(source, selection), 'sweep')} to Rerun's viewer")
+    else:
+        print(f"Drew {counted(module.view(source, output, selection, force), 'sweep')} into {printable(str(output))}")

@@ -1,0 +1,97 @@
+"""The verbs that write stores, and turn their scenes into bags."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from uniflow_core.common.errors import UniflowError
+from uniflow_train.choices import Ground, Place, Profile, Source
+from uniflow_train.cli.options import Force, Workers
+from uniflow_train.cli.printing import counted, warn
+
+
+def simulate(
+    output: Annotated[Path, Option("--output", "-o", help="The store to write.")],
+    scenes: Annotated[int, Option(min=1, help="How many; each takes about 7 MB.")] = 20,
+    seed: Annotated[int, Option(min=0, help="The first scene's seed. The others count up from it.")] = 0,
+    sweeps: Annotated[int, Option(min=2, max=100, help="Sweeps per scene.")] = 6,
+    beams: Annotated[int | None, Option(min=16, max=128, help="Use one spinning unit with this many.")] = None,
+    place: Annotated[Place | None, Option(case_sensitive=False, help="Keep to one kind of place.")] = None,
+    height_m: Annotated[float | None, Option(min=0.3, max=3.5, help="Mount the sensors this high.")] = None,
+    rate: Annotated[float | None, Option(min=5, max=20, help="Sweeps per second.")] = None,
+    rain: Annotated[float | None, Option(min=0, max=1, help="From 0, dry, to 1, heavy.")] = None,
+    boxy: Annotated[float, Option(min=0, max=1, help="The share of vehicles that are bare boxes.")] = 0,
+    hazards: Annotated[float, Option(min=0, max=1, help="How often gaps, glass, queues and the like appear.")] = 0,
+    workers: Workers = None,
+    force: Force = False,
+) -> None:
+    """Write simulated scenes, with exact flow labels, into a store."""
+    from uniflow_train.simulation import layout
+    from uniflow_train.simulation.drive import DriveOptions
+    from uniflow_train.simulation.generate import simulate_store
+
+    kind = layout.Place(place.value) if place else None
+    options = DriveOptions(sweeps, kind, beams, height_m, rate, rain=rain, boxy=boxy, hazards=hazards)
+    simulate_store(output, range(seed, seed + scenes), options, workers, force)
+    print(f"Wrote {counted(scenes, 'scene')} into {output}")
+
+
+def convert(
+    dataset: Annotated[Source, Argument(case_sensitive=False, help="Which dataset this is.")],
+    root: Annotated[Path, Argument(help="The dataset's top folder, or a split's.")],
+    output: Annotated[Path, Option("--output", "-o", help="The store to write, or to complete.")],
+    split: Annotated[str | None, Option(help="Such as train, val, test or mini_val, if ROOT holds several.")] = None,
+    scene: Annotated[list[str] | None, Option(help="Only this scene of the split. May be repeated.")] = None,
+    ground: Annotated[
+        Ground | None, Option(case_sensitive=False, help="How ground is found.", show_default="the profile's")
+    ] = None,
+    profile: Annotated[
+        Profile, Option(case_sensitive=False, help="paper: the frames, boxes, ranges and ground of the paper's code.")
+    ] = Profile.DEFAULT,
+    rate: Annotated[float, Option(help="Sweeps per second to keep: 10, 5 or 2, or 20 for nuScenes.")] = 10,
+    lidar: Annotated[
+        list[str] | None, Option(help="For truckscenes and aeva: a LiDAR to merge, or all. May be repeated.")
+    ] = None,
+    masks: Annotated[Path | None, Option(help="For av2: the official SPLIT-masks.zip, if not beside the data.")] = None,
+    shard: Annotated[str, Option(metavar="I/N", help="Only every N-th scene, from the I-th. I counts from 0.")] = "0/1",
+    workers: Workers = None,
+    force: Annotated[bool, Option("--force", help="Convert finished scenes again.")] = False,
+) -> None:
+    """Turn a driving dataset into a store with flow labels. Run it again to resume."""
+    numbers = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)
+    if not numbers or int(numbers[1]) >= int(numbers[2]):
+        raise UniflowError(f"--shard cannot be {shard}: give I/N with I from 0 to N - 1, such as 0/8")
+    from uniflow_train.datasets import convert as module
+
+    options = module.Options(
+        split=split,
+        scenes=scene or (),
+        lidars=lidar or (),
+        masks=masks,
+        ground=ground and ground.value,
+        profile=profile.value,
+        rate_hz=rate,
+        shard=(int(numbers[1]), int(numbers[2])),
+        workers=workers,
+        force=force,
+    )
+    outcome = module.convert(dataset.value, root, output, options, warn)
+    already = f"; {outcome.finished} had been converted before" if outcome.finished else ""
+    print(f"Wrote {counted(outcome.written, 'scene')} into {output}{already}")
+    if outcome.damaged:
+        names = ", ".join(outcome.damaged[:5]) + (", ..." if len(outcome.damaged) > 5 else "")
+        raise UniflowError(f"skipped {counted(len(outcome.damaged), 'damaged scene')} ({names}): fix, and run again")
+
+
+def export_bag(
+    scene: Annotated[Path, Argument(help="A scene's .h5 file, from any store.")],
+    output: Annotated[Path, Option("--output", "-o", help="The rosbag2 folder to write, or a .mcap file.")],
+    truth: Annotated[bool, Option("--truth", help="Add the labels' velocities on /truth/points.")] = False,
+    force: Force = False,
+) -> None:
+    """Write a scene as a rosbag2, to replay into the node."""
+    from uniflow_train.bags.export import export_bag as run
+
+    print(f"Wrote {counted(run(scene, output, truth, force), 'sweep')} into {output}")
