@@ -11,8 +11,9 @@ from uniflow_core.common.arrays import Float64
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.common.types import Flow, SweepSource
 from uniflow_core.io.results import Odometry
-from uniflow_core.models.loading import open_model
+from uniflow_core.models.flow_model import Motion
 from uniflow_core.pipeline import warm_up
+from uniflow_core.pipeline.device_check import open_checked_model
 from uniflow_core.pipeline.frontend import Frontend, Prepared
 from uniflow_core.pipeline.history import History
 from uniflow_core.pipeline.odometer import Odometer
@@ -22,6 +23,15 @@ from uniflow_core.preprocess.prepared import PreparedSweep, Window, counterpart
 from uniflow_core.tracking.body import Body
 from uniflow_core.tracking.detections import find_movers
 from uniflow_core.tracking.tracker import Tracked, Tracker
+
+
+class Workings(NamedTuple):
+    """What a step's flow was made from, for the offline tools that go on from there."""
+
+    sweep: PreparedSweep
+    measured: Motion
+    """The model's own estimate, without the robot's body."""
+    tracked: Tracked
 
 
 class Result(NamedTuple):
@@ -34,13 +44,14 @@ class Result(NamedTuple):
     """The primary LiDAR's, at that flow's stamp."""
     restart_cause: str
     """What kept the step from being compared with earlier ones, if the input is to blame; else empty."""
+    workings: Workings | None = None
 
 
 class Pipeline:
     """Use it from one thread at a time. Only `retune` may come from another."""
 
     def __init__(self, settings: EstimatorSettings) -> None:
-        self.model, self.runtime = open_model(settings)
+        self.model, self.runtime = open_checked_model(settings)
         self._frontend, self._history = Frontend(settings, self.model.spec), History(self.model.spec)
         self._tracker, self._body, self._self_check = Tracker(), Body(), SelfCheck()
         self._odometer, self._odometry = Odometer(), deque[Odometry](maxlen=1 + self.model.spec.is_late)
@@ -57,7 +68,8 @@ class Pipeline:
             return Result(None, None, None, restart_cause)
 
         # Estimate the motion of the points that are left, and follow the objects among them.
-        tracked = self._estimate(sweep, window) if window else Tracked.unknown(sweep)
+        workings = self._estimate(sweep, window)
+        tracked = workings.tracked
 
         # Hand the result back to every point, in its own LiDAR's axes.
         flow = point_flow(sweep, tracked, self.model, self._frontend.settings.moving_speed_m_s)
@@ -67,7 +79,8 @@ class Pipeline:
         flow, quality = self._self_check.judge(step, flow)
 
         odometry = self._odometry[0]
-        return Result(replace(flow, odom_from_lidar=odometry.odom_from_child), quality, odometry, restart_cause)
+        flow = replace(flow, odom_from_lidar=odometry.odom_from_child)
+        return Result(flow, quality, odometry, restart_cause, workings)
 
     def skip(self, sources: Sequence[SweepSource]) -> str:
         """Take a step into the history without running the model, and return its `restart_cause`."""
@@ -108,7 +121,10 @@ class Pipeline:
         self._odometer.restart()
         self._body, self._self_check = Body(), SelfCheck()
 
-    def _estimate(self, sweep: PreparedSweep, window: Window) -> Tracked:
+    def _estimate(self, sweep: PreparedSweep, window: Window) -> Workings:
+        if not window:
+            unknown = Tracked.unknown(sweep)
+            return Workings(sweep, unknown.motion, unknown)
         settings, other = self._frontend.settings, counterpart(window, sweep)
         forecast = self._tracker.forecast(sweep, abs(sweep.stamp_ns - other.stamp_ns) / 1e9)
         motion = self.model.estimate(window, forecast)
@@ -117,7 +133,7 @@ class Pipeline:
             motion = motion.without(own)
             movers = find_movers(sweep, motion, settings.moving_speed_m_s)
             self._tracker.dismiss(sweep.ground.flatten(np.eye(4), sweep.xyz[own]), movers)
-        return self._tracker.update(sweep, motion, movers)
+        return Workings(sweep, motion, self._tracker.update(sweep, motion, movers))
 
     def _warm_up(self) -> None:
         """Compile the kernels, or load them from the cache, so that the first real sweep is on time."""

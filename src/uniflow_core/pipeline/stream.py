@@ -16,7 +16,7 @@ from uniflow_core.io.point_times import read_point_times
 from uniflow_core.io.results import Odometry
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.pipeline.cloud_source import CloudDecoder, CloudSource
-from uniflow_core.pipeline.pipeline import Pipeline, Result
+from uniflow_core.pipeline.pipeline import Pipeline, Result, Workings
 from uniflow_core.pipeline.self_check import Quality
 from uniflow_core.sync.dropped import DroppedCloud
 from uniflow_core.sync.records import PosedCloud, ReceivedCloud
@@ -38,6 +38,10 @@ class Annotated(NamedTuple):
     """The whole step's. Only the primary's cloud has it, as only its flow has objects and a pose."""
     odometry: Odometry | None = None
     """Likewise. Its child is this cloud's frame."""
+    workings: Workings | None = None
+    """The whole step's, unless the cloud was dropped or was still held at the end."""
+    first_point: int = 0
+    """Where this cloud's points start among those of the step."""
 
 
 class _Held(NamedTuple):
@@ -203,7 +207,6 @@ class FlowStream:
         for source, has_rejoined in self._held.pop(0):
             received, xyz = source.posed.received, source.sweep.xyz
             part = _part(flow, slice(start, start + len(xyz)), received.cloud.stamp_ns)
-            start += len(xyz)
             if has_rejoined:
                 _withdraw(part)
                 self._reporter.warn(
@@ -212,6 +215,8 @@ class FlowStream:
                     "that LiDAR: if it is the slowest, list it first",
                 )
             annotated = Annotated(annotate(received.cloud, part), xyz, part, source.posed)
+            annotated = annotated._replace(workings=result.workings, first_point=start)
+            start += len(xyz)
             if not results:
                 part = replace(part, objects=flow.objects, odom_from_lidar=flow.odom_from_lidar)
                 annotated = annotated._replace(flow=part, quality=result.quality, odometry=result.odometry)
