@@ -65,6 +65,8 @@ class Scene:
         self.is_as_published = self.is_foreign or self.attributes.get("profile") == "paper"
         """Whether its origin is where the paper's code has it, so that the paper's networks take it unshifted."""
         self.source = FOREIGN if self.is_foreign else str(self.attributes["source"])
+        self.labelled_by = str(self.attributes.get("labelled_by", ""))
+        """The weights whose estimate its labels are, if it is model-labelled; else empty."""
         stamps = [int(key) for key in self.keys]
         unit_ns = _unit_ns(stamps) if self.is_foreign else 1
         self.stamps_ns = [stamp * unit_ns for stamp in stamps]
