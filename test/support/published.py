@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from helpers import DATA
 from uniflow_core.ops.se3 import invert, transform
 
-NETWORKS = ("ssf", "flow4d", "flow4d_xl", "deltaflow")
+NETWORKS = ("ssf", "flow4d", "flow4d_xl", "deltaflow", "deflow", "deflowpp")
 SUFFIXES = ("1", "0", "h1", "h2", "h3")  # Of the vectors' clouds and poses, newest first.
 
 
@@ -20,7 +20,7 @@ def description(name):
     return json.loads((DATA / "parity" / name / "keys.json").read_text())
 
 
-def _tensor(key, shape, gain):
+def _tensor(key, shape, gain, is_dense):
     if key.endswith("num_batches_tracked"):
         return torch.tensor(0)
     u = np.random.default_rng(zlib.crc32(key.encode())).random(shape)
@@ -31,18 +31,19 @@ def _tensor(key, shape, gain):
     elif len(shape) == 1:
         values = 0.75 + 0.5 * u
     else:
-        values = (2 * u - 1) * math.sqrt(3 * gain / (shape[-1] * math.sqrt(math.prod(shape[1:-1]))))
+        inputs, kernel = (shape[1], shape[2:]) if is_dense else (shape[-1], shape[1:-1])
+        values = (2 * u - 1) * math.sqrt(3 * gain / (inputs * math.sqrt(math.prod(kernel))))
     return torch.from_numpy(values.astype(np.float32))
 
 
 def checkpoint(name):
     """Return what `torch.save` is given."""
     keys = description(name)
-    gain = keys["recipe"]["gain"]
+    gain, is_dense = keys["recipe"]["gain"], name.startswith("deflow")
     return {
         "epoch": 3,
         "state_dict": OrderedDict(
-            (each["key"], _tensor(each["key"], each["shape"], gain)) for each in keys["state_dict"]
+            (each["key"], _tensor(each["key"], each["shape"], gain, is_dense)) for each in keys["state_dict"]
         ),
         "hparams_name": "kwargs",
         "hyper_parameters": {"cfg": OmegaConf.create(keys["hyper_parameters"]["cfg"]), "eval": False},
@@ -62,5 +63,5 @@ def parity_case(name):
     """Return the vectors, and their clouds in the newest one's frame, newest first."""
     case = np.load(DATA / "parity" / name / "case.npz")
     newest_from_world = invert(case["pose1"].astype(np.float64))
-    suffixes = SUFFIXES[: 2 if name == "ssf" else 5]
+    suffixes = SUFFIXES[: {"ssf": 2, "deflow": 2, "deflowpp": 3}.get(name, 5)]
     return case, [transform(newest_from_world @ case[f"pose{s}"], case[f"pc{s}"]) for s in suffixes]

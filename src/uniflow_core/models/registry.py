@@ -11,6 +11,7 @@ from uniflow_core.models.flow_model import FlowModel
 from uniflow_core.models.lite.model import LiteModel
 from uniflow_core.models.lite.network import Lite, LiteConfig
 from uniflow_core.models.network import Network
+from uniflow_core.models.paper.deflow import DeFlow, DeFlowConfig
 from uniflow_core.models.paper.deltaflow import DeltaFlow, DeltaFlowConfig
 from uniflow_core.models.paper.flow4d import Flow4D, Flow4DConfig
 from uniflow_core.models.paper.model import PaperModel
@@ -40,6 +41,7 @@ ARCHITECTURES: dict[str, Architecture[Any]] = {
     "ssf": Architecture(Ssf, SsfConfig, PaperModel, _PAPER_OBJECTIVE),
     "flow4d": Architecture(Flow4D, Flow4DConfig, PaperModel, _PAPER_OBJECTIVE),
     "deltaflow": Architecture(DeltaFlow, DeltaFlowConfig, PaperModel, _PAPER_OBJECTIVE),
+    "deflow": Architecture(DeFlow, DeFlowConfig, PaperModel, _PAPER_OBJECTIVE),
 }
 
 METHODS: dict[str, Callable[[EstimatorSettings], FlowModel]] = {}

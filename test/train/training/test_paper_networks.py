@@ -29,6 +29,8 @@ ON_CPU = ("accelerator=cpu", "processes=1", "loader_workers=0", "batch_size=1", 
 NARROW = {
     "ssf": ("model.grid={lower_m: [-16, -16, -3], upper_m: [16, 16, 3]}",),
     "flow4d": ("model.width=4",),
+    "deflow": ("model.width=2", "model.grid={lower_m: [-16, -16, -3], upper_m: [16, 16, 3]}"),
+    "deflowpp": ("model.width=2", "model.grid={lower_m: [-16, -16, -3], upper_m: [16, 16, 3]}"),
     "deltaflow": ("model.widths=[8,8,8,8,8,8,8,8,8,8]", "model.blocks=[1,1,1,1,1,1,1,1]"),
 }
 ONE_STORE = ("stores=data/av2/train", "validation_stores=data/av2/val")

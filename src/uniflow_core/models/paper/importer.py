@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.models.paper.common import PaperNetwork
+from uniflow_core.models.paper.deflow import UNITS, DeFlow, DeFlowConfig
 from uniflow_core.models.paper.deltaflow import LEVELS, DeltaFlow, DeltaFlowConfig
 from uniflow_core.models.paper.flow4d import Flow4D, Flow4DConfig
 from uniflow_core.models.paper.ssf import Ssf, SsfConfig
@@ -21,6 +22,7 @@ Names = Iterator[tuple[str, str]]
 """Each of our layers' names, and the checkpoint's for it."""
 
 _FLOW4D_ENCODER = "embedder_4D.feature_net"
+_DEFLOW_FRAMES = {"deflow": 2, "deflowpp": 3}  # SeFlow's and SeFlow++'s checkpoints go by these names too.
 
 
 def import_checkpoint(path: Path) -> PaperNetwork:
@@ -61,9 +63,10 @@ def _first_problem(error: ValidationError) -> str:
 
 def _build(path: Path, settings: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[PaperNetwork, Names]:
     name = str(settings["model"]["name"]).lower()
-    if name not in ("ssf", "flow4d", "deltaflow"):
+    if name not in ("ssf", "flow4d", "deltaflow", *_DEFLOW_FRAMES):
         raise UniflowError(
-            f"{path} holds the unknown architecture {name!r}: give an SSF, Flow4D or DeltaFlow checkpoint"
+            f"{path} holds the unknown architecture {name!r}: "
+            "give an SSF, Flow4D, DeltaFlow, DeFlow or DeFlow++ checkpoint"
         )
     target = settings["model"]["target"]
     given = settings | target
@@ -72,6 +75,12 @@ def _build(path: Path, settings: dict[str, Any], tensors: dict[str, Tensor]) -> 
     if name == "ssf":
         ssf = Ssf(SsfConfig.model_validate(values | {"offsets_by_pillar_rank": True}))
         return ssf, _ssf_names(ssf)
+    if name in _DEFLOW_FRAMES:
+        if (decoder := target.get("decoder_option", "gru")) != "gru":
+            raise UniflowError(f"{path} has DeFlow's {decoder!r} decoder: give a checkpoint with decoder_option gru")
+        # No weight's shape tells the GRU's steps, and a wrong number gives wrong flow, so there is no default.
+        values |= {"frames": _DEFLOW_FRAMES[name], "gru_steps": given["num_iters"]}
+        return DeFlow(DeFlowConfig.model_validate(values)), _deflow_names()
     values["frames"] = given.get("num_frames", 2)
     if name == "flow4d":
         first = tensors.get(f"{_FLOW4D_ENCODER}.pfn_layers.0.0.weight")
@@ -90,7 +99,7 @@ def _build(path: Path, settings: dict[str, Any], tensors: dict[str, Tensor]) -> 
 
 def _convert(found: Tensor, layer: nn.Module, leaf: str, is_flat: bool) -> Tensor:
     """Turn spconv's (out, *kernel, in) into (K, in, out), and a pointwise Conv1d's weight into a matrix."""
-    if leaf != "weight" or found.ndim < 3:
+    if leaf != "weight" or found.ndim < 3 or isinstance(layer, nn.Conv2d):
         return found
     if not isinstance(layer, SparseConv):
         return found.squeeze(2)
@@ -108,9 +117,22 @@ def _unit(ours: str, container: str, index: int = 0) -> Names:
     yield f"{ours}.norm", f"{container}.{index + 1}"
 
 
-def _encoder_and_head(encoder: str, head: str) -> Names:
+def _mean_encoder(encoder: str) -> Names:
     yield "point_encoder.linear", f"{encoder}.pfn_layers.0.0"
     yield "point_encoder.norm", f"{encoder}.pfn_layers.0.1"
+
+
+def _gru(theirs: str) -> Names:
+    gates = {"update": "z", "reset": "r", "candidate": "q"}
+    yield from ((f"gru.{gate}", f"{theirs}.conv{letter}") for gate, letter in gates.items())
+
+
+def _offset_head() -> Names:
+    yield from (("offset_encoder", "head.offset_encoder"), ("head.0", "head.decoder.0"), ("head.2", "head.decoder.2"))
+
+
+def _encoder_and_head(encoder: str, head: str) -> Names:
+    yield from _mean_encoder(encoder)
     yield from (("head.linear", f"{head}.0"), ("head.norm", f"{head}.1"), ("head.out", f"{head}.3"))
 
 
@@ -143,8 +165,7 @@ def _deltaflow_names(network: DeltaFlow) -> Names:
         "pc2voxel.feature_net", "flowdecoder." + ("decoder" if network.gru else "PPmodel_flow")
     )
     if network.gru:
-        gates = {"update": "z", "reset": "r", "candidate": "q"}
-        yield from ((f"gru.{gate}", f"flowdecoder.gru.conv{letter}") for gate, letter in gates.items())
+        yield from _gru("flowdecoder.gru")
     for i in range(2):
         yield from _unit(f"stem.{i}", "backbone.conv_input", 3 * i)
     for level in range(LEVELS):
@@ -169,4 +190,18 @@ def _ssf_names(network: Ssf) -> Names:
             yield f"{ours}.lateral.{i}.norm", f"backbone.lateral_layer{number}.bn{i + 1}"
         yield from _unit(f"{ours}.merge", f"backbone.merge_layer{number}")
         yield from _unit(f"{ours}.up", f"backbone.upsample_layer{number}")
-    yield from (("offset_encoder", "head.offset_encoder"), ("head.0", "head.decoder.0"), ("head.2", "head.decoder.2"))
+    yield from _offset_head()
+
+
+def _deflow_names() -> Names:
+    yield from _mean_encoder("embedder.feature_net")
+    up_step = {"coarse": "u1_u2.0", "skip": "u3", "merge.0": "u4_u5.0", "merge.1": "u4_u5.1"}
+    for level, units in enumerate(UNITS):
+        for i in range(units):
+            yield f"encoder.{level}.{i}.conv", f"backbone.encoder_step_{level + 1}.{i}.conv"
+            yield f"encoder.{level}.{i}.norm", f"backbone.encoder_step_{level + 1}.{i}.batchnorm"
+        for ours, theirs in up_step.items():
+            yield f"decoder.{level}.{ours}", f"backbone.decoder_step{level + 1}.{theirs}"
+    yield "output", "backbone.decoder_step4"
+    yield from _gru("head.gru")
+    yield from _offset_head()
