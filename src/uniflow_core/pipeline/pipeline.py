@@ -5,33 +5,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from uniflow_core.common.arrays import Float64
+from uniflow_core.common.arrays import Bool, Float64
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.common.types import Flow, SweepSource
 from uniflow_core.io.results import Odometry
-from uniflow_core.models.flow_model import Motion
 from uniflow_core.pipeline import warm_up
 from uniflow_core.pipeline.device_check import open_checked_model
 from uniflow_core.pipeline.frontend import Frontend, Prepared
 from uniflow_core.pipeline.history import History
+from uniflow_core.pipeline.motion_stage import MotionStage
+from uniflow_core.pipeline.motion_stage import Workings as Workings
 from uniflow_core.pipeline.odometer import Odometer
 from uniflow_core.pipeline.point_flow import point_flow
 from uniflow_core.pipeline.self_check import Quality, SelfCheck, Step
-from uniflow_core.preprocess.prepared import PreparedSweep, Window, counterpart
-from uniflow_core.tracking.body import Body
-from uniflow_core.tracking.detections import find_movers
-from uniflow_core.tracking.tracker import Tracked, Tracker
-
-
-class Workings(NamedTuple):
-    """What a step's flow was made from, for the offline tools that go on from there."""
-
-    sweep: PreparedSweep
-    measured: Motion
-    """The model's own estimate, without the robot's body."""
-    tracked: Tracked
+from uniflow_core.tracking.tracker import Tracked
 
 
 class Result(NamedTuple):
@@ -53,12 +40,15 @@ class Pipeline:
     def __init__(self, settings: EstimatorSettings) -> None:
         self.model, self.runtime = open_checked_model(settings)
         self._frontend, self._history = Frontend(settings, self.model.spec), History(self.model.spec)
-        self._tracker, self._body, self._self_check = Tracker(), Body(), SelfCheck()
+        self._motion, self._self_check = MotionStage(self.model), SelfCheck()
         self._odometer, self._odometry = Odometer(), deque[Odometry](maxlen=1 + self.model.spec.is_late)
         self._warm_up()
 
-    def step(self, sources: Sequence[SweepSource]) -> Result:
-        """Take the newest sweep of each LiDAR, the primary's first."""
+    def step(self, sources: Sequence[SweepSource], unmatched: Bool | None = None) -> Result:
+        """Take the newest sweep of each LiDAR, the primary's first.
+
+        `unmatched` marks the points, of the step that is due, whose LiDAR the step before lacked.
+        """
         # Deskew and level the points, remove the ground, downsample, and find the sensor's pose.
         prepared = self._prepare(sources)
 
@@ -68,7 +58,7 @@ class Pipeline:
             return Result(None, None, None, restart_cause)
 
         # Estimate the motion of the points that are left, and follow the objects among them.
-        workings = self._estimate(sweep, window)
+        workings = self._motion.estimate(sweep, window, self._frontend.settings, unmatched)
         tracked = workings.tracked
 
         # Hand the result back to every point, in its own LiDAR's axes.
@@ -117,23 +107,9 @@ class Pipeline:
         return prepared
 
     def _start_series(self) -> None:
-        self._tracker.reset()
+        self._motion.reset()
         self._odometer.restart()
-        self._body, self._self_check = Body(), SelfCheck()
-
-    def _estimate(self, sweep: PreparedSweep, window: Window) -> Workings:
-        if not window:
-            unknown = Tracked.unknown(sweep)
-            return Workings(sweep, unknown.motion, unknown)
-        settings, other = self._frontend.settings, counterpart(window, sweep)
-        forecast = self._tracker.forecast(sweep, abs(sweep.stamp_ns - other.stamp_ns) / 1e9)
-        motion = self.model.estimate(window, forecast)
-        movers = find_movers(sweep, motion, settings.moving_speed_m_s)
-        if not any(settings.body_box_m) and len(own := self._body.find(sweep, other, movers)):
-            motion = motion.without(own)
-            movers = find_movers(sweep, motion, settings.moving_speed_m_s)
-            self._tracker.dismiss(sweep.ground.flatten(np.eye(4), sweep.xyz[own]), movers)
-        return Workings(sweep, motion, self._tracker.update(sweep, motion, movers))
+        self._self_check = SelfCheck()
 
     def _warm_up(self) -> None:
         """Compile the kernels, or load them from the cache, so that the first real sweep is on time."""
@@ -141,4 +117,4 @@ class Pipeline:
             self.step(sources)
         warm_up.run_rare_stages(self._frontend.prepare(sources).sweep, self.model)
         self.reset()
-        self._tracker = Tracker()  # So that ids count from 1.
+        self._motion = MotionStage(self.model)  # So that ids count from 1.
