@@ -55,7 +55,7 @@ def damaged(rng, data):
 def _read_folder(folder, **options):
     scans = Folder(scan_files(folder, lambda _: None), FolderOptions(**options))
     for index in range(len(scans.files)):
-        cloud = scans.cloud(index)
+        cloud = scans.cloud(index, lambda _: None)
         cloud.columns(*"xyz")
         messages.encode(messages.cloud_message(cloud), messages.CLOUD)
     for stamp_ns, pose in scans.odometry:
@@ -101,7 +101,8 @@ def lists(rng, folder):
     }
     spoilt = rng.choice([*texts])
     for name, text in texts.items():
-        (folder / name).write_bytes(damaged(rng, text.encode()) if name == spoilt else text.encode())
+        data = text.encode(rng.choice(("utf-8", "utf-8", "utf-16")))
+        (folder / name).write_bytes(damaged(rng, data) if name == spoilt else data)
     for index in range(3):
         (folder / f"{index}.bin").touch()
     _read_folder(folder, poses=folder / "poses.txt")

@@ -7,19 +7,21 @@ from contextlib import closing
 import lzf
 import numpy as np
 import zstandard
-from mcap.writer import CompressionType, Writer
+from mcap.writer import CompressionType, IndexType, Writer
 from rosbags import rosbag1
 
-KINDS = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
+KINDS = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "b1", "f2")
 EXTRAS = ("intensity", "Scalar_field_#2", "t", "_", "_", "normal[0]", "Größe", "rgb", "a.b:c")
 PLY_TYPES = {"f4": "float", "f8": "double", "u1": "uchar", "i2": "short", "u2": "uint16", "i4": "int", "u4": "uint"}
 CLOUD = "sensor_msgs/msg/PointCloud2"
-BAG_FORMS = ("db3", "db3.zstd", "mcap", "plain.mcap", "unchunked.mcap", "lz4.mcap", "bag", "bz2.bag")
+BAG_FORMS = ("db3", "db3.zstd", "mcap", "plain.mcap", "unchunked.mcap", "unindexed.mcap", "lz4.mcap", "bag", "bz2.bag")
 
 
 def _values(rng, kind, shape):
     numbers = np.random.default_rng(rng.getrandbits(32)).integers(0, 100, shape)
-    return (numbers / 8 - 5 if kind[0] == "f" else numbers).astype(f"<{kind}")
+    return (numbers / 8 - 5 if kind[0] == "f" else numbers % 2 if kind == "b1" else numbers).astype(
+        f"<{kind}".replace("b1", "u1")
+    )
 
 
 def random_pcd(rng):
@@ -56,6 +58,7 @@ def random_pcd(rng):
         body = struct.pack("<II", len(packed), len(plain)) + packed
     text = "".join(gap.join(map(str, row)) + end for row in rows)
     fields = {name: block for name, block in zip(names, blocks, strict=True) if name != "_" and block.size}
+    fields = {name: block for name, block in fields.items() if block.dtype != "f2"}  # PCL has no such type.
     return text.encode() + body, fields, 1 if is_old else height
 
 
@@ -72,12 +75,35 @@ def ply_bytes(columns, encoding="binary_little_endian", end="\n"):
     return "".join(line + end for line in lines).encode() + table.tobytes()
 
 
+def _ply_with_lists(rng, columns, encoding):
+    """Put faces before the vertices, and lists of any length among their properties."""
+    order, names = ">" if "big" in encoding else "<", [*columns, *[None] * rng.randint(1, 2)]
+    rng.shuffle(names)
+    lines = ["ply", f"format {encoding} 1.0", "element face 2", "property list ushort int vertex_indices"]
+    lines.append(f"element vertex {len(columns['x'])}")
+    for name in names:
+        lines.append(f"property {PLY_TYPES[columns[name].dtype.str[1:]] if name else 'list ushort int'} {name or '_'}")
+
+    def some_list():
+        return [np.uint16(length := rng.randint(0, 4)), *np.arange(length, dtype="i4")]
+
+    rows = [some_list(), some_list()]
+    for row in range(len(columns["x"])):
+        rows.append([value for name in names for value in ([columns[name][row]] if name else some_list())])
+    if encoding == "ascii":
+        return "\n".join([*lines, "end_header", *(" ".join(map(str, row)) for row in rows)]).encode()
+    body = b"".join(np.array(value, order + value.dtype.str[1:]).tobytes() for row in rows for value in row)
+    return "\n".join([*lines, "end_header", ""]).encode() + body
+
+
 def random_ply(rng):
     """Return a file's bytes, and its properties."""
     count, kinds = rng.randint(1, 9), dict.fromkeys("xyz", rng.choice(("f4", "f8")))
     kinds |= {name: rng.choice([*PLY_TYPES]) for name in rng.sample(("intensity", "t", "ring"), rng.randint(0, 3))}
     columns = {name: _values(rng, kind, count) for name, kind in kinds.items()}
     encoding = rng.choice(("ascii", "binary_little_endian", "binary_big_endian"))
+    if rng.random() < 0.4:
+        return _ply_with_lists(rng, columns, encoding), columns
     return ply_bytes(columns, encoding, rng.choice(("\n", "\r\n"))), columns
 
 
@@ -120,7 +146,9 @@ def write_storage(path, messages):
     elif path.suffix == ".mcap":
         compression = {"plain": CompressionType.NONE, "lz4": CompressionType.LZ4}.get(path.stem.split(".")[-1])
         with path.open("wb") as file:
-            writer = Writer(file, 5000, compression or CompressionType.ZSTD, use_chunking="unchunked" not in path.name)
+            indexes = IndexType.CHUNK if "unindexed" in path.name else IndexType.ALL
+            is_chunked = "unchunked" not in path.name
+            writer = Writer(file, 5000, compression or CompressionType.ZSTD, indexes, use_chunking=is_chunked)
             writer.start("ros2")
             schema = writer.register_schema(CLOUD, "ros2msg", b"")
             channels = {topic: writer.register_channel(topic, "cdr", schema) for topic in ("/a", "/b")}

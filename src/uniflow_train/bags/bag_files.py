@@ -9,6 +9,7 @@ import yaml
 from uniflow_core.common.errors import UniflowError
 
 METADATA = "metadata.yaml"
+SQLITE_START, MCAP_START, ROS1_START = b"SQLite format 3", b"\x89MCAP", b"#ROSBAG V2.0"
 
 _FILE = re.compile(r"(?is)(.*?)(?:_(\d+))?\.(db3|mcap|bag)(\.zstd|\.active)?")
 _GIVE = "give a rosbag2 folder, a .db3, .mcap or .bag file, or a folder of .pcd, .ply or .bin scans"
@@ -29,7 +30,7 @@ def bag_files(path: Path, warn: Callable[[str], None]) -> list[Path]:
     if not path.exists():
         raise UniflowError(f"{path} does not exist: {_GIVE}")
     if not path.is_dir():
-        if not storage_kind(path):
+        if not _is_storage(path):
             raise UniflowError(f"{path} is not a bag: {_GIVE}")
         return [path]
     listed = _listed(path)
@@ -49,7 +50,15 @@ def _listed(folder: Path) -> list[Path]:
     except (FileNotFoundError, yaml.YAMLError, LookupError, TypeError):
         return []
     # Before version 4, each path began with the folder's name.
-    return [each if each.is_file() else folder / each.name for each in paths if storage_kind(each)]
+    return list(filter(_is_storage, (each if each.is_file() else folder / each.name for each in paths)))
+
+
+def _is_storage(path: Path) -> bool:
+    """rosbag2 plays a file of any name, if it is told the format."""
+    if storage_kind(path) or not path.is_file():
+        return bool(storage_kind(path))
+    with path.open("rb") as file:
+        return file.read(16).startswith((SQLITE_START, MCAP_START, ROS1_START))
 
 
 def _recorded(folder: Path, pattern: str) -> list[Path]:

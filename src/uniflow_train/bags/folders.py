@@ -56,6 +56,7 @@ class Folder:
     """Scans in the order of time, in the frame `lidar`, with their odometry if it is given."""
 
     def __init__(self, files: list[Path], options: FolderOptions) -> None:
+        self._has_warned = False
         named_ns = named_stamps(files)
         keys = [[each] for each in named_ns] if named_ns else map(numbers_in, files)
         self.files = [path for _, path in sorted(zip(keys, files, strict=True))]
@@ -78,13 +79,21 @@ class Folder:
         self.odometry = trajectory.stamped(self.stamps_ns) if trajectory else []
         self.choices = [f"stamps: {origin}", *([f"poses: {trajectory.origin}"] if trajectory else [])]
 
-    def cloud(self, index: int) -> Cloud:
-        """Read one file."""
+    def cloud(self, index: int, warn: Callable[[str], None]) -> Cloud:
+        """Read one file. `warn` hears of the first that has malformed rows."""
         path = self.files[index]
+
+        def warn_of_rows(line: str) -> None:
+            if not self._has_warned:
+                warn(f"{path} is malformed, and later scans may be: {line}")
+            self._has_warned = True
+
         if self._width:
             columns, height = read_bin(path, self._width), 1
+        elif path.suffix.lower() == ".pcd":
+            columns, height = read_pcd(path, warn_of_rows)
         else:
-            columns, height = read_pcd(path) if path.suffix.lower() == ".pcd" else (read_ply(path), 1)
+            columns, height = read_ply(path, warn_of_rows), 1
         if not {*"xyz"} <= {name.lower() for name in columns}:
             raise UniflowError(f"the fields are {', '.join(columns) or 'none'}: save the scan with x, y and z")
         # Humble's and Jazzy's PointField has no 64-bit integers.

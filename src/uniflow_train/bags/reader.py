@@ -13,17 +13,17 @@ import zstandard
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.results import OBJECTS_TOPIC
-from uniflow_train.bags.bag_files import METADATA, bag_files
-from uniflow_train.bags.messages import CLOUD, FLOW_TOPIC, STATIC_TF_TOPIC, TF, TF_TOPIC, TRUTH_TOPIC, decode
+from uniflow_train.bags.bag_files import MCAP_START, METADATA, ROS1_START, SQLITE_START, bag_files
+from uniflow_train.bags.messages import CLOUD, FLOW_TOPIC, STATIC_TF_TOPIC, TF, TF_TOPIC, TRUTH_TOPIC, decode, typestore
 from uniflow_train.bags.storage.base import Storage, Stored, raise_unless_damage
 from uniflow_train.bags.storage.mcap_file import McapFile
 from uniflow_train.bags.storage.ros1_file import Ros1File
 from uniflow_train.bags.storage.sqlite_file import SqliteFile
 
 _STORAGES: dict[bytes, Callable[[Path, ExitStack], Storage]] = {
-    b"SQLite format 3": SqliteFile,
-    b"\x89MCAP": McapFile,
-    b"#ROSBAG V2.0": Ros1File,
+    SQLITE_START: SqliteFile,
+    MCAP_START: McapFile,
+    ROS1_START: Ros1File,
 }
 _ALIASES = {"sensor_msgs/PointCloud2": CLOUD, "tf2_msgs/TFMessage": TF, "tf/tfMessage": TF, "tf/msg/tfMessage": TF}
 
@@ -52,10 +52,18 @@ class Record:
             data = self.data
             if not self.is_ros1 and data.startswith(zstandard.FRAME_HEADER):  # No CDR message starts so.
                 data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
-            return decode(data, self.kind, self.is_ros1)
+            return decode(data, self.kind, is_ros1=True) if self.is_ros1 else _from_cdr(data, self.kind)
         except Exception as error:  # The decoder and the decompressor have errors of their own.
             raise_unless_damage(error)
             raise UniflowError(f"a message's bytes are no {self.kind}: copy or record the bag again") from None
+
+
+def _from_cdr(data: bytes, kind: str) -> Any:
+    """ROS ignores whatever follows a message, such as the rest of its buffer. `deserialize_cdr` would refuse that."""
+    store = typestore()
+    definition = store.get_msgdef(kind)
+    read = {b"\0\0": definition.deserialize_cdr_be, b"\0\1": definition.deserialize_cdr_le}[data[:2]]
+    return read(data[4:], 0, definition.cls, store)[0]
 
 
 class Bag:

@@ -58,7 +58,8 @@ def open_recording(
         if settings.ego_motion == "tf" and not options.poses:
             raise UniflowError(f"{path} has no TF: give --poses, or leave out --ego-motion tf")
         folder = Folder(files, options)
-        events = heapq.merge(_poses(folder, settings.odom_frame), _scans(folder), key=lambda event: event.time_ns)
+        poses, scans = _poses(folder, settings.odom_frame), _scans(folder, warn)
+        events = heapq.merge(poses, scans, key=lambda event: event.time_ns)
         yield Recording(["/points"], len(files), [], events, folder.choices)
         return
     with open_bag(path, warn) as bag:
@@ -100,10 +101,10 @@ def _decoded(
                 yield BadCloud(topics.index(record.topic), record.time_ns, f"{where} {error}")
 
 
-def _scans(folder: Folder) -> Iterator[Event]:
+def _scans(folder: Folder, warn: Callable[[str], None]) -> Iterator[Event]:
     for index, stamp_ns in enumerate(folder.stamps_ns):
         try:
-            yield ReceivedCloud(folder.cloud(index), 0, stamp_ns)
+            yield ReceivedCloud(folder.cloud(index, warn), 0, stamp_ns)
         except UniflowError as error:
             yield BadCloud(0, stamp_ns, f"in {folder.files[index]} {error}")
 

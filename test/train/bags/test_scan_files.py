@@ -21,16 +21,16 @@ PLY_START = b"ply\nformat binary_little_endian 1.0\n"
 PLY_XYZ = b"element vertex 2\nproperty float x\nproperty float y\nproperty float z\n"
 
 
-def cloud_of(path, contents, **options):
+def cloud_of(path, contents, warn=pytest.fail, **options):
     path.write_bytes(contents)
-    return Folder(scan_files(path.parent, pytest.fail), FolderOptions(**options)).cloud(0)
+    return Folder(scan_files(path.parent, pytest.fail), FolderOptions(**options)).cloud(0, warn)
 
 
 def test_random_pcd_files_read_back(tmp_path):
     for seed in range(400):
         contents, fields, height = random_pcd(Random(seed))
         (tmp_path / "0.pcd").write_bytes(contents)
-        columns, found_height = read_pcd(tmp_path / "0.pcd")
+        columns, found_height = read_pcd(tmp_path / "0.pcd", pytest.fail)
         assert (list(columns), found_height) == (list(fields), height), seed
         for name, values in fields.items():
             np.testing.assert_array_equal(columns[name].reshape(len(values), -1), values, strict=True)
@@ -40,7 +40,7 @@ def test_random_ply_files_read_back(tmp_path):
     for seed in range(200):
         contents, expected = random_ply(Random(seed))
         (tmp_path / "0.ply").write_bytes(contents)
-        assert {name: each.tolist() for name, each in read_ply(tmp_path / "0.ply").items()} == {
+        assert {name: each.tolist() for name, each in read_ply(tmp_path / "0.ply", pytest.fail).items()} == {
             name: each.tolist() for name, each in expected.items()
         }
 
@@ -56,6 +56,7 @@ def test_damaged_files_are_read_or_refused_in_one_line(target):
     [
         ("0.pcd", b"\xef\xbb\xbffields X Y Z\r\n\r\nwidth 2\r\ndata ASCII\r\n\r\n 1  2\t3 \r\n\r\n4 5 6"),
         ("0.pcd", b"FIELDS x y z t\nSIZE 4 4 4 2\nTYPE F F F U\nPOINTS 2\nDATA ascii\n1 2 3 nan\n4 5 6 7.0\n8 8 8 8\n"),
+        ("0.pcd", b"VERSION.7\nFIELDS x y z i\nPOINTS 2\nDATA ascii\n1 2 3 -1.#IND00\n4 5 6 -nan(ind)\n"),
         (
             "0.PLY",
             PLY_START
@@ -80,6 +81,13 @@ def test_other_spellings_give_the_same_points(tmp_path, name, contents):
     np.testing.assert_array_equal(cloud_of(tmp_path / name, contents).columns(*"xyz"), XYZ)
 
 
+def test_rows_that_pcl_would_skip_are_missing_returns_and_are_named(tmp_path):
+    warnings, contents = [], b"FIELDS x y z\nPOINTS 5\nDATA ascii\n1 2 3\n7 7 7 7\n4 5 6\n1 2 3\n7 7"
+    xyz = cloud_of(tmp_path / "0.pcd", contents, warnings.append).columns(*"xyz")
+    assert xyz.tolist() == [[1, 2, 3], [0, 0, 0], [4, 5, 6], [1, 2, 3], [0, 0, 0]]
+    assert ["0.pcd is malformed" in line and "2 of its 5 rows" in line for line in warnings] == [True]
+
+
 def test_times_in_files_are_found(tmp_path):
     header = b"FIELDS x y z timestamp\nSIZE 4 4 4 4\nTYPE F F F U\nCOUNT 1 1 1 2\nPOINTS 2\nDATA ascii\n"
     files = {
@@ -101,7 +109,8 @@ def test_times_in_files_are_found(tmp_path):
         ("0.pcd", b"FIELDS x y\nPOINTS 1\nDATA ascii\n1 2\n", "fields are x, y: save"),
         ("0.pcd", b"FIELDS x y z\nPOINTS 6000000\nDATA binary\n", "above the limit"),
         ("0.ply", ply_bytes(COLUMNS)[:-1], "1 of its 2 points"),
-        ("0.ply", PLY_START + PLY_XYZ + b"property list uchar int i\nend_header\n", "has a list"),
+        ("0.ply", PLY_START + PLY_XYZ + b"property list uchar int i\nend_header\n", "ends within its element vertex"),
+        ("0.pcd", b"FIELDS x y z\nSIZE 2 2 2\nPOINTS 0\nDATA binary\n", "field x has no valid TYPE"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(tmp_path, name, contents, cause):

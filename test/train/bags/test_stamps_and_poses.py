@@ -31,7 +31,7 @@ def folder_of(path, names, texts=(), warn=pytest.fail, **options):
     for name in names:
         (path / f"{name}.pcd").touch()
     for name, text in dict(texts).items():
-        (path / name).write_bytes(text.encode())
+        (path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     return Folder(scan_files(path, warn), FolderOptions(**options))
 
 
@@ -104,6 +104,7 @@ def test_a_map_beside_the_scans_is_left_out_and_named(tmp_path, stray):
     "texts",
     [
         {"poses.txt": kitti(POSES)},
+        {"poses.txt": kitti(POSES).encode("utf-16")},
         {"poses.txt": "\ufeff" + kitti(POSES, ", ").replace("\n", "\r\n\r\n")},
         {"poses.txt": "# time x y z qx qy qz qw\n" + tum(POSES, (1, 1.1, 1.2))},
         {"poses.txt": tum(POSES, (1, 1.1, 1.2)), "Times.TXT": "1.0\n1.1\n1.2\n"},

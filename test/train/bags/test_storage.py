@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import struct
 from contextlib import closing
 from random import Random
 
@@ -55,6 +56,24 @@ def test_a_file_is_known_by_its_contents(tmp_path):
     (tmp_path / "a.db3").write_text("version https://git-lfs.github.com/spec/v1")
     with pytest.raises(UniflowError, match="does not start as SQLite"):
         read(tmp_path / "a.db3")
+
+
+def test_a_file_of_any_name_is_read_alone_or_if_the_metadata_lists_it(tmp_path):
+    file = write_storage(tmp_path / "a.db3", MESSAGES).rename(tmp_path / "a.sqlite")
+    (tmp_path / "metadata.yaml").write_text("rosbag2_bagfile_information: {relative_file_paths: [a.sqlite]}")
+    assert read(file) == read(tmp_path) == (MESSAGES, [])
+
+
+def test_only_an_encrypted_bag_is_called_so(tmp_path):
+    file, field = write_storage(tmp_path / "encryption.bag", MESSAGES), b"encryptor=rosbag/AesCbcEncryptor"
+    start, rest = file.read_bytes()[:13], file.read_bytes()[13:]
+    sizes = struct.pack("<II", int.from_bytes(rest[:4], "little") + 4 + len(field), len(field))
+    file.write_bytes(start + sizes + field + rest[4:])
+    with pytest.raises(UniflowError, match=r"is encrypted: .*rosbag decrypt"):
+        read(file)
+    file.write_bytes(b"")
+    with pytest.raises(UniflowError, match="cut off"):
+        read(file)
 
 
 def test_an_empty_last_file_costs_only_a_warning(tmp_path):
@@ -125,6 +144,12 @@ def test_edited_metadata_changes_nothing(drive, tmp_path, pattern, replacement):
     assert re.sub(pattern, replacement, text) != text
     metadata.write_text(re.sub(pattern, replacement, text))
     assert read(metadata.parent) == ([row[:3] for row in read_bag(drive)], [])
+
+
+def test_bytes_after_a_message_are_ignored_as_ros_ignores_them(drive, tmp_path):
+    _, time_ns, data, cloud = next(row for row in read_bag(drive) if row[0] == "/points")
+    with open_bag(write_storage(tmp_path / "a.db3", [("/a", time_ns, data + bytes(40))])) as bag:
+        assert next(bag.read(["/a"])).message.data.tobytes() == cloud.data.tobytes()
 
 
 @pytest.mark.parametrize("form", ["db3", "mcap"])

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,47 +12,53 @@ import numpy as np
 from uniflow_core.common.arrays import Array
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.common.types import check_size
-from uniflow_train.bags.scans.tables import Column, ascii_rows, binary_rows, header_lines
+from uniflow_train.bags.scans.tables import Column, ascii_rows, binary_rows, header_lines, text_lines
 
 _KEYS = ("VERSION", "FIELDS", "COLUMNS", "SIZE", "TYPE", "COUNT", "WIDTH", "HEIGHT", "VIEWPOINT", "POINTS", "DATA")
 _TYPES = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")
-_PADDING = "_"
+_PADDING, _UNKNOWN = "_", ""  # The names of fields that are left out.
+_COMPRESSED = ("binary_compressed", "binaryscompressed")
 _MOST_POINT_BYTES = 2**16
 
 
-def read_pcd(path: Path) -> tuple[dict[str, Array], int]:
+def read_pcd(path: Path, warn: Callable[[str], None]) -> tuple[dict[str, Array], int]:
     """Return each field as (N,) or (N, elements), and the cloud's height."""
     with path.open("rb") as file:
         try:
             header = _header(file)
-            fields, (points, height) = _fields(header), _shape(header)
             encoding = "".join(header["DATA"][:1]).lower()
-            if encoding not in _BODIES:
-                raise ValueError(f"its DATA is {encoding!r}")
+            fields, (points, height) = _fields(header, encoding.startswith("ascii")), _shape(header)
             check_size(points)
-            blocks = _BODIES[encoding if points else "binary"](file, fields, points)
+            if encoding.startswith("ascii"):
+                blocks = ascii_rows(text_lines(file, points), fields, warn)
+            elif encoding.startswith(_COMPRESSED) and points:
+                blocks = _compressed(file, fields, points)
+            elif encoding.startswith("binary"):
+                blocks = binary_rows(file.read(), fields, points)
+            else:
+                raise ValueError(f"its DATA is {encoding!r}")
         except ValueError as error:
             raise UniflowError(f"the PCD is cut off or malformed ({brief(error)}): copy or save it again") from None
     columns: dict[str, Array] = {}
     for field, block in zip(fields, blocks, strict=True):
-        if field.name != _PADDING:
+        if field.name not in (_PADDING, _UNKNOWN):
             columns.setdefault(field.name, block[:, 0] if field.elements == 1 else block)
     return columns, height
 
 
 def _header(file: BinaryIO) -> dict[str, list[str]]:
     header: dict[str, list[str]] = {}
-    for key, *values in header_lines(file):
-        if key.upper() in _KEYS:
-            header[key.upper()] = values
-        elif not key.startswith("#"):
-            raise ValueError(f"its header has a line that starts with {key[:20]!r}")
+    for word, *values in header_lines(file):
+        if key := next(filter(word.upper().startswith, _KEYS), None):
+            header[key] = values
+        elif not word.startswith("#"):
+            raise ValueError(f"its header has a line that starts with {word[:20]!r}")
         if "DATA" in header:
             break
     return header
 
 
-def _fields(header: dict[str, list[str]]) -> list[Column]:
+def _fields(header: dict[str, list[str]], is_text: bool) -> list[Column]:
     """Old versions give only the names, of single floats. A field of no elements takes no room."""
     names = header.get("FIELDS") or header.get("COLUMNS")
     if not names:
@@ -60,16 +67,23 @@ def _fields(header: dict[str, list[str]]) -> list[Column]:
     if any(len(row) != len(names) for row in rows):
         raise ValueError("its FIELDS, SIZE, TYPE and COUNT differ in length")
     fields = [
-        Column(name, f"{kind[0].lower()}{int(size)}", int(count))
+        _field(name, kind, int(size), int(count), is_text)
         for name, kind, size, count in zip(names, *rows, strict=True)
         if int(count)
     ]
-    for field in fields:
-        if field.kind not in _TYPES or field.elements < 0:
-            raise ValueError(f"its field {field.name} has no valid TYPE, SIZE and COUNT")
     if not 0 < sum(field.size for field in fields) <= _MOST_POINT_BYTES:
         raise ValueError(f"its points take no room, or over {_MOST_POINT_BYTES:,} bytes each")
     return fields
+
+
+def _field(name: str, letter: str, size: int, count: int, is_text: bool) -> Column:
+    """PCL steps over a field of a type that it does not know, such as half floats."""
+    kind = f"{letter[0].lower()}{size}".replace("b1", "u1")
+    if min(size, count) < 0 or (kind not in _TYPES and name.lower() in ("x", "y", "z")):
+        raise ValueError(f"its field {name} has no valid TYPE, SIZE and COUNT")
+    if kind in _TYPES:
+        return Column(name, kind, count)
+    return Column(_PADDING if name == _PADDING else _UNKNOWN, "u1", count if is_text else size * count)
 
 
 def _shape(header: dict[str, list[str]]) -> tuple[int, int]:
@@ -99,11 +113,3 @@ def _compressed(file: BinaryIO, fields: list[Column], points: int) -> list[Array
         np.frombuffer(data, f"<{field.kind}", math.prod(shape), start).reshape(shape)
         for field, shape, start in zip(fields, shapes, starts, strict=False)
     ]
-
-
-_BODIES = {
-    "ascii": ascii_rows,
-    "binary": binary_rows,
-    "binary_compressed": _compressed,
-    "binaryscompressed": _compressed,
-}

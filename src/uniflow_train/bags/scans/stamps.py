@@ -1,5 +1,6 @@
 """When each scan file was taken: from a list, from its name, or from a rate."""
 
+import codecs
 import re
 import warnings
 from collections.abc import Iterator
@@ -31,7 +32,10 @@ def numbers_in(path: Path) -> list[int]:
 
 def text_rows(path: Path) -> list[tuple[int, str]]:
     """Return a text file's lines with their numbers, but for blank ones and comments."""
-    lines = (line.partition("#")[0].strip() for line in path.read_text("utf-8-sig", "replace").splitlines())
+    data = path.read_bytes()
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell's `>` writes.
+    text = data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+    lines = (line.partition("#")[0].strip() for line in text.splitlines())
     return [(number, line) for number, line in enumerate(lines, 1) if line.strip(",; \t")]
 
 

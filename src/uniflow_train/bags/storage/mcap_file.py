@@ -29,7 +29,7 @@ class McapFile(Storage):
                     self.counts[self._channels[number]] += statistics.channel_message_counts.get(number, 0)
                 if self.counts.total() == statistics.message_count:
                     self.start_ns, self.end_ns = statistics.message_start_time, statistics.message_end_time
-                    self._is_indexed = bool(summary.chunk_indexes)
+                    self._is_indexed = any(chunk.message_index_offsets for chunk in summary.chunk_indexes)
                     return
         self.counts.clear()
         self.survey(self._in_file_order())

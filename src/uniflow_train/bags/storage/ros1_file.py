@@ -24,8 +24,9 @@ class Ros1File(Storage):
         try:
             self._reader = stack.enter_context(Reader(path))
         except Exception as error:  # Whatever is wrong with an index, the rest may be whole.
-            if "encryption" in str(error):
-                raise UniflowError(f"{path} is encrypted: run `rosbag decrypt` on it") from None
+            if str(error).startswith("Bag encryption"):
+                remedy = "run ROS 1's `rosbag decrypt` on it, where its GPG key is"
+                raise UniflowError(f"{path} is encrypted: {remedy}") from None
         if self._reader is None:
             self.survey(self._in_file_order())
             self.is_whole = False
