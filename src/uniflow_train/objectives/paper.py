@@ -121,9 +121,10 @@ class _PaperPredictor:
             (result,) = self.network([clouds])
         share = scene.interval_s(index) * 1e9 / (scene.stamps_ns[index + stride] - scene.stamps_ns[index])
         flow_m = np.zeros((count, 3), np.float32)
-        flow_m[rows[result.rows]] = transform(turn.T * share, result.flow_m.cpu().numpy())
-        if result.class_logits is None:
+        inside, found_m, likeliest = result.arrays()
+        flow_m[rows[inside]] = transform(turn.T * share, found_m)
+        if likeliest is None:
             return Estimate(flow_m)
         classes = np.zeros(count, np.uint8)
-        classes[rows[result.rows]] = result.class_logits.argmax(1).cpu().numpy()
+        classes[rows[inside]] = likeliest
         return Estimate(flow_m, classes)

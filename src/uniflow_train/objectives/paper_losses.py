@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from uniflow_core.common.arrays import Array, Bool, Float32, Float64, UInt8
+from uniflow_core.common.arrays import Array, Bool, Float32, UInt8
 from uniflow_core.models.paper.common import Clouds, PointFlow
+from uniflow_core.ops.transfer import constant, upload
 from uniflow_train.datasets.categories import NO_GROUP
 from uniflow_train.objectives.objective import LossSettings, Sample
 
 _SLOW_M, _FAST_M = 0.04, 0.1  # Per frame, whatever its length: 0.4 and 1 m/s at 10 Hz.
-_BAND_WEIGHTS = np.array([0.1, 0.4, 0.5])
-_GROUP_WEIGHTS = np.array([0.1, 1.0, 1.5, 2.0, 2.5])  # By PointClass.
+_BAND_WEIGHTS = (0.1, 0.4, 0.5)
+_GROUP_WEIGHTS = (0.1, 1.0, 1.5, 2.0, 2.5)  # By PointClass.
 
 
 @dataclass
@@ -40,43 +40,48 @@ class PaperLosses(NamedTuple):
 
 
 def paper_losses(result: PointFlow, sample: PaperSample, settings: LossSettings) -> PaperLosses:
-    """Compare the flow of the points in the grid with their labels."""
-    is_used = np.isfinite(sample.flow_m.sum(axis=1)) & (sample.is_valid | (not settings.mask_invalid))
-    used = np.flatnonzero(is_used[result.rows])
-    rows, device = result.rows[used], result.flow_m.device
-    truth_m, group = sample.flow_m.take(rows, 0), sample.group[rows].astype(np.int64)
+    """Compare the flow of the points in the grid with their labels, on the result's device."""
+    device, labels = result.flow_m.device, (sample.flow_m, sample.is_valid, sample.group, sample.track_id.astype(int))
+    truth_m, is_valid, group, track_id = upload([[each] for each in labels], device)
+    is_used = truth_m.sum(1).isfinite() & (is_valid | (not settings.mask_invalid))
+    used = is_used[result.rows].nonzero()[:, 0]
+    rows = result.rows[used]
+    truth_m, group = truth_m[rows], group[rows].long()
 
-    def tensor(values: Array) -> Tensor:
-        return torch.as_tensor(values, dtype=torch.float32 if values.dtype.kind == "f" else None, device=device)
-
-    error_m = (result.flow_m.float().index_select(0, tensor(used)) - tensor(truth_m)).norm(dim=1)
-    length_m = np.linalg.norm(truth_m, axis=1)
-    band = (length_m >= _SLOW_M).astype(np.int64) + (length_m > _FAST_M)
-    speed_bands = (error_m * tensor(_shares(band))).sum()
+    error_m, length_m = (result.flow_m.float().index_select(0, used) - truth_m).norm(dim=1), truth_m.norm(dim=1)
+    band = (length_m >= _SLOW_M).long() + (length_m > _FAST_M)
+    speed_bands = (error_m * _shares(band, 3)).sum()
     classes = instances = semantic = error_m.new_zeros(())
     if settings.loss == "deltaflow":
-        weighed = np.where(group == NO_GROUP, 0, group)
-        classes = (error_m * tensor(_GROUP_WEIGHTS[weighed] * _BAND_WEIGHTS[band] * _shares(3 * weighed + band))).sum()
-        track = np.unique(sample.track_id[rows], return_inverse=True)[1]
-        weights = _instance_weights(track, weighed, length_m)
-        means_m = error_m.new_zeros(len(weights)).index_add(0, tensor(track), error_m * tensor(_shares(track)))
-        instances = (tensor(weights) * means_m * means_m.exp()).sum()
+        weighed = torch.where(group == NO_GROUP, 0, group)
+        weights = constant(_GROUP_WEIGHTS, device)[weighed] * constant(_BAND_WEIGHTS, device)[band]
+        classes = (error_m * weights * _shares(3 * weighed + band, 3 * NO_GROUP)).sum()
+        instances = _instance_loss(error_m, track_id[rows], weighed, length_m)
     if result.class_logits is not None:
-        is_named = group != NO_GROUP
-        balance = is_named * _shares(group) / max(len(np.unique(group[is_named])), 1)
-        logits = result.class_logits.float().index_select(0, tensor(used))
-        entropies = cross_entropy(logits, tensor(group * is_named), reduction="none")
-        semantic = settings.semantic_weight * (entropies * tensor(balance)).sum()
+        is_named, present = group != NO_GROUP, _counts(group, NO_GROUP + 1)[:NO_GROUP].count_nonzero()
+        balance = is_named * _shares(group, NO_GROUP + 1) / present.clamp(min=1)
+        logits = result.class_logits.float().index_select(0, used)
+        entropies = cross_entropy(logits, group * is_named, reduction="none")
+        semantic = settings.semantic_weight * (entropies * balance).sum()
     return PaperLosses(speed_bands, classes, instances, semantic)
 
 
-def _shares(sets: Array) -> Float64:
+def _counts(sets: Tensor, count: int) -> Tensor:
+    """As `bincount`, which would wait for the device to learn how many sets there are."""
+    return sets.new_zeros(count).index_add_(0, sets, torch.ones_like(sets))
+
+
+def _shares(sets: Tensor, count: int) -> Tensor:
     """Return each point's share of its set, so that a weighted sum adds up the sets' means."""
-    return 1 / np.bincount(sets)[sets]
+    return (1 / _counts(sets, count))[sets]
 
 
-def _instance_weights(track: Array, group: Array, length_m: Array) -> Float64:
-    """Return each instance's commonest group's weight over the number that move, or 0 if it does not."""
-    is_moving = np.bincount(track, length_m * _shares(track)) > _SLOW_M
-    votes = np.bincount(track * NO_GROUP + group, minlength=len(is_moving) * NO_GROUP).reshape(-1, NO_GROUP)
-    return is_moving * _GROUP_WEIGHTS[votes.argmax(axis=1)] / max(is_moving.sum(), 1)
+def _instance_loss(error_m: Tensor, track_id: Tensor, group: Tensor, length_m: Tensor) -> Tensor:
+    """Average over the instances that move, each weighted by its commonest group."""
+    tracks, track = track_id.unique(return_inverse=True)
+    count, shares = len(tracks), _shares(track, len(tracks))
+    means_m, lengths_m = (error_m.new_zeros(count).index_add(0, track, each * shares) for each in (error_m, length_m))
+    votes = _counts(track * NO_GROUP + group, count * NO_GROUP).view(count, NO_GROUP)
+    is_moving = lengths_m > _SLOW_M
+    weights = is_moving * constant(_GROUP_WEIGHTS, error_m.device)[votes.argmax(1)] / is_moving.sum().clamp(min=1)
+    return (weights * means_m * means_m.exp()).sum()

@@ -21,7 +21,9 @@ def case(seed, count=300):
     outputs = (
         torch.tensor(rng.normal(0, 0.3, (len(rows), n)), dtype=torch.float32, requires_grad=True) for n in (3, 5)
     )
-    return PointFlow(rows, *outputs), PaperSample("", [], flow_m, rng.random(count) < 0.9, group, track)
+    return PointFlow(torch.from_numpy(rows), *outputs), PaperSample(
+        "", [], flow_m, rng.random(count) < 0.9, group, track
+    )
 
 
 def mean(values):
@@ -32,8 +34,9 @@ def mean(values):
 def test_each_term_follows_its_formula(seed):
     result, sample = case(seed)
     config = LossSettings(loss="deltaflow", mask_invalid=seed % 2, semantic_weight=0.5)
-    used = (result.rows > 0) & (sample.is_valid[result.rows] | (not config.mask_invalid))
-    truth, group, track = (each[result.rows[used]] for each in (sample.flow_m, sample.group, sample.track_id))
+    rows = result.rows.numpy()
+    used = (rows > 0) & (sample.is_valid[rows] | (not config.mask_invalid))
+    truth, group, track = (each[rows[used]] for each in (sample.flow_m, sample.group, sample.track_id))
     error, speed = (
         np.linalg.norm(result.flow_m.detach().numpy()[used] - truth, axis=1),
         np.linalg.norm(truth, axis=1) / 0.1,

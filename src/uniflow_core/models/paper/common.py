@@ -8,11 +8,14 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 
-from uniflow_core.common.arrays import Array, Float32
+from uniflow_core.common.arrays import Array, Float32, UInt8
 from uniflow_core.common.types import PointClass
 from uniflow_core.models.network import Network
 from uniflow_core.ops.sparse.conv import Norm
-from uniflow_core.ops.sparse.voxels import POINT_FEATURES, Grid, Voxels
+from uniflow_core.ops.sparse.tables import Sites
+from uniflow_core.ops.sparse.voxel_batch import CloudVoxels, Placement, voxelise_batch
+from uniflow_core.ops.sparse.voxels import POINT_FEATURES, Grid
+from uniflow_core.ops.transfer import download
 
 Clouds = Sequence[Float32]
 """One sample's (N, 3) clouds without ground, newest first, all in the newest one's frame. Flow is for the second."""
@@ -21,11 +24,19 @@ Clouds = Sequence[Float32]
 class PointFlow(NamedTuple):
     """One sample's result, for the n points of its second cloud that lie in the grid."""
 
-    rows: Array
+    rows: Tensor
     flow_m: Tensor
     """(n, 3) until the newest cloud, without ego motion, in the newest cloud's axes."""
     class_logits: Tensor | None
     """(n, len(PointClass)), if the network has a semantic head."""
+
+    def arrays(self) -> tuple[Array, Float32, UInt8 | None]:
+        """Return the rows, the flow, and each point's likeliest class if there are logits, in one download."""
+        labels = [self.rows] if self.class_logits is None else [self.rows, self.class_logits.argmax(1)]
+        bits = self.flow_m.float().flatten().view(torch.int32)
+        values, count = download(torch.cat([bits, *(each.int() for each in labels)])), len(self.rows)
+        flow_m, rows, classes = np.split(values, [3 * count, 4 * count])
+        return rows, flow_m.view(np.float32).reshape(count, 3), classes.astype(np.uint8) if labels[1:] else None
 
 
 class PaperConfig(BaseModel):
@@ -47,8 +58,13 @@ class PaperNetwork(Network):
 
     config: PaperConfig
 
-    def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(next(self.parameters()).device)
+    def voxelise(self, clouds: Sequence[Float32], placement: Placement) -> tuple[Sites, list[CloudVoxels]]:
+        """Sort clouds into the grid, on the network's device."""
+        return voxelise_batch(clouds, self.config.grid, placement, next(self.parameters()).device)
+
+    def every_cloud(self, batch: Sequence[Clouds]) -> list[Float32]:
+        """Return the samples' clouds, one sample after another."""
+        return [xyz for clouds in batch for _, xyz in zip(range(self.config.frames), clouds, strict=True)]
 
 
 class MeanEncoder(nn.Module):
@@ -58,14 +74,11 @@ class MeanEncoder(nn.Module):
         super().__init__()
         self.linear, self.norm = nn.Linear(POINT_FEATURES, width, bias=False), Norm(width, 1e-3)
 
-    def forward(self, voxels: Voxels) -> tuple[Tensor, Tensor]:
+    def forward(self, voxels: CloudVoxels) -> tuple[Tensor, Tensor]:
         """Return the (n, width) point features and the (V, width) voxel features."""
-        counts = np.bincount(voxels.voxel).astype(np.float32)[:, None]
-        features, voxel, count = (
-            torch.from_numpy(a).to(self.norm.weight.device) for a in (voxels.features, voxels.voxel, counts)
-        )
-        points = torch.relu_(linear_norm(features, self.linear, self.norm)).float()
-        return points, points.new_zeros(len(count), points.shape[1]).index_add_(0, voxel, points) / count
+        points = torch.relu_(linear_norm(voxels.features, self.linear, self.norm)).float()
+        sums = points.new_zeros(len(voxels.counts), points.shape[1]).index_add_(0, voxels.voxel, points)
+        return points, sums / voxels.counts
 
 
 class PointHead(nn.Module):

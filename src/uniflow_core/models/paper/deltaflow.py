@@ -1,6 +1,7 @@
 """DeltaFlow (Zhang et al., 2025): a sparse residual U-Net over the decayed differences between frames."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Annotated
 
 import torch
@@ -17,8 +18,9 @@ from uniflow_core.models.paper.common import (
     semantic_head,
 )
 from uniflow_core.ops.sparse.conv import SparseConv
-from uniflow_core.ops.sparse.tables import Sites, Table, key_strides
-from uniflow_core.ops.sparse.voxels import Grid, voxelise
+from uniflow_core.ops.sparse.tables import Table, key_strides
+from uniflow_core.ops.sparse.voxel_batch import Placement
+from uniflow_core.ops.sparse.voxels import Grid
 
 LEVELS = 4
 
@@ -102,27 +104,23 @@ class DeltaFlow(PaperNetwork):
         grid, frames = self.config.grid, self.config.frames
         # The mean of decay^k * (newest - k-th earlier), as one factor per frame.
         factors = [-(self.config.decay**k) / (frames - 1) for k in range(frames - 1)]
-        strides, keys, terms, wanted = key_strides(grid.shape), [], [], []
-        for sample, clouds in enumerate(batch):
-            for age, (factor, xyz) in enumerate(zip([-sum(factors), *factors], clouds, strict=True)):
-                voxels = voxelise(xyz, grid)
-                points, means = self.point_encoder(voxels)
-                keys.append(voxels.cells @ strides[1:] + sample * strides[0])
-                terms.append(factor * means)
-                if age == 1:
-                    wanted.append((voxels, points))
-        sites, rows = Sites.union(keys, grid.shape)
-        features = terms[0].new_zeros(len(sites), terms[0].shape[1])
-        for own, term in zip(rows, terms, strict=True):
-            features.index_add_(0, self._tensor(own), term)
+        strides = key_strides(grid.shape)
+        origins = [sample * strides[0] for sample in range(len(batch)) for _ in range(frames)]
+        sites, clouds = self.voxelise(self.every_cloud(batch), Placement(grid.shape, strides[1:], origins))
+        features, wanted = clouds[0].features.new_zeros(len(sites), self.config.widths[0]), []
+        for voxels, (age, factor) in zip(clouds, cycle(enumerate([-sum(factors), *factors]))):
+            points, means = self.point_encoder(voxels)
+            features.index_add_(0, voxels.site, factor * means)
+            if age == 1:
+                wanted.append((voxels, points))
         near = sites.submanifold(_NEAR)
         for layer in self.stem:
             features = layer(features, near)
         features = self._descend(features, near, sites.submanifold(_SAME), 0)
 
         results = []
-        for (voxels, points), own in zip(wanted, rows[1::frames], strict=True):
-            state = features.index_select(0, self._tensor(own[voxels.voxel])).float()
+        for voxels, points in wanted:
+            state = features.index_select(0, voxels.site.take(voxels.voxel)).float()
             read = torch.cat([self.gru(state, points) if self.gru else state, points], 1)
             results.append(PointFlow(voxels.rows, self.head(read), self.classifier(read) if self.classifier else None))
         return results

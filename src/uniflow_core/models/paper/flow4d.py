@@ -18,7 +18,8 @@ from uniflow_core.models.paper.common import (
 )
 from uniflow_core.ops.sparse.conv import SparseConv
 from uniflow_core.ops.sparse.tables import Sites, Table, key_strides
-from uniflow_core.ops.sparse.voxels import Grid, voxelise
+from uniflow_core.ops.sparse.voxel_batch import Placement
+from uniflow_core.ops.sparse.voxels import Grid
 
 XL_WIDTH = 48
 
@@ -80,24 +81,20 @@ class Flow4D(PaperNetwork):
         """Estimate the flow of each sample's second cloud."""
         grid, frames = self.config.grid, self.config.frames
         shape = (*grid.shape, frames)
-        strides, keys, voxel_features, wanted = key_strides(shape), [], [], []
-        for sample, clouds in enumerate(batch):
-            for age, xyz in zip(range(frames), clouds, strict=True):
-                voxels = voxelise(xyz, grid)
-                points, means = self.point_encoder(voxels)
-                keys.append(voxels.cells @ strides[1:4] + (sample * strides[0] + frames - 1 - age))
-                voxel_features.append(means)
-                if age == 1:
-                    wanted.append((voxels, points))
-        sites, rows = Sites.union(keys, shape)
-        features = torch.cat(voxel_features)
-        features = self._level(
-            torch.empty_like(features).index_copy_(0, self._tensor(np.concatenate(rows)), features), sites, 0
-        )
+        strides, voxel_features, wanted = key_strides(shape), [], []
+        origins = [sample * strides[0] + frames - 1 - age for sample in range(len(batch)) for age in range(frames)]
+        sites, clouds = self.voxelise(self.every_cloud(batch), Placement(shape, strides[1:4], origins))
+        for number, voxels in enumerate(clouds):
+            points, means = self.point_encoder(voxels)
+            voxel_features.append(means)
+            if number % frames == 1:
+                wanted.append((voxels, points))
+        features, rows = torch.cat(voxel_features), torch.cat([voxels.site for voxels in clouds])
+        features = self._level(torch.empty_like(features).index_copy_(0, rows, features), sites, 0)
 
         results = []
-        for (voxels, points), own in zip(wanted, rows[1::frames], strict=True):
-            read = torch.cat([features.index_select(0, self._tensor(own[voxels.voxel])).float(), points], 1)
+        for voxels, points in wanted:
+            read = torch.cat([features.index_select(0, voxels.site.take(voxels.voxel)).float(), points], 1)
             results.append(PointFlow(voxels.rows, self.head(read), self.classifier(read) if self.classifier else None))
         return results
 

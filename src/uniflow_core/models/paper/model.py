@@ -42,11 +42,12 @@ class PaperModel:
         (result,) = self._network([make_clouds(window, self._network.config)])
         turn = invert(sweep.odom_from_level) @ newest.odom_from_level * [1, 1, 1, 0]
         velocity = np.full((len(sweep.xyz), 3), np.nan, np.float32)
-        velocity[result.rows] = transform(turn * 1e9 / (newest.stamp_ns - sweep.stamp_ns), result.flow_m.cpu().numpy())
-        if result.class_logits is None:
+        rows, flow_m, likeliest = result.arrays()
+        velocity[rows] = transform(turn * 1e9 / (newest.stamp_ns - sweep.stamp_ns), flow_m)
+        if likeliest is None:
             return Motion(velocity)
         classes = np.zeros(len(sweep.xyz), np.uint8)
-        classes[result.rows] = result.class_logits.argmax(1).cpu().numpy()
+        classes[rows] = likeliest
         return Motion(velocity, classes)
 
 

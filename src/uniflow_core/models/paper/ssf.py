@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from pydantic import Field, field_validator
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
-from uniflow_core.common.arrays import Array
 from uniflow_core.models.paper.common import Clouds, PaperConfig, PaperNetwork, PointFlow, linear_norm, semantic_head
 from uniflow_core.ops.sparse.conv import Norm, SparseConv
-from uniflow_core.ops.sparse.tables import Sites, Table, key_strides
-from uniflow_core.ops.sparse.voxels import POINT_FEATURES, Grid, Voxels, voxelise
+from uniflow_core.ops.sparse.tables import Table, key_strides
+from uniflow_core.ops.sparse.voxel_batch import CloudVoxels, Placement
+from uniflow_core.ops.sparse.voxels import POINT_FEATURES, Grid
 
 _EPS = 1e-3
 _LEVELS = ((128, 1), (128, 2), (128, 2), (128, 3), (256, 3), (256, 3))  # Width, and encoder units.
@@ -119,18 +120,17 @@ class Ssf(PaperNetwork):
         grid, count = self.config.grid, len(batch)
         shape = grid.shape[1::-1]
         strides = key_strides(shape)
-        clouds = [voxelise(sample[age], grid) for age in (1, 0) for sample in batch]
-        keys = [each.cells[:, 1::-1] @ strides[1:] + i % count * strides[0] for i, each in enumerate(clouds)]
-        sites, rows = Sites.union(keys, shape)
-        pillars = [own[each.voxel] for own, each in zip(rows, clouds, strict=True)]
-        sides = []
+        origins = [sample * int(strides[0]) for sample in range(count)]
+        placement = Placement(shape, np.array([strides[2], strides[1], 0]), 2 * origins)
+        sites, clouds = self.voxelise([sample[age] for age in (1, 0) for sample in batch], placement)
+        pillars, sides = [each.site.take(each.voxel) for each in clouds], []
         for part in (slice(count), slice(count, None)):
-            points = self._tensor(np.concatenate([each.features for each in clouds[part]]))
-            sides.append(self.point_encoder(points, self._tensor(np.concatenate(pillars[part])), len(sites)))
+            points = torch.cat([each.features for each in clouds[part]])
+            sides.append(self.point_encoder(points, torch.cat(pillars[part]), len(sites)))
         inputs, near = torch.cat(sides, 1), sites.submanifold(_NEAR)
         outputs = self._level(self.stem(inputs, near), near, near, 0)
         features = torch.cat([inputs, outputs.to(inputs.dtype)], 1)
-        firsts = np.searchsorted(sites.keys, np.arange(count) * strides[0])
+        firsts = [(sites.keys_on(features.device) < origin).sum() for origin in origins]
         return [self._read(features, *each) for each in zip(clouds, pillars, firsts, strict=False)]
 
     def _level(self, features: Tensor, down: Table, near: Table, index: int) -> Tensor:
@@ -142,18 +142,19 @@ class Ssf(PaperNetwork):
             coarse = self._level(encoded, further, further.target.submanifold(_NEAR), index + 1)
         return level.decode(coarse, encoded, near, down.inverse() if index else near)
 
-    def _read(self, features: Tensor, voxels: Voxels, pillar: Array, first_pillar: int) -> PointFlow:
+    def _read(self, features: Tensor, voxels: CloudVoxels, pillar: Tensor, first_pillar: Tensor) -> PointFlow:
         """Apply the heads to one sample, once per pillar if the quirk makes a pillar's points all alike."""
-        offsets, spread = voxels.features[:, 6:], np.arange(len(pillar))
-        if self.config.offsets_by_pillar_rank:
-            pillar, spread = np.unique(pillar, return_inverse=True)
-            offsets = np.vstack([offsets, np.zeros((1, 3), np.float32)])[
-                np.minimum(pillar - first_pillar, len(offsets))
-            ]
+        offsets, is_by_pillar = voxels.features[:, 6:], self.config.offsets_by_pillar_rank
+        if is_by_pillar:
+            pillar = voxels.site
+            offsets = pad(offsets, (0, 0, 0, 1)).index_select(0, (pillar - first_pillar).clamp(max=len(offsets)))
         flows, logits = [], []
-        for rows, own in _runs(self, 256, self._tensor(pillar), self._tensor(offsets)):
+        for rows, own in _runs(self, 256, pillar, offsets):
             read = torch.cat([features.index_select(0, rows), self.offset_encoder(own)], 1)
             flows.append(self.head(read))
             logits += [self.classifier(read)] if self.classifier else []
-        index = self._tensor(spread)
-        return PointFlow(voxels.rows, torch.cat(flows)[index], torch.cat(logits)[index] if logits else None)
+
+        def by_point(parts: list[Tensor]) -> Tensor:
+            return torch.cat(parts).index_select(0, voxels.voxel) if is_by_pillar else torch.cat(parts)
+
+        return PointFlow(voxels.rows, by_point(flows), by_point(logits) if logits else None)

@@ -8,6 +8,8 @@ from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from uniflow_core.common.arrays import Array, Int32
 from uniflow_core.common.jit import prange, serial, threaded
@@ -42,6 +44,10 @@ class Sites:
         """(N, 1 + D): the sample, then the cell."""
         return _coordinates(self.keys, key_strides(self.shape))
 
+    def keys_on(self, device: torch.device) -> Tensor:
+        """Return the keys as a tensor."""
+        return torch.from_numpy(self.keys).to(device)
+
     def submanifold(self, kernel: Shape) -> "Table":
         """Return the table of a convolution from these sites onto themselves, with an odd kernel."""
         return Table("submanifold", self, self, kernel, (1,) * len(kernel), tuple(size // 2 for size in kernel))
@@ -49,7 +55,7 @@ class Sites:
     def strided(self, kernel: Shape, stride: Shape, padding: Shape | None = None) -> "Table":
         """Return the table of a convolution onto every coarse cell whose window holds a site."""
         padding = padding or (0,) * len(kernel)
-        shape = tuple((n + 2 * p - k) // s + 1 for n, k, s, p in zip(self.shape, kernel, stride, padding, strict=True))
+        shape = strided_shape(self.shape, kernel, stride, padding)
         reach = math.prod(-(-k // s) for k, s in zip(kernel, stride, strict=True))
         keys = _windows(self.coordinates, np.array([kernel, stride, padding, shape]), key_strides(shape), reach)
         keys.sort()
@@ -59,6 +65,16 @@ class Sites:
 def key_strides(shape: Shape) -> Array:
     """Return the (1 + D,) numbers that turn a sample and a cell into a key, by a dot product."""
     return np.cumprod([1, *(size + _MARGIN for size in reversed(shape))], dtype=np.int64)[::-1].copy()
+
+
+def strided_shape(shape: Shape, kernel: Shape, stride: Shape, padding: Shape) -> Shape:
+    """Return the shape of a strided convolution's output."""
+    return tuple((n + 2 * p - k) // s + 1 for n, k, s, p in zip(shape, kernel, stride, padding, strict=True))
+
+
+def kernel_offsets(shape: Shape, kernel: Shape, padding: Shape) -> Array:
+    """Return what each of a kernel's K places adds to a key, in row-major order."""
+    return (np.array(list(itertools.product(*map(range, kernel)))) - padding) @ key_strides(shape)[1:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +93,7 @@ class Table:
 
     def inverse(self) -> "Table":
         """Return the table that leads from a strided convolution's output back to its input."""
-        return Table("inverse", self.target, self.source, self.kernel, self.stride, self.padding, self)
+        return type(self)("inverse", self.target, self.source, self.kernel, self.stride, self.padding, self)
 
     @cached_property
     def reads(self) -> Int32:
@@ -85,7 +101,7 @@ class Table:
         if self.undone:
             return self.undone.feeds
         strides = key_strides(self.source.shape)
-        offsets = (np.array(list(itertools.product(*map(range, self.kernel)))) - self.padding) @ strides[1:]
+        offsets = kernel_offsets(self.source.shape, self.kernel, self.padding)
         anchors = (
             self.source.keys if self.kind == "submanifold" else self.target.coordinates @ (strides * (1, *self.stride))
         )
@@ -97,6 +113,11 @@ class Table:
     def feeds(self) -> Int32:
         """(source rows, K): the target row that reads this row under each offset; -1 for none."""
         return self.undone.reads if self.undone else _transpose(self.reads, len(self.source))
+
+    def by_offset(self, backwards: bool, device: torch.device) -> Tensor:
+        """Return `reads`, or `feeds` if backwards, as (K, rows) on a device: an offset's entries lie together."""
+        rows = self.feeds if backwards else self.reads
+        return self.memo(("by_offset", backwards, device), lambda: torch.from_numpy(rows).to(device).T.contiguous())
 
     def memo(self, key: Hashable, make: Callable[[], Value]) -> Value:
         """Keep a back end's own form of the table."""

@@ -1,6 +1,5 @@
 """Sparse convolution in plain PyTorch: the reference, on any device."""
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu
@@ -37,6 +36,8 @@ def finish(total: Tensor, bias: Tensor, skip: Tensor | None, slope: float) -> Te
 
 def _pairs(table: Table, device: torch.device) -> tuple[Tensor, ...]:
     """Return each offset's (2, pairs) source and target rows."""
-    offsets, targets = np.nonzero(table.reads.T >= 0)
-    pairs = torch.from_numpy(np.stack([table.reads[targets, offsets], targets])).to(device)
-    return pairs.split(np.bincount(offsets, minlength=table.reads.shape[1]).tolist(), 1)  # type: ignore[no-untyped-call]
+    reads = table.by_offset(False, device)
+    is_paired = reads >= 0
+    offsets, targets = is_paired.nonzero(as_tuple=True)
+    pairs = torch.stack([reads[offsets, targets].long(), targets])
+    return pairs.split(is_paired.sum(1).tolist(), 1)  # type: ignore[no-untyped-call]

@@ -1,14 +1,18 @@
 """The four networks against vectors from their authors' code."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 from published import parity_case
 from uniflow_core.models.weights import load_weights
+from uniflow_core.ops.sparse import voxel_batch
 from uniflow_core.ops.sparse.backends import joined
 from uniflow_core.ops.sparse.conv import freeze
 
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 STAGES = ("input", "enc_first", "enc_second", "bottleneck", "dec_first", "output")
 _FLOW4D = ("encoder.0.0.spatial", *(f"encoder.{i}.3.fusion" for i in (0, 1, 4)), "up.3", "decoder.0.1.fusion")
 LAYERS = {
@@ -20,19 +24,27 @@ LAYERS = {
 
 
 def assert_flow(result, rows, flow):
-    np.testing.assert_array_equal(result.rows, rows)
+    np.testing.assert_array_equal(result.rows.cpu(), rows)
     np.testing.assert_allclose(result.flow_m.cpu(), flow, atol=2e-4, rtol=2e-4)
 
 
-@pytest.mark.parametrize("backend", ["numba", "torch", "spconv", "triton"])
+@pytest.mark.parametrize(
+    ("backend", "device"),
+    [
+        *((backend, "cpu") for backend in ("numba", "torch", "spconv")),
+        ("numba", "cpu, by the device's code"),
+        *(pytest.param(backend, "cuda", marks=NEEDS_GPU) for backend in ("triton", "torch")),
+    ],
+)
 @pytest.mark.parametrize("name", LAYERS)
-def test_flows_and_intermediates(request, published, name, backend):
-    if backend == "triton" and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
+def test_flows_and_intermediates(request, monkeypatch, published, name, backend, device):
+    if device not in ("cpu", "cuda"):
+        device = torch.device("cpu")
+        monkeypatch.setattr(voxel_batch, "voxelise_on_host", partial(voxel_batch.voxelise_on_device, device=device))
     if backend == "spconv":
         request.getfixturevalue("spconv")
     network, (case, clouds), seen = load_weights(published(name)).network, parity_case(name), {}
-    freeze(network.to("cuda" if backend == "triton" else "cpu"), backend)
+    freeze(network.to(device), backend)
     for stage, layer in zip(STAGES, LAYERS[name], strict=True):
 
         def record(_, arguments, output, stage=stage):

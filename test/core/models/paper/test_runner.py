@@ -56,7 +56,7 @@ def test_a_perfect_network_gives_the_true_velocity_from_a_turning_upside_down_se
     def perfect(_, batch):
         seen.append(batch[0])
         newest, cloud = batch[0][:2]
-        return [PointFlow(np.arange(len(cloud)), torch.from_numpy(newest - cloud), None)]
+        return [PointFlow(torch.arange(len(cloud)), torch.from_numpy(newest - cloud), None)]
 
     monkeypatch.setattr(DeltaFlow, "forward", perfect)
     velocity, box = np.array([3.0, -8, 0]), np.random.default_rng(0).uniform((8, 8, 0.5), (12, 10, 1.5), (300, 3))

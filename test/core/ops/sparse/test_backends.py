@@ -8,20 +8,32 @@ import torch
 from uniflow_core import UniflowError
 from uniflow_core.ops.sparse import backends
 
+SHARED_BYTES = {75: 64 * 1024, 87: 99 * 1024, 90: 227 * 1024}  # For one program. Other Amperes have less than Orin.
 COMPILE = """
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
-from uniflow_core.ops.sparse.triton_kernels import convolve_kernel, correlate_kernel
+from uniflow_core.ops.sparse.triton_kernels import convolve_kernel, correlate_kernel, tiling
 
-for kernel in (convolve_kernel, correlate_kernel):
-    for dtype in ("fp32", "fp16", "bf16"):
-        sizes = dict(offsets=27, inputs=48, outputs=96, block_rows=64, block_in=32, block_out=64)
-        kinds = dict(reads="*i32", sums="*fp32", rows="i32", parts="i32", has_skip="i32", slope="fp32")
-        kinds |= dict.fromkeys(sizes, "constexpr")
-        signature = {name: kinds.get(name, "*" + dtype) for name in kernel.arg_names}
-        code = triton.compile(ASTSource(kernel, signature, sizes), GPUTarget("cuda", 90, 32)).asm
-        print(dtype, ".target sm_90" in code["ptx"] and len(code["cubin"]) > 0, "mma" in code["ptx"])
+names = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+for target, dtypes in ((75, 2), (87, 2), (90, 3)):
+    for dtype in list(names)[:dtypes]:
+        widest = tiling(256, 256, dtype)
+        launches = {
+            convolve_kernel: (widest[:3], dict(num_warps=widest.warps, num_stages=widest.stages)),
+            correlate_kernel: ((64, 64, 64), {}),
+        }
+        for kernel, (blocks, options) in launches.items():
+            sizes = dict(zip(("block_rows", "block_in", "block_out"), blocks))
+            kinds = dict(reads="*i32", sums="*fp32", slope="fp32") | dict.fromkeys(sizes, "constexpr")
+            kinds |= dict.fromkeys(("rows", "parts", "has_skip", "offsets", "inputs", "outputs"), "i32")
+            signature = {name: kinds.get(name, "*" + names[dtype]) for name in kernel.arg_names}
+            aligned = [i for i, name in enumerate(signature) if "*" in signature[name] or name.endswith("puts")]
+            source = ASTSource(kernel, signature, sizes, {(i,): [["tt.divisibility", 16]] for i in aligned})
+            code = triton.compile(source, GPUTarget("cuda", target, 32), options)
+            assert f".target sm_{target}" in code.asm["ptx"] and code.asm["cubin"]
+            print(target, int("mma" in code.asm["ptx"]), code.metadata.shared)
 """
 
 
@@ -35,10 +47,14 @@ def uncached():
         function.cache_clear()
 
 
-def test_the_triton_kernels_compile_for_sm_90_and_keep_float32_off_the_tensor_cores(triton, tmp_path):
+def test_the_triton_kernels_compile_for_turing_orin_and_hopper_and_use_tensor_cores_from_ampere_on(triton, tmp_path):
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     printed = subprocess.check_output([sys.executable, "-c", COMPILE], env=environment, text=True)
-    assert printed.splitlines() == ["fp32 True False", "fp16 True True", "bf16 True True"] * 2
+    kernels = [tuple(map(int, line.split())) for line in printed.splitlines()]
+    assert [target for target, _, _ in kernels] == [75] * 4 + [87] * 4 + [90] * 6
+    for target, uses_tensor_cores, shared_bytes in kernels:
+        assert uses_tensor_cores or target == 75
+        assert shared_bytes <= SHARED_BYTES[target]
 
 
 def test_auto_falls_back_to_torch_with_one_warning(uncached, monkeypatch):
