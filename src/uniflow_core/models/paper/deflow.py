@@ -6,6 +6,7 @@ With three frames it is DeFlow++. SeFlow and SeFlow++ are the same two networks,
 from collections.abc import Sequence
 from typing import ClassVar
 
+import numpy as np
 import torch
 from pydantic import Field, field_validator
 from torch import Tensor, nn
@@ -14,7 +15,8 @@ from torch.nn.functional import conv2d, gelu, interpolate
 from uniflow_core.models.paper.common import Clouds, MeanEncoder, PaperConfig, PaperNetwork, PointFlow, semantic_head
 from uniflow_core.models.paper.deltaflow import Gru
 from uniflow_core.ops.sparse.conv import Norm
-from uniflow_core.ops.sparse.voxels import Grid, Voxels, voxelise
+from uniflow_core.ops.sparse.voxel_batch import CloudVoxels, Placement
+from uniflow_core.ops.sparse.voxels import Grid
 
 UNITS = (4, 6, 6)
 """Of each of the encoder's levels."""
@@ -95,8 +97,7 @@ class DeFlow(PaperNetwork):
 
     def forward(self, batch: Sequence[Clouds]) -> list[PointFlow]:
         """Estimate the flow of each sample's second cloud."""
-        grid, ages = self.config.grid, reversed(range(self.config.frames))
-        frames = [[voxelise(clouds[age], grid) for clouds in batch] for age in ages]
+        frames = self._frames(batch)
         images = [self._images(frame) for frame in frames]
         skips = [torch.cat(images, 1)]
         for level in self.encoder:
@@ -107,24 +108,26 @@ class DeFlow(PaperNetwork):
             decoded = step(decoded, skips.pop())
         return [self._read(*each) for each in zip(inputs, self.output(decoded), frames[-2], strict=True)]
 
-    def _images(self, frame: Sequence[Voxels]) -> Tensor:
+    def _frames(self, batch: Sequence[Clouds]) -> list[list[CloudVoxels]]:
+        """Return each frame of each sample, the oldest first. A voxel's `site` is its place in a flattened image."""
+        count, (columns, rows, _), clouds = self.config.frames, self.config.grid.shape, self.every_cloud(batch)
+        sites, found = self.voxelise(clouds, Placement((rows * columns,), np.array([1, columns, 0]), [0] * len(clouds)))
+        places = sites.keys_on(found[0].site.device)
+        return [[each._replace(site=places[each.site]) for each in found[age::count]] for age in reversed(range(count))]
+
+    def _images(self, frame: Sequence[CloudVoxels]) -> Tensor:
         """Return one frame of each sample as (samples, width, y, x), zero at empty pillars."""
         columns, rows, _ = self.config.grid.shape
         cells = self.point_encoder.norm.weight.new_zeros(len(frame), rows * columns, self.config.width)
         for sample, voxels in enumerate(frame):
-            cells[sample, self._pillars(voxels)] = self.point_encoder(voxels)[1]
+            cells[sample, voxels.site] = self.point_encoder(voxels)[1]
         return cells.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
 
-    def _pillars(self, voxels: Voxels) -> Tensor:
-        """Return where each voxel lies in a flattened image."""
-        cells = self._tensor(voxels.cells).long()
-        return cells[:, 1] * self.config.grid.shape[0] + cells[:, 0]
-
-    def _read(self, inputs: Tensor, outputs: Tensor, voxels: Voxels) -> PointFlow:
+    def _read(self, inputs: Tensor, outputs: Tensor, voxels: CloudVoxels) -> PointFlow:
         """Apply the heads to one sample's points."""
-        pillars = self._pillars(voxels)
+        pillars = voxels.site
         states = torch.cat([image.flatten(1).T.index_select(0, pillars).float() for image in (inputs, outputs)], 1)
-        voxel, offsets = self._tensor(voxels.voxel), self._tensor(voxels.features)[:, 6:]
+        voxel, offsets = voxels.voxel, voxels.features[:, 6:]
         is_whole = self.training or not states.is_cpu  # In training, the classifier's norm must see every point.
         size, flows, logits = max(len(voxel), 1) if is_whole else _RUN_POINTS, [], []
         for start in range(0, max(len(voxel), 1), size):
