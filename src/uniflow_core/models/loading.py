@@ -15,6 +15,17 @@ from uniflow_core.ops.sparse.backends import resolve_backend
 from uniflow_core.ops.sparse.conv import freeze
 
 
+class Comparison(NamedTuple):
+    """A model on a GPU and on the CPU, given the same sweeps."""
+
+    device: str
+    agreement: float
+    """The share of the points that got the same result."""
+    points: int
+    device_s: float
+    cpu_s: float
+
+
 class Runtime(NamedTuple):
     """What `auto` and the defaults came to."""
 
@@ -22,6 +33,8 @@ class Runtime(NamedTuple):
     backend: str
     path: Path | None
     """The weights file, if the model has one."""
+    comparison: Comparison | None = None
+    """With a GPU that was tried, whether or not it was then taken."""
 
 
 def open_model(settings: EstimatorSettings) -> tuple[FlowModel, Runtime]:

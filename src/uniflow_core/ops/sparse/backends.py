@@ -72,11 +72,16 @@ def resolve_backend(name: str, device: torch.device) -> str:
 
 
 def _try_out(name: str, device: torch.device) -> None:
-    """Run one convolution. Triton needs a C compiler and a recent GPU; spconv a build for this CUDA."""
+    """Check one convolution. Triton needs a C compiler and a recent GPU; spconv a build for this CUDA."""
+    table, generator = Sites(np.arange(3), (2, 3)).submanifold((3, 3)), torch.Generator().manual_seed(0)
+    operands = [torch.randn(shape, generator=generator) for shape in ((3, 32), (9, 32, 32), (32,))]
     try:
-        table = Sites(np.arange(2), (2, 2)).submanifold((3, 3))
-        features, weight, bias = (torch.ones(shape, device=device) for shape in ((2, 16), (9, 16, 16), (16,)))
-        load_backend(name).convolve(features, weight, bias, table, None, 0.0).cpu()
+        found, expected = (
+            load_backend(kernels).convolve(*(each.to(place) for each in operands), table, None, 1.0).cpu()  # type: ignore[call-arg,arg-type]
+            for kernels, place in ((name, device), ("torch", torch.device("cpu")))
+        )
+        if not torch.allclose(found, expected, atol=0.1):
+            raise ArithmeticError("a convolution comes out wrong")
     except UniflowError:
         raise
     except Exception as error:

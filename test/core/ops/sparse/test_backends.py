@@ -57,6 +57,15 @@ def test_the_triton_kernels_compile_for_turing_orin_and_hopper_and_use_tensor_co
         assert shared_bytes <= SHARED_BYTES[target]
 
 
+def test_a_back_end_that_computes_wrongly_is_refused(uncached, triton, monkeypatch):
+    kernels, device = backends.load_backend("triton"), torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    assert backends.resolve_backend("triton", device) == "triton"
+    backends.resolve_backend.cache_clear()
+    monkeypatch.setattr(kernels, "convolve", lambda *given, right=kernels.convolve: right(*given).roll(1, 0))
+    with pytest.raises(UniflowError, match="comes out wrong"):
+        backends.resolve_backend("triton", device)
+
+
 def test_auto_falls_back_to_torch_with_one_warning(uncached, monkeypatch):
     monkeypatch.setitem(sys.modules, "uniflow_core.ops.sparse.triton_kernels", None)
     with pytest.warns(RuntimeWarning, match="slower torch back end.*triton") as caught:
