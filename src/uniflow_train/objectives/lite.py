@@ -10,7 +10,7 @@ from uniflow_core.models.lite.network import Lite, LiteConfig
 from uniflow_core.ops.se3 import transform
 from uniflow_core.preprocess.prepared import flatten_window
 from uniflow_train.datasets.store import Scene
-from uniflow_train.objectives.lite_losses import LiteSample, lite_losses
+from uniflow_train.objectives.lite_losses import TERMS, LiteSample, lite_losses
 from uniflow_train.objectives.objective import LossSettings, Objective
 from uniflow_train.samples.forecasts import imperfect_forecast
 from uniflow_train.samples.variation import Variation
@@ -34,7 +34,7 @@ class LiteObjective(Objective[LiteConfig, Lite, LiteSample]):
         source[sweeps[0].rows[used]] = rows[used]
         labels = scene.labels(index)
         flow_m = scene.flow_m(index, scene.xyz(index).take(source, 0), labels.total_flow_m.take(source, 0))
-        window, shift_m = flatten_window(sweeps, self.config.memory), transform(variation.turn, flow_m)[:, :2]
+        window, shift_m = flatten_window(sweeps, self.config.memory), transform(variation.turn, flow_m)[:, :2].copy()
         track_id, interval_s, forecast = labels.track_id[source], window.ages_s[1], NO_FORECAST
         if variation.is_tracked and self.config.memory:
             velocity = -shift_m / np.float32(interval_s)
@@ -42,4 +42,5 @@ class LiteObjective(Objective[LiteConfig, Lite, LiteSample]):
         return LiteSample(f"{scene.path}:{index}", window, shift_m, labels.is_valid[source], track_id, forecast)
 
     def losses(self, network: Lite, batch: Sequence[LiteSample], settings: LossSettings) -> list[Mapping[str, Tensor]]:
-        return [lite_losses(network(sample.window, sample.forecast), sample)._asdict() for sample in batch]
+        prediction = network.predict([sample.window for sample in batch], [sample.forecast for sample in batch])
+        return [dict(zip(TERMS, row.unbind(), strict=True)) for row in lite_losses(prediction, batch).unbind()]

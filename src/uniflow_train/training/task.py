@@ -16,6 +16,7 @@ from uniflow_train.objectives.objective import Sample, objective_for
 from uniflow_train.output import staged
 from uniflow_train.samples.mixture import Samples
 from uniflow_train.training import runs
+from uniflow_train.training.batches import Batch, SharedBatch
 from uniflow_train.training.config import TrainConfig
 from uniflow_train.training.networks import hasten_norms
 from uniflow_train.training.optimiser import Muon
@@ -47,12 +48,12 @@ class Task(lightning.LightningModule):
             config.batch_size,
             sampler=range(first, first + self._schedule.steps * per_step, processes),
             num_workers=config.loader_workers,
-            collate_fn=_Batch,
+            collate_fn=SharedBatch if config.loader_workers and config.accelerator == "cuda" else Batch,
             worker_init_fn=_start_loader,
             multiprocessing_context="spawn" if config.loader_workers else None,  # A fork cannot use OpenMP.
         )
 
-    def training_step(self, batch: "_Batch", _: int) -> Tensor:
+    def training_step(self, batch: Batch | SharedBatch, _: int) -> Tensor:
         samples = batch.samples
         self._stop_together([str(sample) for sample in samples if isinstance(sample, UniflowError)], "{}")
         if self.config.initial_weights is None:
@@ -152,13 +153,6 @@ class _Unraised(Dataset[Any]):
             return self._samples[number]
         except UniflowError as error:
             return error
-
-
-class _Batch:
-    """Samples of unequal size. Not a list, which Lightning would search for tensors to move."""
-
-    def __init__(self, samples: list[Any]) -> None:
-        self.samples = samples
 
 
 def _start_loader(_: int) -> None:

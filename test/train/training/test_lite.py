@@ -53,7 +53,7 @@ def test_training_lowers_the_loss_and_gives_a_file_that_the_estimator_loads(stor
     weights, sample = trainer.train(config), samples_of([store], SMALL)[0]
     model = load_weights(weights)
     torch.manual_seed(config.seed)  # For the weights that the run began with.
-    before, after = (sum(lite_losses(network(sample.window), sample)) for network in (Lite(SMALL), model.network))
+    before, after = (lite_losses(network(sample.window), [sample]).sum() for network in (Lite(SMALL), model.network))
     assert after < 0.6 * before
     assert model.training["validation"]["step"] == 120
     assert FlowEstimator(weights).model_path == weights
@@ -75,9 +75,8 @@ def test_a_run_that_fails_resumes_to_the_same_weights(store, tmp_path, monkeypat
     whole = trainer.train(TrainConfig(output=tmp_path / "whole", batch_size=1, **values))
     calls = iter(range(99))
 
-    def failing(prediction, sample):
-        losses = lite_losses(prediction, sample)
-        return losses._replace(gate=losses.gate * torch.nan) if next(calls) == 4 else losses
+    def failing(prediction, batch):
+        return lite_losses(prediction, batch) * (torch.nan if next(calls) == 4 else 1)
 
     config = TrainConfig(output=tmp_path / "parts", batch_size=1, **values)
     monkeypatch.setattr(lite, "lite_losses", failing)
@@ -163,8 +162,13 @@ def test_a_sample_can_keep_a_patch_of_ground(store):
     assert sum(len(left[n].shift_m) - len(plain[n].shift_m) for n in range(4)) > 1000
 
 
-@pytest.mark.parametrize("shape", [(576, 64), (48, 149)])
-def test_orthogonalising_evens_out_the_singular_values(shape):
+def test_orthogonalising_evens_out_the_singular_values_of_each_matrix_by_itself():
     torch.manual_seed(0)
-    values = torch.linalg.svdvals(_orthogonalise(torch.randn(shape) * torch.linspace(0.1, 1, shape[1])))
-    assert 0.6 < values.min() <= values.max() < 1.25
+    shapes = ((576, 64), (48, 149), (48, 48), (64, 200))
+    matrices = [10.0**i * torch.randn(shape) * torch.linspace(0.1, 1, shape[1]) for i, shape in enumerate(shapes)]
+    matrices[2] = torch.linalg.qr(matrices[2]).Q * torch.linspace(0.1, 1, 48)
+    for matrix, found in zip(matrices, _orthogonalise(matrices), strict=True):
+        left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+        values = left.T @ found @ right.T
+        assert 0.6 < values.diag().min() <= values.diag().max() < 1.25
+        torch.testing.assert_close(values, values.diag().diag(), atol=1e-3, rtol=0)

@@ -9,14 +9,16 @@ import torch
 from uniflow_core.common.arrays import Float32, Float64
 from uniflow_core.common.jit import plain, prange, serial, threaded
 from uniflow_core.models.flow_model import NO_FORECAST, Forecast
+from uniflow_core.models.lite.batch import cell_keys, cell_sites
 from uniflow_core.models.lite.dense import Layers, add, linear, pack_layers, put, relu
 from uniflow_core.models.lite.direct import DirectUNet
 from uniflow_core.models.lite.features import GUESSES, SHIFT_X, SIGMA, TO_CENTRE_X, cell_features, window_context
 from uniflow_core.models.lite.forecast import CellForecast, on_cells
-from uniflow_core.models.lite.network import HIDDEN, Lite, cell_sites
+from uniflow_core.models.lite.network import HIDDEN, Lite
 from uniflow_core.ops.pillars import BANDS, Pillars
 from uniflow_core.ops.sparse.backends import resolve_backend
 from uniflow_core.ops.sparse.rectified import RectifiedConvolution, convolve_tile, padded
+from uniflow_core.ops.transfer import download, upload
 from uniflow_core.preprocess.prepared import FlatWindow
 from uniflow_core.preprocess.visibility import Sight
 
@@ -63,9 +65,9 @@ class Proposer:
         if resolve_backend(str(network.unet.first[0].backend), device) == "numba":
             features = self._unet(narrow, pillars.coordinates)
         else:
-            inputs = torch.from_numpy(narrow[:, :channels]).contiguous().to(device)
             with torch.inference_mode():
-                features = network.unet(inputs, cell_sites(pillars)).float().cpu().contiguous().numpy()
+                inputs, keys = upload([[narrow[:, :channels]], [cell_keys(pillars)]], device)
+                features = download(network.unet(inputs, cell_sites(keys)).float())
         _leave(self._layers, features, hidden, logits, guesses)
         return Proposal(hidden, logits.take(pillars.cell[:newest] * BANDS + pillars.band[:newest]), guesses)
 

@@ -5,10 +5,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from uniflow_core.models.lite.matching import RESIDUALS, Matches
+from uniflow_core.models.lite.matching import RESIDUALS
 from uniflow_core.models.lite.search import IS_NEAR_GUESS, START_FEATURES
+from uniflow_core.ops.transfer import constant
 
 WIDTH = 48
+
+
+class MatchTensors(NamedTuple):
+    """`Matches` on the network's device, always for two earlier sweeps."""
+
+    features: Tensor
+    jacobian: Tensor
+    residual_m: Tensor
 
 
 class Probes(NamedTuple):
@@ -22,6 +31,8 @@ class Probes(NamedTuple):
     """(O, 3): a motion that acts as a prior."""
     sigma_m: Tensor
     """(O, 1)."""
+    has_older: Tensor
+    """(O, 1): 1 if there is a second earlier sweep to match against, else 0."""
 
     def total(self, values: Tensor) -> Tensor:
         """Sum (P, F) values over each object."""
@@ -38,16 +49,15 @@ class Evidence(nn.Module):
         self.summarise = nn.Sequential(nn.Linear(3 * WIDTH + 5, WIDTH), nn.ReLU())
 
     def forward(
-        self, matches: Matches, motion: Tensor, probes: Probes, context: Tensor, state: Tensor
+        self, matches: MatchTensors, motion: Tensor, probes: Probes, context: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Take (R, P, WIDTH) context and (O, WIDTH) state, and return the next of each."""
-        features = _like(motion, matches.features)[..., : self.read.in_features]
+        features = matches.features[..., : self.read.in_features]
         hidden = torch.relu(self.think(torch.relu(self.read(features) + context)))
-        previous = probes.total(hidden[0]) / probes.sizes
-        older = probes.total(hidden[1]) / probes.sizes if len(hidden) > 1 else torch.zeros_like(previous)
+        previous, older = (probes.total(each) / probes.sizes for each in hidden.unbind())
         lengths = torch.stack([motion[:, :2], (motion - probes.guess)[:, :2], probes.guess[:, :2]], 1).norm(dim=2)
         scalars = torch.cat([lengths + 0.02, probes.sigma_m, probes.sizes / 200], 1).log() / 2 + 1
-        return hidden, state + self.summarise(torch.cat([previous, older, state, scalars], 1))
+        return hidden, state + self.summarise(torch.cat([previous, older * probes.has_older, state, scalars], 1))
 
 
 class Choice(nn.Module):
@@ -78,25 +88,23 @@ class Step(nn.Module):
             nn.init.zeros_(layer.bias)
 
     def forward(
-        self, matches: Matches, motion: Tensor, probes: Probes, context: Tensor, state: Tensor
+        self, matches: MatchTensors, motion: Tensor, probes: Probes, context: Tensor, state: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return the next (O, 3) motion and (O, WIDTH) state."""
         hidden, state = self.evidence(matches, motion, probes, context, state)
         advice = self.advise(state)
         outputs = self.weigh(torch.relu(hidden + advice[:, :WIDTH].index_select(0, probes.owner)))
         outputs = outputs.unflatten(2, (2, 1 + RESIDUALS))
-        jacobian = _like(motion, matches.jacobian)
-        residual_m = ((outputs[..., 1:] + 0.6) * _like(motion, matches.residual_m)).sum(3, keepdim=True)
+        jacobian = matches.jacobian
+        residual_m = ((outputs[..., 1:] + 0.6) * matches.residual_m).sum(3, keepdim=True)
         weighted = jacobian * _positive(outputs[..., :1])
         products = weighted[..., None] * torch.cat([jacobian, residual_m], 3)[..., None, :]
         equations = probes.total(products.sum((0, 2)).flatten(1)).view(-1, 3, 4)
-        pull = _positive(advice[:, [WIDTH, WIDTH, WIDTH + 1]]) * motion.new_tensor([3.0, 3.0, 100.0])
+        pull = _positive(advice.index_select(1, constant((WIDTH, WIDTH, WIDTH + 1), motion.device)))
+        pull = pull * constant((3.0, 3.0, 100.0), motion.device)
         matrix = equations[..., :3] + torch.diag_embed(pull + 1e-4 * equations[..., :3].diagonal(0, 1, 2))
-        return motion + torch.linalg.solve(matrix, equations[..., 3] + pull * (probes.guess - motion)), state
-
-
-def _like(tensor: Tensor, array: object) -> Tensor:
-    return torch.as_tensor(array, device=tensor.device)
+        wanted = equations[..., 3] + pull * (probes.guess - motion)
+        return motion + torch.linalg.solve_ex(matrix, wanted).result, state  # Positive definite, so unchecked.
 
 
 def _positive(raw: Tensor) -> Tensor:
