@@ -8,7 +8,6 @@ from typing import NamedTuple
 from uniflow_core.pipeline.stream import FlowStream
 from uniflow_core.sync.dropped import Drop, DroppedCloud
 from uniflow_core.sync.records import PosedCloud, ReceivedCloud
-from uniflow_core.sync.synchronizer import CAPACITY
 
 _POLL_S = 0.02  # How late a deadline may be noticed.
 _TOO_FAST = "clouds come faster than they are processed: free a core, or use a GPU"
@@ -20,25 +19,30 @@ class Job(NamedTuple):
 
     clouds: list[PosedCloud]
     skipped: list[list[PosedCloud]]
-    """Those that came since the last job, oldest first. They still serve as history."""
+    """The last few before it that no job had, oldest first. They may serve as history, and have yet to be counted."""
+    skip_reason: str
+    restarts: bool
+    """Whether the earlier jobs turned out to be mere sectors, which these turns must not be compared with."""
 
 
 class Inbox:
-    """Hands out the newest step that is ready. With late TF that is not the newest cloud."""
+    """Hands out the newest step that is ready. With late TF that is not the newest cloud.
+
+    Steps too old to serve as its history are let go as newer ones come, so a stalled worker costs no memory.
+    """
 
     def __init__(self, stream: FlowStream, drop: Callable[[Drop, str], None]) -> None:
         self._stream, self._drop = stream, drop
-        self._received: list[ReceivedCloud] = []
+        self._steps: list[list[PosedCloud]] = []
         self._changed = threading.Condition()
-        self._is_closed = False
+        self._skip_reason = _TOO_FAST
+        self._restarts = self._is_closed = False
 
     def put(self, received: ReceivedCloud) -> None:
         """Add a cloud that has just come, timed on the monotonic clock, since simulated time can stall."""
         with self._changed:
-            self._received.append(received)
-            if len(self._received) > CAPACITY:
-                del self._received[0]
-                self._drop(Drop.SKIPPED, _TOO_FAST)
+            self._stream.put(received)
+            self._collect()
             self._changed.notify()
 
     def retry(self) -> None:
@@ -54,22 +58,30 @@ class Inbox:
             self._changed.notify()
 
     def take(self) -> Job | None:
-        """Wait for a job, dropping the older steps and the clouds that cannot be placed or paired."""
-        reason = _TOO_FAST
+        """Wait for a job, dropping the clouds that cannot be placed or paired."""
         with self._changed:
             while not self._is_closed:
-                while self._received:
-                    self._stream.put(self._received.pop(0))
-                steps = []
-                for item in self._stream.ready(time.monotonic_ns()):
-                    if isinstance(item, DroppedCloud):
-                        self._drop(item.cause, item.reason)
-                    else:
-                        steps.append(item)
-                if steps:
-                    for _ in range(sum(map(len, steps[:-1]))):
-                        self._drop(Drop.SKIPPED, reason)
-                    return Job(steps[-1], steps[:-1])
-                reason = _HELD_UP if self._stream.is_waiting else _TOO_FAST
+                self._collect()
+                if self._steps:
+                    job = Job(self._steps[-1], self._steps[:-1], self._skip_reason, self._restarts)
+                    self._steps, self._skip_reason, self._restarts = [], _TOO_FAST, False
+                    return job
+                self._skip_reason = _HELD_UP if self._stream.is_waiting else _TOO_FAST
                 self._changed.wait(_POLL_S if self._stream.is_waiting else None)
         return None
+
+    def _collect(self) -> None:
+        for item in self._stream.ready(time.monotonic_ns()):
+            if isinstance(item, DroppedCloud):
+                self._drop(item.cause, item.reason)
+                continue
+            is_first_turn = item[0].is_published
+            self._restarts |= is_first_turn
+            self._keep_newest(0 if is_first_turn else self._stream.pipeline.model.spec.history)
+            self._steps.append(item)
+
+    def _keep_newest(self, count: int) -> None:
+        while len(self._steps) > count:
+            for posed in self._steps.pop(0):
+                if not posed.is_published:
+                    self._drop(Drop.SKIPPED, self._skip_reason)

@@ -5,7 +5,6 @@ import os
 import signal
 import threading
 import time
-import traceback
 from collections.abc import Callable
 from functools import partial
 
@@ -23,11 +22,12 @@ from tf2_msgs.msg import TFMessage
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.io.cloud import Cloud, stamp_ns
+from uniflow_core.pipeline.device_check import describe_check
 from uniflow_core.pipeline.merging import flow_topics
 from uniflow_core.pipeline.stream import Annotated, FlowStream
 from uniflow_core.sync.dropped import Drop
 from uniflow_core.sync.rate_monitor import RateMonitor
-from uniflow_core.sync.records import PosedCloud, ReceivedCloud
+from uniflow_core.sync.records import ReceivedCloud
 from uniflow_ros.broadcaster import Broadcaster
 from uniflow_ros.health import Health
 from uniflow_ros.inbox import Inbox
@@ -37,6 +37,7 @@ from uniflow_ros.parameters import declare_settings, explain_arguments, follow_c
 from uniflow_ros.qos import advertise, subscribe, unused_overrides
 from uniflow_ros.settings import NodeSettings
 from uniflow_ros.silence import explain_silence
+from uniflow_ros.worker import Worker
 
 _LOG_PERIOD_S = 10.0
 
@@ -53,7 +54,7 @@ class FlowNode(Node):  # type: ignore[misc]
         settings = declare_settings(self, given)
         for line in misspelt_parameters(self, given):
             self.get_logger().warning(line)
-        self.get_logger().info("loading the model; the first start also compiles for this CPU, for a minute or two")
+        self.get_logger().info("loading the model")
         self._logged_s: dict[str, float] = {}
         try:
             self._topics = [self.resolve_topic_name(topic) for topic in settings.cloud_topics]
@@ -64,6 +65,8 @@ class FlowNode(Node):  # type: ignore[misc]
             settings, self._topics, Reporter(self._on_issue, lambda line: self.get_logger().info(line))
         )
         runtime = self._stream.pipeline.runtime
+        for line in describe_check(runtime):
+            self.get_logger().info(line)
         self._facts = {
             "device": runtime.device,
             "backend": runtime.backend,
@@ -71,21 +74,21 @@ class FlowNode(Node):  # type: ignore[misc]
         }
         self._health, self._rates = Health(sensors=len(outputs)), [RateMonitor() for _ in outputs]
         self._inbox = Inbox(self._stream, self._on_drop)
+        self._worker = Worker(self._stream, self._publish, self._on_drop, lambda text: self.get_logger().debug(text))
         follow_changes(self, settings, self._stream.retune)
-        self._reset_ns = self._taken_ns = 0
 
         self._connect(settings, outputs)
         for line in unused_overrides(self, given):
             self.get_logger().warning(line)
 
-        self._worker = threading.Thread(target=self._work, name="flow", daemon=True)
-        self._worker.start()
+        self._thread = threading.Thread(target=self._work, name="flow", daemon=True)
+        self._thread.start()
         self.get_logger().info(f"ready on {runtime.device} ({runtime.backend}), reading {', '.join(self._topics)}")
 
     def stop(self) -> None:
         """Let the worker finish its cloud."""
         self._inbox.close()
-        self._worker.join()
+        self._thread.join()
 
     def _connect(self, settings: NodeSettings, outputs: list[str]) -> None:
         self._broadcaster = None
@@ -137,7 +140,7 @@ class FlowNode(Node):  # type: ignore[misc]
         self._inbox.retry()
 
     def _on_reset(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
-        self._reset_ns = time.monotonic_ns()
+        self._worker.reset()
         response.success, response.message = True, "the history and the tracks start afresh with the next cloud"
         self.get_logger().info(f"reset: {response.message}")
         return response
@@ -156,25 +159,7 @@ class FlowNode(Node):  # type: ignore[misc]
 
     def _work(self) -> None:
         while job := self._inbox.take():
-            try:
-                for clouds in job.skipped[-self._stream.pipeline.model.spec.history :]:
-                    self._reset_before(clouds)
-                    self._stream.skip(clouds)
-                self._reset_before(job.clouds)
-                for step in self._stream.process(job.clouds):
-                    self._publish(step, job.clouds[0].received.time_ns / 1e9)
-            except Exception as error:  # Such as a GPU out of memory. The next cloud may fare better.
-                for _ in job.clouds:
-                    self._on_drop(Drop.FAILED, f"processing it raised {error!r}")
-                self.get_logger().debug(traceback.format_exc())
-                self._stream.reset()
-
-    def _reset_before(self, clouds: list[PosedCloud]) -> None:
-        """Start afresh at the first step that came after the request. Those still queued belong to the old history."""
-        last_ns, self._taken_ns = self._taken_ns, clouds[0].received.time_ns
-        if last_ns < self._reset_ns <= self._taken_ns:
-            for step in self._stream.finish():
-                self._publish(step, self._taken_ns / 1e9)
+            self._worker.run(job)
 
     def _publish(self, step: list[Annotated], arrival_s: float) -> None:
         self._outputs.publish_points(step)
@@ -185,7 +170,7 @@ class FlowNode(Node):  # type: ignore[misc]
             self._on_fault("derived", f"publishing the odometry, the objects or the split clouds raised {error!r}")
 
     def _report(self) -> None:
-        if not self._worker.is_alive():
+        if not self._thread.is_alive():
             raise UniflowError("the worker ended with the error above: restart the node")
         silence = ""
         for sensor in reversed(self._health.silent_sensors()):

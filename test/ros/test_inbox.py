@@ -50,7 +50,7 @@ def test_it_skips_to_the_newest_cloud_that_has_a_transform():
     rig.know(2)
     job = rig.inbox.take()
     assert [scans[0].received.cloud.stamp_ns for scans in (*job.skipped, job.clouds)] == [0, 1, 2]
-    assert [cause for cause, _ in rig.drops] == [Drop.SKIPPED] * 2
+    assert rig.drops == []  # The worker counts those that it does not publish.
 
 
 def test_a_cloud_waits_for_a_late_transform():
@@ -64,7 +64,7 @@ def test_a_cloud_waits_for_a_late_transform():
     assert (len(taken.job.clouds), rig.drops) == (1, [])
 
 
-@pytest.mark.parametrize(("timeout_s", "count", "cause"), [(0.05, 1, Drop.NO_TRANSFORM), (10, 65, Drop.SKIPPED)])
+@pytest.mark.parametrize(("timeout_s", "count", "cause"), [(0.05, 1, Drop.NO_TRANSFORM), (10, 65, Drop.NO_TRANSFORM)])
 def test_the_wait_and_the_queue_are_bounded(timeout_s, count, cause):
     rig = Rig(timeout_s)
     rig.put(count)

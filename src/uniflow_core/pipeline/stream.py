@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Float32
+from uniflow_core.common.arrays import Array, Bool, Float32
 from uniflow_core.common.diagnostics import Issue, Reporter
+from uniflow_core.common.errors import is_out_of_memory
 from uniflow_core.common.settings import Settings
 from uniflow_core.common.types import Flow, State
 from uniflow_core.io.cloud import Cloud
@@ -15,6 +16,7 @@ from uniflow_core.io.flow_fields import annotate
 from uniflow_core.io.point_times import read_point_times
 from uniflow_core.io.results import Odometry
 from uniflow_core.io.tf_buffer import TransformBuffer
+from uniflow_core.pipeline.catching_up import needed
 from uniflow_core.pipeline.cloud_source import CloudDecoder, CloudSource
 from uniflow_core.pipeline.pipeline import Pipeline, Result, Workings
 from uniflow_core.pipeline.self_check import Quality
@@ -59,11 +61,16 @@ class _Primary(NamedTuple):
     frame_id: str
     has_odometry: bool
 
+    @classmethod
+    def of(cls, posed: PosedCloud) -> "_Primary":
+        received = posed.received
+        return cls(received.sensor, received.cloud.frame_id.lstrip("/"), posed.odom_from_lidar is not None)
+
 
 class FlowStream:
-    """Fill `transforms`, `put` each cloud, and `process` or `skip` each step that is `ready`.
+    """Fill `transforms`, `put` each cloud, and `process` each step that is `ready`, or `catch_up` with the newest.
 
-    Only `transforms` and `retune` may be used from another thread.
+    One thread may `put` and ask what is `ready` while another estimates. `transforms` and `retune` are safe from any.
     """
 
     def __init__(
@@ -79,6 +86,8 @@ class FlowStream:
         self._stamps_ns: dict[int, int] = {}
         self._primary: _Primary | None = None
         self._sensors: set[int] = set()
+        """Those of the newest step in the history, which is stamped `_known_ns`."""
+        self._known_ns = 0
         self._held: list[list[_Held]] = []  # One step at most, between calls.
         cloud = Cloud.from_columns(0, "", dict.fromkeys("xyzt", np.array([0.1, 0.2], np.float32)))
         read_point_times(cloud, self.unestimated(ReceivedCloud(cloud, 0, 0)).xyz, Settings())  # Both compile now.
@@ -92,6 +101,11 @@ class FlowStream:
     def is_waiting(self) -> bool:
         """Whether clouds are held for transforms, for other sensors, or for the rest of their turn."""
         return bool(len(self._synchronizer) or len(self._tf_filter) or len(self._sectors))
+
+    @property
+    def held(self) -> list[PosedCloud]:
+        """The clouds that a late model will annotate once the next step has come."""
+        return [each.source.posed for step in self._held for each in step]
 
     def retune(self, settings: Settings) -> None:
         """Take settings that differ only in those that are `TUNABLE`."""
@@ -125,9 +139,21 @@ class FlowStream:
         """Return the steps that are now annotated: this one, or for a late model the last."""
         change = self._change_of_primary(clouds[0])
         done = self.finish() if change or clouds[0].is_published else []
-        result = self.pipeline.step(self._hold(clouds))
+        sources = self._hold(clouds)
+        result = self.pipeline.step(sources, self._unmatched())
         self._report(clouds[0], result, change)
         return done + self._release(result)
+
+    def catch_up(self, skipped: Sequence[Sequence[PosedCloud]], clouds: Sequence[PosedCloud]) -> None:
+        """Take into the history only those skipped steps that `clouds`, which come next, will be compared with."""
+        skipped, now_ns = [step for step in skipped if _sensors_of(step)], _stamp_ns(clouds)
+        is_known = _Primary.of(clouds[0]) == self._primary and self._sensors and self._sensors >= _sensors_of(clouds)
+        if is_known:  # A step that lacks a LiDAR would cost that one its result.
+            skipped = [step for step in skipped if _sensors_of(step) >= _sensors_of(clouds)] or skipped
+        ages_ns = [now_ns - _stamp_ns(step) for step in skipped]
+        known_age_ns = now_ns - self._known_ns if is_known else None
+        for index in needed(ages_ns, known_age_ns, self.pipeline.model.spec, 1e9 * self.settings.max_gap_s):
+            self.skip(skipped[index])
 
     def skip(self, clouds: Sequence[PosedCloud]) -> None:
         """Take a step into the history only. A late model now holds it in place of the last."""
@@ -136,7 +162,7 @@ class FlowStream:
         restart_cause = self.pipeline.skip(self._hold(clouds))
         if cause := change or restart_cause:
             self._reporter.warn(Issue.NO_HISTORY, cause)
-        self._held = self._held[-1:] if self.pipeline.model.spec.is_late else []
+        self._pass_over()
 
     def unestimated(self, received: ReceivedCloud) -> Annotated:
         """Annotate a dropped cloud."""
@@ -152,19 +178,35 @@ class FlowStream:
         self._sensors.clear()
         return self._release(Result(self.pipeline.reset(keeps_origin=True), None, None, ""))
 
+    def recover(self, error: Exception) -> None:
+        """Get ready for the next step after one has raised an error."""
+        if isinstance(error, RuntimeError) and is_out_of_memory(error):
+            self._pass_over()  # This is PyTorch's, so only the model failed. The history and the tracks are sound.
+        else:
+            self.reset()
+
     def reset(self) -> None:
-        """Forget the history and whatever was held, as after a failure."""
+        """Forget the history and whatever was held."""
         self._held.clear()
         self._sensors.clear()
         self.pipeline.reset(keeps_origin=True)
+
+    def _pass_over(self) -> None:
+        self._held = self._held[-1:] if self.pipeline.model.spec.is_late else []
+
+    def _unmatched(self) -> Bool | None:
+        """Mark the points of the step that is due whose LiDAR has just rejoined, so that they start no tracks."""
+        due = self._held[0]
+        if not any(each.has_rejoined for each in due):
+            return None
+        return np.repeat([each.has_rejoined for each in due], [len(each.source.sweep.xyz) for each in due])
 
     def _change_of_primary(self, posed: PosedCloud) -> str:
         """Say why the history must start afresh, if the primary is another sensor or its poses have another source."""
         cloud, last = posed.received.cloud, self._primary
         if not len(cloud):
             return ""
-        now = _Primary(posed.received.sensor, cloud.frame_id.lstrip("/"), posed.odom_from_lidar is not None)
-        self._primary = now
+        self._primary = now = _Primary.of(posed)
         if last is None:
             return ""
         if last.sensor != now.sensor:
@@ -178,7 +220,8 @@ class FlowStream:
     def _hold(self, clouds: Sequence[PosedCloud]) -> list[CloudSource]:
         sources, known = [self._decoder.decode(posed) for posed in clouds], self._sensors
         self._held.append([_Held(each, bool(known) and each.posed.received.sensor not in known) for each in sources])
-        self._sensors = {posed.received.sensor for posed in clouds if len(posed.received.cloud)} or known
+        if sensors := _sensors_of(clouds):
+            self._sensors, self._known_ns = sensors, _stamp_ns(clouds)
         return sources
 
     def _report(self, primary: PosedCloud, result: Result, change: str) -> None:
@@ -222,6 +265,14 @@ class FlowStream:
                 annotated = annotated._replace(flow=part, quality=result.quality, odometry=result.odometry)
             results.append(annotated)
         return [[each for each in results if not each.posed.is_published]]
+
+
+def _sensors_of(step: Sequence[PosedCloud]) -> set[int]:
+    return {posed.received.sensor for posed in step if len(posed.received.cloud)}
+
+
+def _stamp_ns(step: Sequence[PosedCloud]) -> int:
+    return step[0].received.cloud.stamp_ns - step[0].lateness_ns
 
 
 def _part(flow: Flow, rows: slice, stamp_ns: int) -> Flow:
