@@ -14,11 +14,9 @@ RUN /usr/bin/python3 -m venv --system-site-packages /opt/uniflow/venv \
 
 WORKDIR /opt/uniflow
 COPY . src/uniflow_ros
-# Older Numbas know a source file by its time, of which an image keeps only the whole seconds.
 RUN source "/opt/ros/${ROS_DISTRO}/setup.bash" \
     && pip install --no-cache-dir ./src/uniflow_ros "numpy<2" "setuptools<80" "packaging>=24.2" \
     && python -m colcon build \
-    && find install -name "*.py" -exec touch --date "@$(date +%s)" {} + \
     && source install/setup.bash \
     && python -m uniflow_train warm-up \
     && rm -rf build log src

@@ -14,7 +14,10 @@ setup(
     python_requires=">=3.10",
     package_dir={"": "src"},
     packages=find_packages("src"),
-    package_data={"uniflow_core": ["py.typed", "models/default.safetensors"], "uniflow_train": ["coverage/*.html"]},
+    package_data={
+        "uniflow_core": ["py.typed", "models/default.safetensors", "pipeline/kernels.jsonl"],
+        "uniflow_train": ["coverage/*.html"],
+    },
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -22,6 +23,7 @@ from tf2_msgs.msg import TFMessage
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.io.cloud import Cloud, stamp_ns
+from uniflow_core.pipeline.compiling import compiling
 from uniflow_core.pipeline.device_check import describe_check
 from uniflow_core.pipeline.merging import flow_topics
 from uniflow_core.pipeline.stream import Annotated, FlowStream
@@ -61,9 +63,7 @@ class FlowNode(Node):  # type: ignore[misc]
         except Exception as error:  # rclpy has several, and Humble's differ from Jazzy's.
             raise UniflowError(f"cloud_topics cannot be {settings.cloud_topics}: give ROS topic names") from error
         outputs = flow_topics(settings.cloud_topics)
-        self._stream = FlowStream(
-            settings, self._topics, Reporter(self._on_issue, lambda line: self.get_logger().info(line))
-        )
+        self._stream = self._open_stream(settings)
         runtime = self._stream.pipeline.runtime
         for line in describe_check(runtime):
             self.get_logger().info(line)
@@ -89,6 +89,13 @@ class FlowNode(Node):  # type: ignore[misc]
         """Let the worker finish its cloud."""
         self._inbox.close()
         self._thread.join()
+
+    def _open_stream(self, settings: NodeSettings) -> FlowStream:
+        """What the core would say on standard error meanwhile goes to the log."""
+        log = self.get_logger()
+        with warnings.catch_warnings(), compiling(settings, lambda line: log.info(line)):
+            warnings.showwarning = lambda message, *_, **__: log.warning(str(message))
+            return FlowStream(settings, self._topics, Reporter(self._on_issue, lambda line: log.info(line)))
 
     def _connect(self, settings: NodeSettings, outputs: list[str]) -> None:
         self._broadcaster = None

@@ -1,17 +1,17 @@
 """Compiling ahead of the node's first start."""
 
-import sys
 import time
 
 from uniflow_core.common.errors import printable
 from uniflow_core.common.settings import Settings
+from uniflow_core.pipeline.device_check import describe_check
 from uniflow_core.pipeline.stream import FlowStream
 
 
 def warm_up(settings: Settings) -> str:
     """Start what the node starts, which runs the model on made-up sweeps and caches each kernel. Say what is ready."""
-    print("Compiling for this CPU; the first time takes a minute or two", file=sys.stderr)
     start_s = time.monotonic()
     runtime = FlowStream(settings).pipeline.runtime
     model = printable(settings.model) or "the shipped model"
-    return f"Ready to run {model} on {runtime.device} ({runtime.backend}), after {time.monotonic() - start_s:.0f} s"
+    ready = f"Ready to run {model} on {runtime.device} ({runtime.backend}), after {time.monotonic() - start_s:.0f} s"
+    return "\n".join([*describe_check(runtime), ready])

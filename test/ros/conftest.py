@@ -23,9 +23,8 @@ def share_kernels(source, copy):
     """Spare the node compiling what the checkout has compiled."""
     for module in copy.rglob("*.py"):
         original = source / module.relative_to(copy)
-        shutil.copystat(original, module)  # Older Numbas know a file by its time.
         (module.parent / "__pycache__").mkdir(exist_ok=True)
-        for kernel in original.parent.glob(f"__pycache__/{module.stem}.*.nb[ic]"):
+        for kernel in original.parent.glob(f"__pycache__/{module.stem}.*.nbc"):
             shutil.copy(kernel, module.parent / "__pycache__")
 
 

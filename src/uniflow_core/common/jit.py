@@ -7,16 +7,19 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
-from uniflow_core.common.kernel_cache import enable_cache
+from uniflow_core.common.kernel import Kernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # "nnan" and "ninf" are left out because missing returns are NaN or infinite. "reassoc" would make freshly compiled
 # code round otherwise than cached code, and registration magnifies that.
+_FAST_MATH = numba.core.cpu.FastMathOptions({"nsz", "arcp", "contract", "afn"})
+_FAST_MATH.flags = sorted(_FAST_MATH.flags)  # They go into symbols' names, and a set's order varies between processes.
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",
-    "fastmath": {"nsz", "arcp", "contract", "afn"},
+    "fastmath": _FAST_MATH,
+    "forceinline": False,  # Or it would be that of whichever caller was compiled first.
 }
 
 # Numba prefers TBB, which comes with PCL and OpenCV. OpenMP shares PyTorch's threads instead of contending with them.
@@ -25,7 +28,7 @@ if "NUMBA_THREADING_LAYER_PRIORITY" not in os.environ:
 
 prange = cast(type[range], numba.prange)
 plain = cast(Callable[[int], int], np.int64)
-"""Turns a constant or a `prange` index into an ordinary integer, or a callee would be compiled anew for it."""
+"""Turns a `prange` index into an ordinary integer, or a callee would be compiled anew for it."""
 unsigned = cast(Callable[[int], int], np.uint64)
 """Spares an index the test for a negative value, which counts in the innermost loops."""
 single = cast(Callable[[float], float], np.float32)
@@ -53,7 +56,4 @@ def threaded(function: Function) -> Function:
 
 
 def _compiled(function: Callable[..., Any], **options: Any) -> Any:
-    dispatcher = numba.njit(**_OPTIONS, **options)(function)
-    if not numba.config.DISABLE_JIT:
-        enable_cache(dispatcher)
-    return dispatcher
+    return function if numba.config.DISABLE_JIT else Kernel(function, **_OPTIONS | options)

@@ -1,31 +1,73 @@
-"""Keeping compiled kernels between runs, also where the install and the home cannot be written."""
+"""Where compiled kernels are kept between runs, also where the install and the home cannot be written.
+
+A file is named after all that its code depends on, so any folder's copy will do, and none can be stale.
+"""
 
 import logging
 import os
-import shutil
 import tempfile
+import uuid
+import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numba
+from numba.misc.appdirs import AppDirs
 
 
-def enable_cache(dispatcher: Any) -> None:
-    """Cache a Numba function where Numba would, or else in the temporary folder."""
+def read(source: Path, name: str) -> bytes | None:
+    """Return what was saved under a name for the kernels of a source file. A damaged file counts as none."""
+    for folder in _folders(source):
+        with suppress(OSError, zlib.error):
+            return zlib.decompress((folder / name).read_bytes())
+    return None
+
+
+def write(source: Path, name: str, content: bytes) -> None:
+    """Save at once or not at all, as other processes may be reading. A full disk costs only the next start."""
+    if not (folder := writable_folder(source)):
+        return
+    draft = folder / f"{name}.{uuid.uuid4().hex[:8]}"
     try:
-        dispatcher.enable_caching()
-    except RuntimeError:  # Numba found no folder that it can write.
-        if not (folder := _private_folder()):
-            return
-        numba.config.CACHE_DIR = str(folder)
-        dispatcher.enable_caching()
-    source, used = Path(dispatcher.py_func.__code__.co_filename), Path(dispatcher.stats.cache_path)
-    given = [Path(named) / used.name] if (named := os.environ.get("NUMBA_CACHE_DIR")) else []
-    for each in (source.parent / "__pycache__", *given):
-        if each != used and not os.access(each, os.W_OK):
-            _adopt(each, used, f"{source.stem}.{dispatcher.py_func.__qualname__}-*")
+        folder.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(zlib.compress(content, 1))
+        draft.replace(folder / name)
+    except OSError as error:
+        _warn(f"{folder} cannot keep compiled code ({error.strerror})")
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def writable_folder(source: Path) -> Path | None:
+    """Return the first folder that can take a source file's kernels."""
+    for folder in _folders(source):
+        if _is_writable(folder):
+            return folder
+    _warn("no folder can keep compiled code")
+    return None
+
+
+def _folders(source: Path) -> Iterator[Path]:
+    """Numba's three, and only if none of those can be written, one in the temporary folder."""
+    given = [Path(numba.config.CACHE_DIR, "uniflow")] if numba.config.CACHE_DIR else []
+    home = Path(AppDirs("numba", False).user_cache_dir, "uniflow")
+    usual = [*given, source.parent / "__pycache__", home]
+    yield from usual
+    if not any(map(_is_writable, usual)) and (private := _private_folder()):
+        yield private
+
+
+@cache
+def _is_writable(folder: Path) -> bool:
+    """Try it: permissions say nothing of root, of a read-only mount, or of a file in the folder's place."""
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        return True
+    return False
 
 
 @cache
@@ -35,20 +77,13 @@ def _private_folder() -> Path | None:
         folder = Path(tempfile.gettempdir()) / f"uniflow-kernels-{os.getuid()}"
         folder.mkdir(0o700, exist_ok=True)
         status = folder.lstat()
-        if status.st_uid == os.getuid() and not status.st_mode & 0o022 and os.access(folder, os.W_OK):
+        if status.st_uid == os.getuid() and not status.st_mode & 0o022:
             return folder
-    logging.getLogger(__name__).warning(
-        "warning: no folder can keep compiled code, so every start compiles anew: set NUMBA_CACHE_DIR to a writable one"
-    )
     return None
 
 
-def _adopt(shipped: Path, used: Path, pattern: str) -> None:
-    """Copy what was compiled as an image was built: Numba reads only where it can write. It checks them itself."""
-    with suppress(OSError):
-        for index in shipped.glob(f"{pattern}.nbi"):
-            if (used / index.name).exists() and (used / index.name).stat().st_mtime >= index.stat().st_mtime:
-                continue
-            for file in (*shipped.glob(f"{index.stem}.*.nbc"), index):
-                draft = used / f"{file.name}.{os.getpid()}"  # Another process may be reading the file itself.
-                shutil.copyfile(file, draft).replace(used / file.name)
+@cache
+def _warn(cause: str) -> None:
+    logging.getLogger(__name__).warning(
+        "warning: %s, so every start compiles anew: set NUMBA_CACHE_DIR to a writable one", cause
+    )

@@ -10,6 +10,7 @@ from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.common.types import Flow, SweepSource
 from uniflow_core.io.results import Odometry
 from uniflow_core.pipeline import warm_up
+from uniflow_core.pipeline.compiling import compiling
 from uniflow_core.pipeline.device_check import open_checked_model
 from uniflow_core.pipeline.frontend import Frontend, Prepared
 from uniflow_core.pipeline.history import History
@@ -38,11 +39,12 @@ class Pipeline:
     """Use it from one thread at a time. Only `retune` may come from another."""
 
     def __init__(self, settings: EstimatorSettings) -> None:
-        self.model, self.runtime = open_checked_model(settings)
-        self._frontend, self._history = Frontend(settings, self.model.spec), History(self.model.spec)
-        self._motion, self._self_check = MotionStage(self.model), SelfCheck()
-        self._odometer, self._odometry = Odometer(), deque[Odometry](maxlen=1 + self.model.spec.is_late)
-        self._warm_up()
+        with compiling(settings):
+            self.model, self.runtime = open_checked_model(settings)
+            self._frontend, self._history = Frontend(settings, self.model.spec), History(self.model.spec)
+            self._motion, self._self_check = MotionStage(self.model), SelfCheck()
+            self._odometer, self._odometry = Odometer(), deque[Odometry](maxlen=1 + self.model.spec.is_late)
+            self._warm_up()
 
     def step(self, sources: Sequence[SweepSource], unmatched: Bool | None = None) -> Result:
         """Take the newest sweep of each LiDAR, the primary's first.

@@ -10,9 +10,10 @@ from uniflow_core.sync.dropped import Drop, DroppedCloud
 from uniflow_core.sync.records import ReceivedCloud
 
 SCRIPT = """
-import gc, numba
+import gc
 from helpers import town_drive
 from robots import DRIVERS, records, two_sensors
+from uniflow_core.common.kernel import Kernel
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.pipeline.merging import merge
 from uniflow_core.sync.records import ReceivedCloud
@@ -20,13 +21,13 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.pipeline.stream import FlowStream
 
 def compiled():
-    kernels = (each for each in gc.get_objects() if type(each) is numba.core.registry.CPUDispatcher)
+    kernels = (each for each in gc.get_objects() if type(each) is Kernel)
     return {(each.__name__, str(kind)) for each in kernels for kind in each.signatures}
 
 shots = two_sensors(town_drive(12, rate_hz=20), 1)[0]
 runs = [list(records(shots, name == "ouster", True, DRIVERS[name])) for name in ("ouster", "livox", "big-endian")]
 streams = [FlowStream(Settings(base_frame=base), "ab") for base in ("base_link", "base_link", "")]
-before = compiled()
+assert (before := compiled())
 for stream, items in zip(streams, runs):
     for topic, time_ns, message in items:
         if isinstance(message, Cloud):
