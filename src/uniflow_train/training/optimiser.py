@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 _MOMENTUM, _SQUARE_MOMENTUM = 0.9, 0.99
 
@@ -33,34 +34,39 @@ class Muon(torch.optim.Optimizer):
                     self._update_others(others, group["lr"])
         return loss
 
-    def _advance(self, parameters: list[Tensor]) -> tuple[list[Any], list[Tensor]]:
-        """Count a step, and return the gradients and their running means."""
+    def _update_matrices(self, parameters: list[Any], rate: float, decay: float) -> None:
+        matrices = []
         for parameter in parameters:
-            state = self.state[parameter]
-            if not state:
-                state.update(step=0, mean=torch.zeros_like(parameter))
-                if not _is_matrix(parameter):
-                    state["square"] = torch.zeros_like(parameter)
-            state["step"] += 1
-        gradients: list[Any] = [each.grad for each in parameters]
-        means = [self.state[each]["mean"] for each in parameters]
-        torch._foreach_lerp_(means, gradients, 1 - _MOMENTUM)
-        return gradients, means
-
-    def _update_matrices(self, parameters: list[Tensor], rate: float, decay: float) -> None:
-        matrices = [each.flatten(0, -2) for each in torch._foreach_lerp(*self._advance(parameters), _MOMENTUM)]
-        torch._foreach_mul_(parameters, 1 - rate * decay)
+            mean = self._next_state(parameter, "mean")["mean"].lerp_(parameter.grad, 1 - _MOMENTUM)
+            matrices.append(parameter.grad.lerp(mean, _MOMENTUM).flatten(0, -2))
         for parameter, direction in zip(parameters, _orthogonalise(matrices), strict=True):
-            parameter.add_(direction.reshape(parameter.shape), alpha=-rate * 0.2 * math.sqrt(max(direction.shape)))
+            length = rate * 0.2 * math.sqrt(max(direction.shape))
+            parameter.mul_(1 - rate * decay).add_(direction.reshape(parameter.shape), alpha=-length)
 
-    def _update_others(self, parameters: list[Tensor], rate: float) -> None:
-        gradients, means = self._advance(parameters)
-        squares, steps = ([self.state[each][name] for each in parameters] for name in ("square", "step"))
-        torch._foreach_lerp_(squares, torch._foreach_mul(gradients, gradients), 1 - _SQUARE_MOMENTUM)
-        spreads = torch._foreach_div(squares, [1 - _SQUARE_MOMENTUM**step for step in steps])
-        torch._foreach_sqrt_(spreads)
-        torch._foreach_add_(spreads, 1e-8)
-        torch._foreach_addcdiv_(parameters, means, spreads, [-rate / (1 - _MOMENTUM**step) for step in steps])
+    def _update_others(self, parameters: list[Any], rate: float) -> None:
+        states = [self._next_state(parameter, "mean", "square") for parameter in parameters]
+        adam(
+            parameters,
+            grads=[parameter.grad for parameter in parameters],
+            exp_avgs=[state["mean"] for state in states],
+            exp_avg_sqs=[state["square"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[torch.tensor(state["step"] - 1.0) for state in states],  # It counts this step itself.
+            amsgrad=False,
+            beta1=_MOMENTUM,
+            beta2=_SQUARE_MOMENTUM,
+            lr=rate,
+            weight_decay=0,
+            eps=1e-8,
+            maximize=False,
+        )
+
+    def _next_state(self, parameter: Tensor, *averages: str) -> dict[str, Any]:
+        state = self.state[parameter]
+        if not state:
+            state.update({name: torch.zeros_like(parameter) for name in averages}, step=0)
+        state["step"] += 1
+        return state
 
 
 def _is_matrix(parameter: Tensor) -> bool:
@@ -70,7 +76,7 @@ def _is_matrix(parameter: Tensor) -> bool:
 def _orthogonalise(matrices: Sequence[Tensor]) -> list[Tensor]:
     """Push the singular values towards 1 by Newton-Schulz steps, taken on the small Gram matrices, a size at a time."""
     tall = [matrix.T if matrix.shape[0] < matrix.shape[1] else matrix for matrix in matrices]
-    tall, by_size = [*torch._foreach_div(tall, torch._foreach_add(torch._foreach_norm(tall), 1e-12))], defaultdict(list)
+    tall, by_size = [matrix / (matrix.norm() + 1e-12) for matrix in tall], defaultdict(list)
     for number, matrix in enumerate(tall):
         by_size[matrix.shape[1]].append(number)
     for size, numbers in by_size.items():
