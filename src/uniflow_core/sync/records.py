@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from uniflow_core.common.arrays import Float64
+from uniflow_core.common.arrays import Bool, Float64
 from uniflow_core.io.cloud import Cloud
 
 
@@ -25,3 +25,9 @@ class PosedCloud(NamedTuple):
     """Whether it went out by itself, before it was known to be a turn's first sector."""
     lateness_ns: int = 0
     """From the start of its turn to its stamp, if it stands in for a first sector that was lost."""
+    turn_ns: int | None = None
+    """If sectors shift from turn to turn, its turn's time. These lie whole periods apart."""
+    rows: Bool | None = None
+    """The points that belong to this turn, if the cloud was cut between two."""
+    goes_on: bool = False
+    """Whether the others belong to the next turn, with which the cloud is then published."""

@@ -1,0 +1,163 @@
+"""The time between two looks at a place, for turns whose sectors shift.
+
+A real sensor looks each way once a period, whatever its clouds' stamps. A simulator that stops the world for each cloud
+does so after a whole number of ticks, which varies. No cloud says which it is, so the movers decide.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from uniflow_core.common.arrays import Array, Float32, Float64
+from uniflow_core.models.flow_model import FlowModel, Forecast, Motion
+from uniflow_core.ops.se3 import invert, transform
+from uniflow_core.preprocess.prepared import PreparedSweep, Window
+from uniflow_core.sync.records import PosedCloud
+
+_KEPT_TURNS = 16
+_LEAST_M_S, _TELLING_M_S = 0.2, 1.0  # The speeds that are corrected, and those that serve as evidence.
+_SAME_M, _CELL_M, _TELLING_POINTS = 0.6, 5.0, 10
+_NOISE_M_S, _NOISE_SHARE = 0.25, 0.06  # Of a mover's change of speed from one turn to the next.
+_MOST_PER_MOVER, _MOST_EVIDENCE = 3.0, 20.0  # Log odds.
+_MOST_TICK_SHARE = 0.9  # Of a period. A mover whose looks are further off has crossed the seam.
+
+
+class _Turn(NamedTuple):
+    time_ns: int
+    stamps_s: Float64
+    """Each cloud's, counted from that time."""
+
+
+class _Looks:
+    """When each of a prepared sweep's M points was seen, and how it was found to move."""
+
+    def __init__(self, sweep: PreparedSweep, turn: _Turn) -> None:
+        self.sweep, self.time_ns = sweep, turn.time_ns
+        self.stamps_s, is_used = np.zeros(len(sweep.xyz)), sweep.rows >= 0
+        of_points = np.repeat(turn.stamps_s, [part.size for part in sweep.cloud.parts])
+        self.stamps_s[sweep.rows[is_used]] = of_points[is_used]
+        self._tree = KDTree(sweep.xyz, balanced_tree=False, compact_nodes=False)
+        self.movers = np.empty(0, np.int64)
+        self.velocity = np.empty((0, 3), np.float32)
+        self.raw_m_s, self.ticks = np.empty(0), np.empty(0)
+        """The movers' speeds if their looks were a period apart, and the time between their clouds in periods."""
+
+    def seconds_to(self, other: "_Looks") -> float:
+        return (other.time_ns - self.time_ns) / 1e9
+
+    def movers_in(self, other: "_Looks") -> Float32:
+        """Return where the movers are at another turn's time, in its frame."""
+        xyz = self.sweep.xyz[self.movers] + np.float32(self.seconds_to(other)) * self.velocity
+        return transform(invert(other.sweep.odom_from_level) @ self.sweep.odom_from_level, xyz)
+
+    def matches(self, other: "_Looks") -> tuple[Array, Float64]:
+        """Return each mover's row in another turn, and how much later in its own turn the cloud of that is."""
+        rows = other._tree.query(self.movers_in(other))[1]
+        later_s = other.stamps_s[rows] - self.stamps_s[self.movers]
+        return rows, np.where(abs(later_s) < _MOST_TICK_SHARE * abs(self.seconds_to(other)), later_s, 0)
+
+
+class RetimedModel:
+    """A `FlowModel` that corrects another for such turns, and leaves all other steps to it."""
+
+    def __init__(self, model: FlowModel) -> None:
+        self.spec, self.has_classes, self.has_confidence = model.spec, model.has_classes, model.has_confidence
+        self._model, self._turns = model, dict[int, _Turn]()
+        self._looks: dict[PreparedSweep, _Looks] = {}
+        self._last: _Looks | None = None
+        self._evidence = 0.0
+        """The log odds that clouds are snapshots."""
+
+    def note(self, clouds: Sequence[PosedCloud]) -> None:
+        """Take each step before it is prepared."""
+        if clouds[0].turn_ns is None:
+            self._turns, self._looks, self._last = {}, {}, None
+            return
+        stamps_ns = np.array([posed.received.cloud.stamp_ns for posed in clouds])
+        turn = _Turn(clouds[0].turn_ns, (stamps_ns - clouds[0].turn_ns) / 1e9)
+        self._turns = dict([*self._turns.items(), (int(stamps_ns[0]), turn)][-_KEPT_TURNS:])
+
+    def estimate(self, window: Window, forecast: Forecast) -> Motion:
+        """Show the model turns that lie whole periods apart, with the known movers placed so. Then allow for ticks."""
+        turns = self._looks_of(window)
+        if len(turns) < 2:
+            return self._model.estimate(window, forecast)
+        own, other = turns[self.spec.is_late], turns[not self.spec.is_late]
+        shifts_m = {each: self._shifts_m(each, own) for each in turns}
+        even = [
+            replace(each.sweep, xyz=each.sweep.xyz + shift_m, cloud=each.sweep.cloud._replace(stamp_ns=each.time_ns))
+            for each, shift_m in shifts_m.items()
+        ]
+        motion = self._model.estimate(even, forecast)
+
+        own.movers = np.flatnonzero(np.linalg.norm(motion.velocity, axis=1) > _LEAST_M_S)
+        if not len(own.movers):
+            own.velocity, self._last = own.velocity[:0], None
+            return motion
+        own.velocity, interval_s = motion.velocity[own.movers], own.seconds_to(other)
+        rows, later_s = own.matches(other)
+        turn = invert(own.sweep.odom_from_level) @ other.sweep.odom_from_level * [1, 1, 1, 0]
+        found = np.column_stack([transform(turn, shifts_m[other][rows]), later_s]) / interval_s
+        groups = _cells(own.sweep.xyz[own.movers]) if motion.objects is None else motion.objects[own.movers]
+        if motion.objects is not None:
+            found = np.column_stack([_means(column, groups) for column in found.T])
+        raw, own.ticks = own.velocity - found[:, :3], 1 + found[:, 3]
+        own.raw_m_s = np.linalg.norm(raw, axis=1)
+        self._weigh(own, groups)
+
+        velocity = motion.velocity.copy()
+        own.velocity = (raw / (1 + self._snapshot_chance * (own.ticks[:, None] - 1))).astype(np.float32)
+        velocity[own.movers], self._last = own.velocity, own
+        return motion._replace(velocity=velocity)
+
+    @property
+    def _snapshot_chance(self) -> float:
+        return float(1 / (1 + np.exp(-self._evidence)))
+
+    def _looks_of(self, window: Window) -> list[_Looks]:
+        """Return those of the newest sweeps that are such turns."""
+        turns: list[_Looks] = []
+        for sweep in window:
+            turn = self._turns.get(sweep.stamp_ns)
+            if turn is None or (turns and turn.time_ns >= turns[-1].time_ns):
+                break
+            turns.append(self._looks.get(sweep) or _Looks(sweep, turn))
+        self._looks = {each.sweep: each for each in turns}
+        return turns
+
+    def _shifts_m(self, earlier: _Looks, own: _Looks) -> Float32:
+        """Return what moves an earlier turn's movers to where they were whole periods before `own` saw them."""
+        shifts_m = np.zeros_like(earlier.sweep.xyz)
+        if earlier is not own and len(earlier.movers):
+            shifts_m[earlier.movers] = earlier.velocity * (self._snapshot_chance * earlier.matches(own)[1][:, None])
+        return shifts_m
+
+    def _weigh(self, own: _Looks, groups: Array) -> None:
+        """Ask of each mover whether its speed has followed the ticks since the last turn."""
+        last = self._last
+        if last is None or last is own:
+            return
+        distances_m, rows = KDTree(last.movers_in(own)).query(own.sweep.xyz[own.movers])
+        is_telling = (distances_m < _SAME_M + 0.03 * own.raw_m_s) & (own.raw_m_s > _TELLING_M_S)
+        # A model that reads three sweeps meets the change about half way, from where the movers were placed.
+        followed = (self._snapshot_chance + np.array([0, 1])) / 2
+        for group in np.flatnonzero(np.bincount(groups[is_telling]) >= _TELLING_POINTS):
+            members = is_telling & (groups == group)
+            speed, before = np.median(own.raw_m_s[members]), np.median(last.raw_m_s[rows[members]])
+            expected = before * (own.ticks[members].mean() / last.ticks[rows[members]].mean()) ** followed
+            variance = _NOISE_M_S**2 + (_NOISE_SHARE * speed) ** 2
+            steady, ticking = 2.5 * np.log1p((speed - expected) ** 2 / (4 * variance))  # Student's t, for outliers.
+            self._evidence += float(np.clip(steady - ticking, -_MOST_PER_MOVER, _MOST_PER_MOVER))
+        self._evidence = float(np.clip(self._evidence, -_MOST_EVIDENCE, _MOST_EVIDENCE))
+
+
+def _cells(xyz: Float32) -> Array:
+    return np.unique(xyz[:, :2] // _CELL_M, axis=0, return_inverse=True)[1].ravel()
+
+
+def _means(values: Float64, groups: Array) -> Float64:
+    """Return each value's mean over its group."""
+    return np.asarray(np.bincount(groups, values)[groups] / np.bincount(groups)[groups])
