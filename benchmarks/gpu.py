@@ -1,4 +1,4 @@
-"""Play bags through `FlowEstimator` on the CPU and on a GPU, and compare their velocities and their times.
+"""Play bags through the pipeline on the CPU and on a GPU, and compare their velocities and their times.
 
 python benchmarks/gpu.py BAG... [--models M...] [--precisions P...] [--device D] [--backend B] [--sweeps N] [--rounds N]
 
@@ -17,10 +17,13 @@ import numpy as np
 import torch
 
 from stages import read
-from uniflow_core import Flow, FlowEstimator, State, Sweep
+from uniflow_core import Flow, State, Sweep
+from uniflow_core.common.settings import EstimatorSettings
+from uniflow_core.common.types import SweepSource
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.pipeline.device_check import TOLERANCE_M_S
+from uniflow_core.pipeline.pipeline import Pipeline
 from uniflow_train.bags import messages
 
 
@@ -33,9 +36,9 @@ def read_sweeps(bag: Path, count: int) -> list[Sweep]:
     return sweeps
 
 
-def play(estimator: FlowEstimator, drives: list[list[Sweep]], rounds: int) -> tuple[list[Flow], float, float]:
+def play(pipeline: Pipeline, drives: list[list[Sweep]], rounds: int) -> tuple[list[Flow], float, float]:
     """Return the flows, and the milliseconds of the model's estimate and of the whole step."""
-    model, estimates_s, medians_s = estimator._pipeline.model, [], []
+    model, estimates_s, medians_s = pipeline.model, [], []
     estimate = model.estimate
 
     def timed(*arguments: Any) -> Any:
@@ -49,10 +52,10 @@ def play(estimator: FlowEstimator, drives: list[list[Sweep]], rounds: int) -> tu
         flows, steps_s = [], []
         estimates_s.clear()
         for sweeps in drives:
-            estimator.reset()
+            pipeline.reset()
             for sweep in sweeps:
                 start_s = time.perf_counter()
-                flows.append(estimator.step(sweep))
+                flows.append(pipeline.step([SweepSource(sweep)]).flow)
                 steps_s.append(time.perf_counter() - start_s)
         medians_s.append((np.median(estimates_s), np.median(steps_s)))
     del model.estimate
@@ -83,17 +86,16 @@ def main() -> None:
     print("| Model | Runs on | Model, ms | Step, ms | Points that agree | Moving points |\n|---|---|---|---|---|---|")
     gc.freeze()  # As the node does.
     for model in options.models:
-        label, on_cpu = Path(model).stem, FlowEstimator(model, "cpu")
-        expected, model_ms, step_ms = play(on_cpu, drives, 1 if on_cpu.is_late else options.rounds)
+        label, on_cpu = Path(model).stem, Pipeline(EstimatorSettings(model=model, device="cpu"))
+        expected, model_ms, step_ms = play(on_cpu, drives, 1 if on_cpu.model.spec.is_late else options.rounds)
         print(f"| {label} | CPU | {model_ms:.1f} | {step_ms:.1f} | | |", flush=True)
         for precision in options.precisions:
-            estimator = FlowEstimator(model, options.device, backend=options.backend, precision=precision)
-            found, model_ms, step_ms = play(estimator, drives, options.rounds)
+            chosen = {"device": options.device, "backend": options.backend, "precision": precision}
+            pipeline = Pipeline(EstimatorSettings(model=model, **chosen))
+            found, model_ms, step_ms = play(pipeline, drives, options.rounds)
             shares = " | ".join(f"{share:.3%}" for share in agreement(found, expected))
-            print(
-                f"| {label} | {estimator.backend}, {precision} | {model_ms:.1f} | {step_ms:.1f} | {shares} |",
-                flush=True,
-            )
+            runs_on = f"{pipeline.runtime.backend}, {precision}"
+            print(f"| {label} | {runs_on} | {model_ms:.1f} | {step_ms:.1f} | {shares} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def download(tensor: Tensor) -> Array:
 
 
 @lru_cache(maxsize=512)
-def constant(values: tuple[Any, ...], device: torch.device) -> Tensor:
+def constant(values: tuple[Any, ...], device: torch.device, dtype: torch.dtype = torch.int64) -> Tensor:
     """Return numbers that many sweeps need, uploaded once. Do not write to the result."""
     with torch.inference_mode(False):  # So that training can use what inference asked for first.
-        return torch.tensor(values, device=device)
+        return torch.tensor(values, dtype=dtype, device=device)

@@ -106,7 +106,8 @@ def lite_losses(prediction: Prediction, batch: Sequence[LiteSample]) -> Tensor:
         trust = binary_cross_entropy_with_logits(prediction.trust, wanted, counted, reduction="none").sum(1)
     proposing = candidate[:, None], by_sample(movers, guess, sigma, centre)
     measuring = by_sample(a_member, start), by_sample(members, registration, gate, trust)
-    return torch.cat([*proposing, *measuring], 1) * constant(tuple(_WEIGHTS.values()), device) / _POINTS_PER_UNIT
+    weights = constant(tuple(_WEIGHTS.values()), device, torch.float32)
+    return torch.cat([*proposing, *measuring], 1) * weights / _POINTS_PER_UNIT
 
 
 def _start_loss(prediction: Prediction, truth_m: Tensor, share: Tensor) -> Tensor:

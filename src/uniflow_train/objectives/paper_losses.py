@@ -54,7 +54,7 @@ def paper_losses(result: PointFlow, sample: PaperSample, settings: LossSettings)
     classes = instances = semantic = error_m.new_zeros(())
     if settings.loss == "deltaflow":
         weighed = torch.where(group == NO_GROUP, 0, group)
-        weights = constant(_GROUP_WEIGHTS, device)[weighed] * constant(_BAND_WEIGHTS, device)[band]
+        weights = _look_up(_GROUP_WEIGHTS, weighed) * _look_up(_BAND_WEIGHTS, band)
         classes = (error_m * weights * _shares(3 * weighed + band, 3 * NO_GROUP)).sum()
         instances = _instance_loss(error_m, track_id[rows], weighed, length_m)
     if result.class_logits is not None:
@@ -64,6 +64,10 @@ def paper_losses(result: PointFlow, sample: PaperSample, settings: LossSettings)
         entropies = cross_entropy(logits, group * is_named, reduction="none")
         semantic = settings.semantic_weight * (entropies * balance).sum()
     return PaperLosses(speed_bands, classes, instances, semantic)
+
+
+def _look_up(weights: tuple[float, ...], index: Tensor) -> Tensor:
+    return constant(weights, index.device, torch.float32)[index]
 
 
 def _counts(sets: Tensor, count: int) -> Tensor:
@@ -83,5 +87,5 @@ def _instance_loss(error_m: Tensor, track_id: Tensor, group: Tensor, length_m: T
     means_m, lengths_m = (error_m.new_zeros(count).index_add(0, track, each * shares) for each in (error_m, length_m))
     votes = _counts(track * NO_GROUP + group, count * NO_GROUP).view(count, NO_GROUP)
     is_moving = lengths_m > _SLOW_M
-    weights = is_moving * constant(_GROUP_WEIGHTS, error_m.device)[votes.argmax(1)] / is_moving.sum().clamp(min=1)
+    weights = is_moving * _look_up(_GROUP_WEIGHTS, votes.argmax(1)) / is_moving.sum().clamp(min=1)
     return (weights * means_m * means_m.exp()).sum()

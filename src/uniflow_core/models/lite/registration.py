@@ -101,7 +101,7 @@ class Step(nn.Module):
         products = weighted[..., None] * torch.cat([jacobian, residual_m], 3)[..., None, :]
         equations = probes.total(products.sum((0, 2)).flatten(1)).view(-1, 3, 4)
         pull = _positive(advice.index_select(1, constant((WIDTH, WIDTH, WIDTH + 1), motion.device)))
-        pull = pull * constant((3.0, 3.0, 100.0), motion.device)
+        pull = pull * constant((3.0, 3.0, 100.0), motion.device, motion.dtype)
         matrix = equations[..., :3] + torch.diag_embed(pull + 1e-4 * equations[..., :3].diagonal(0, 1, 2))
         wanted = equations[..., 3] + pull * (probes.guess - motion)
         return motion + torch.linalg.solve_ex(matrix, wanted).result, state  # Positive definite, so unchecked.

@@ -67,7 +67,7 @@ def voxelise_on_device(
     span = sum(size * stride for size, stride in zip(grid.shape, cell_strides, strict=True))  # Above any cell's key.
     bounds = np.cumsum([0, *map(len, clouds)]), np.arange(len(clouds) + 1) * span
     xyz, firsts, first_keys, origins = upload([clouds, [bounds[0]], [bounds[1]], [np.array(placement.origins)]], device)
-    lower_m, voxel_m = constant(grid.lower_m, device).float(), constant(grid.voxel_m, device).float()
+    lower_m, voxel_m = (constant(each, device, torch.float32) for each in (grid.lower_m, grid.voxel_m))
     places = (xyz - lower_m) / voxel_m
     rows = ((places >= 0) & (places < constant(grid.shape, device))).all(1).nonzero()[:, 0]
     xyz, cells, cloud = xyz[rows], places[rows].long(), torch.searchsorted(firsts[1:], rows, right=True)
