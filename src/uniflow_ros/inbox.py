@@ -82,6 +82,10 @@ class Inbox:
 
     def _keep_newest(self, count: int) -> None:
         while len(self._steps) > count:
-            for posed in self._steps.pop(0):
-                if not posed.is_published:
-                    self._drop(Drop.SKIPPED, self._skip_reason)
+            for _ in filter(is_due, self._steps.pop(0)):
+                self._drop(Drop.SKIPPED, self._skip_reason)
+
+
+def is_due(posed: PosedCloud) -> bool:
+    """Say whether a cloud is published or counted with this step. A sector can be in two."""
+    return not (posed.is_published or posed.goes_on)

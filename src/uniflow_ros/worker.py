@@ -9,7 +9,7 @@ from uniflow_core.common.errors import brief, is_out_of_memory
 from uniflow_core.pipeline.stream import Annotated, FlowStream
 from uniflow_core.sync.dropped import Drop
 from uniflow_core.sync.records import PosedCloud
-from uniflow_ros.inbox import Job
+from uniflow_ros.inbox import Job, is_due
 
 
 class Worker:
@@ -64,7 +64,7 @@ class Worker:
 
 
 def _identities(clouds: Iterable[PosedCloud]) -> set[int]:
-    return {id(posed.received) for posed in clouds if not posed.is_published}
+    return {id(posed.received) for posed in clouds if is_due(posed)}
 
 
 def _explain(error: Exception) -> str:

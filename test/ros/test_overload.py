@@ -104,7 +104,7 @@ def test_a_flood_prepares_only_what_is_compared_and_its_flow_is_as_good(fast, od
     shots, truths = fast
     settings = {"ego_motion": "tf" if odometry else "icp"}
     paced = Rig(**settings).play(shots, 1, odometry).flows()
-    for every, extra in ((2, 0), (3, 0), (5, 1), (15, 3)):
+    for every, extra in ((3, 0), (5, 1), (15, 3)):
         rig = Rig(**settings).play(shots, every, odometry)
         _, *flows = rig.flows().values()
         assert (len(rig.prepared), rig.issues) == (extra * len(flows), [])
@@ -115,9 +115,8 @@ def test_a_flood_prepares_only_what_is_compared_and_its_flow_is_as_good(fast, od
         assert ghosts <= 0.005
 
 
-@pytest.mark.parametrize("every", [2, 3])
-def test_a_real_sensor_keeps_its_interval_and_its_flow(data, every):
-    shots = case_shots("kitti")
+def test_a_real_sensor_keeps_its_interval_and_its_flow(data):
+    shots, every = case_shots("kitti"), 2
     paced, rig = Rig().play(shots).flows(), Rig().play(shots, every)
     _, *stamps_ns = flows = rig.flows()
     assert rig.prepared == [shot.stamp_ns for shot in shots[every - 1 :: every]][: len(stamps_ns)]

@@ -31,6 +31,8 @@ class CloudDecoder:
         xyz: Array = cloud.columns("x", "y", "z")
         if len(cloud) and mount is not None and np.linalg.norm(mount[:3, 3]) >= FAR_ORIGIN_M:
             xyz = np.stack([cloud.column(name).ravel() for name in "xyz"], 1, dtype=np.float64)  # Such as UTM's.
+        if posed.rows is not None:
+            xyz[~posed.rows] = np.nan
         sweep = Sweep(xyz, cloud.stamp_ns - posed.lateness_ns, posed.odom_from_lidar, posed.base_from_lidar)
         return CloudSource(sweep, posed.primary_from_lidar, posed=posed, decoder=self)
 
@@ -49,7 +51,8 @@ class CloudSource(SweepSource):
         if not len(cloud):
             return None
         try:
-            seconds, how = read_point_times(cloud, self.sweep.xyz, self.decoder.settings)
+            xyz = self.sweep.xyz if self.posed.rows is None else cloud.columns("x", "y", "z")
+            seconds, how = read_point_times(cloud, xyz, self.decoder.settings)
         except UniflowError as error:
             reporter.warn(Issue.NO_POINT_TIMES, f"{topic} is not deskewed, because {error}")
             return None

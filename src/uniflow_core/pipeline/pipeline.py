@@ -18,6 +18,7 @@ from uniflow_core.pipeline.motion_stage import MotionStage
 from uniflow_core.pipeline.motion_stage import Workings as Workings
 from uniflow_core.pipeline.odometer import Odometer
 from uniflow_core.pipeline.point_flow import point_flow
+from uniflow_core.pipeline.retiming import RetimedModel
 from uniflow_core.pipeline.self_check import Quality, SelfCheck, Step
 from uniflow_core.tracking.tracker import Tracked
 
@@ -42,7 +43,8 @@ class Pipeline:
         with compiling(settings):
             self.model, self.runtime = open_checked_model(settings)
             self._frontend, self._history = Frontend(settings, self.model.spec), History(self.model.spec)
-            self._motion, self._self_check = MotionStage(self.model), SelfCheck()
+            self.retimed = RetimedModel(self.model)
+            self._motion, self._self_check = MotionStage(self.retimed), SelfCheck()
             self._odometer, self._odometry = Odometer(), deque[Odometry](maxlen=1 + self.model.spec.is_late)
             self._warm_up()
 
@@ -119,4 +121,4 @@ class Pipeline:
             self.step(sources)
         warm_up.run_rare_stages(self._frontend.prepare(sources).sweep, self.model)
         self.reset()
-        self._motion = MotionStage(self.model)  # So that ids count from 1.
+        self._motion = MotionStage(self.retimed)  # So that ids count from 1.

@@ -20,6 +20,7 @@ from uniflow_core.pipeline.catching_up import needed
 from uniflow_core.pipeline.cloud_source import CloudDecoder, CloudSource
 from uniflow_core.pipeline.pipeline import Pipeline, Result, Workings
 from uniflow_core.pipeline.self_check import Quality
+from uniflow_core.pipeline.stitching import Stitcher
 from uniflow_core.sync.dropped import DroppedCloud
 from uniflow_core.sync.records import PosedCloud, ReceivedCloud
 from uniflow_core.sync.sectors import SectorAssembler
@@ -81,7 +82,7 @@ class FlowStream:
         self.pipeline = Pipeline(settings)
         self._synchronizer = Synchronizer(topics, self._reporter)
         self._tf_filter = TfFilter(self.transforms, self._reporter)
-        self._sectors = SectorAssembler(self._reporter)
+        self._sectors, self._stitcher = SectorAssembler(self._reporter), Stitcher()
         self._decoder = CloudDecoder(settings, topics, self.transforms, self._reporter)
         self._stamps_ns: dict[int, int] = {}
         self._primary: _Primary | None = None
@@ -105,7 +106,7 @@ class FlowStream:
     @property
     def held(self) -> list[PosedCloud]:
         """The clouds that a late model will annotate once the next step has come."""
-        return [each.source.posed for step in self._held for each in step]
+        return [each.source.posed for step in self._held for each in step if not each.source.posed.goes_on]
 
     def retune(self, settings: Settings) -> None:
         """Take settings that differ only in those that are `TUNABLE`."""
@@ -218,6 +219,7 @@ class FlowStream:
         return ""
 
     def _hold(self, clouds: Sequence[PosedCloud]) -> list[CloudSource]:
+        self.pipeline.retimed.note(clouds)
         sources, known = [self._decoder.decode(posed) for posed in clouds], self._sensors
         self._held.append([_Held(each, bool(known) and each.posed.received.sensor not in known) for each in sources])
         if sensors := _sensors_of(clouds):
@@ -257,14 +259,16 @@ class FlowStream:
                     f"a cloud of {self._topics[received.sensor]} is not estimated, because the step before lacked "
                     "that LiDAR: if it is the slowest, list it first",
                 )
-            annotated = Annotated(annotate(received.cloud, part), xyz, part, source.posed)
+            posed, xyz, part = self._stitcher.whole(source.posed, xyz, part)
+            annotated = Annotated(annotate(received.cloud, part), xyz, part, posed)
             annotated = annotated._replace(workings=result.workings, first_point=start)
             start += len(xyz)
             if not results:
                 part = replace(part, objects=flow.objects, odom_from_lidar=flow.odom_from_lidar)
                 annotated = annotated._replace(flow=part, quality=result.quality, odometry=result.odometry)
             results.append(annotated)
-        return [[each for each in results if not each.posed.is_published]]
+        step = [each for each in results if not (each.posed.is_published or each.posed.goes_on)]
+        return [step] if step else []
 
 
 def _sensors_of(step: Sequence[PosedCloud]) -> set[int]:
