@@ -2,13 +2,13 @@
 
 import json
 import os
-import select
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple
+from multiprocessing.connection import wait
+from typing import Any, NamedTuple, cast
 
 import numba
 
@@ -51,7 +51,10 @@ def compile_ahead(tasks: Sequence[Task], inform: Callable[[str], None]) -> None:
     inform(f"compiling {len(missing)} kernels for this CPU, {count} at a time; later starts will not need to")
     start_s = told_s = time.monotonic()
     with ExitStack() as stack:
-        workers = [stack.enter_context(_worker()) for _ in range(count)]
+        workers = []
+        with suppress(OSError):  # Such as a container's limit on processes.
+            for _ in range(count):
+                workers.append(stack.enter_context(_worker()))
         for done, _ in enumerate(_in_workers(_Schedule(missing), workers), 1):
             if time.monotonic() - told_s >= _PROGRESS_S or done == len(missing):
                 told_s = time.monotonic()
@@ -93,7 +96,7 @@ def _in_workers(schedule: _Schedule, workers: list[tuple[int, int]]) -> Iterator
             busy[answers] = orders, task
         if not busy:
             return
-        for answers in select.select(list(busy), [], [])[0]:
+        for answers in cast(list[int], wait(list(busy))):
             orders, task = busy.pop(answers)
             schedule.finish(task)
             if os.read(answers, 4096):

@@ -42,6 +42,10 @@ class Kernel(registry.CPUDispatcher):  # type: ignore[misc]
         super().__init__(function, {}, options, _compiler_for(self))
         self._cache = _Cache(self)
 
+    def __reduce__(self) -> str:
+        """Pickle it by name, as a function is."""
+        return str(self.__qualname__)
+
     def is_cached(self, arguments: tuple[Any, ...]) -> bool:
         """Say whether it need not be compiled for some types."""
         return self._cache.read(arguments) is not None
