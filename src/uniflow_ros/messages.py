@@ -1,7 +1,5 @@
 """The node's results as rclpy messages."""
 
-import array
-
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from geometry_msgs.msg import Point, Pose, Quaternion, Transform, TransformStamped, Twist, Vector3
@@ -20,9 +18,7 @@ from uniflow_ros.health import Status
 
 def cloud_message(cloud: Cloud) -> PointCloud2:
     """Return a cloud as a message."""
-    data = array.array("B")  # rclpy checks any other type one byte at a time, which takes seconds.
-    data.frombytes(cloud.data.data)
-    return PointCloud2(
+    message = PointCloud2(
         header=header_message(cloud.stamp_ns, cloud.frame_id),
         height=cloud.height,
         width=cloud.width,
@@ -30,9 +26,10 @@ def cloud_message(cloud: Cloud) -> PointCloud2:
         is_bigendian=cloud.is_bigendian,
         point_step=cloud.point_step,
         row_step=cloud.row_step,
-        data=data,
         is_dense=cloud.is_dense,
     )
+    message.data.frombytes(cloud.data.data)  # Setting it would copy it twice more, or check it byte by byte.
+    return message
 
 
 def boxes(objects: Array) -> list[tuple[Pose, Vector3]]:
