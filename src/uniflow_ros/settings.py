@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field, field_validator
 
 from uniflow_core.common.settings import Settings
+from uniflow_core.models.registry import why_not_live
 
 
 class NodeSettings(Settings):
@@ -20,6 +21,15 @@ class NodeSettings(Settings):
     publish_tf: bool = Field(
         False, description="Publish `flow/odometry` on TF too, unless its child frame already has a parent there."
     )
+
+    @field_validator("model")
+    @classmethod
+    def _keeps_up(cls, model: str) -> str:
+        if cause := why_not_live(model):
+            raise ValueError(
+                f"{cause}, so it cannot keep up with a sensor: record a bag, and give that to `uniflow_train predict`"
+            )
+        return model
 
     @field_validator("cloud_topics", mode="before")
     @classmethod

@@ -1,5 +1,6 @@
 """Every network that a weights file can name, and every method that needs none. A new one needs one line here."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -7,6 +8,8 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel
 
 from uniflow_core.common.settings import EstimatorSettings
+from uniflow_core.models.baselines.icp_flow import IcpFlow
+from uniflow_core.models.baselines.nsfp import FastNsf, Nsfp
 from uniflow_core.models.flow_model import FlowModel
 from uniflow_core.models.lite.model import LiteModel
 from uniflow_core.models.lite.network import Lite, LiteConfig
@@ -44,8 +47,15 @@ ARCHITECTURES: dict[str, Architecture[Any]] = {
     "deflow": Architecture(DeFlow, DeFlowConfig, PaperModel, _PAPER_OBJECTIVE),
 }
 
-METHODS: dict[str, Callable[[EstimatorSettings], FlowModel]] = {}
-"""Methods without weights, by the name that the `model` setting takes: in lower case, with dashes."""
+METHODS: dict[str, Callable[[EstimatorSettings], FlowModel]] = {
+    "icp-flow": IcpFlow,
+    "nsfp": Nsfp,
+    "fastnsf": FastNsf,
+}
+"""Methods without weights, by the name that the `model` setting takes: in lower case, with dashes.
+
+One that cannot keep up with a sensor gives the reason as `why_not_live`, and the node refuses it.
+"""
 
 
 def architecture_of(config: BaseModel) -> str:
@@ -55,4 +65,10 @@ def architecture_of(config: BaseModel) -> str:
 
 def find_method(name: str) -> Callable[[EstimatorSettings], FlowModel] | None:
     """Return the method without weights of that name, however it is spelt, if there is one."""
-    return METHODS.get(name.strip().lower().replace("_", "-"))
+    letters = re.sub(r"[\s_-]", "", name.lower())
+    return next((method for own, method in METHODS.items() if own.replace("-", "") == letters), None)
+
+
+def why_not_live(model: str) -> str:
+    """Say why a `model` cannot keep up with a sensor on any machine; empty if it may."""
+    return getattr(find_method(model), "why_not_live", "")

@@ -121,7 +121,7 @@ class DeFlow(PaperNetwork):
         cells = self.point_encoder.norm.weight.new_zeros(len(frame), rows * columns, self.config.width)
         for sample, voxels in enumerate(frame):
             cells[sample, voxels.site] = self.point_encoder(voxels)[1]
-        return cells.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
+        return cells.view(-1, rows, columns, self.config.width).permute(0, 3, 1, 2)
 
     def _read(self, inputs: Tensor, outputs: Tensor, voxels: CloudVoxels) -> PointFlow:
         """Apply the heads to one sample's points."""

@@ -71,7 +71,7 @@ def _build(path: Path, settings: dict[str, Any], tensors: dict[str, Tensor]) -> 
     target = settings["model"]["target"]
     given = settings | target
     box = given["point_cloud_range"]
-    values = {"grid": {"voxel_m": given["voxel_size"], "lower_m": box[:3], "upper_m": box[3:]}}
+    values: dict[str, Any] = {"grid": {"voxel_m": given["voxel_size"], "lower_m": box[:3], "upper_m": box[3:]}}
     if name == "ssf":
         ssf = Ssf(SsfConfig.model_validate(values | {"offsets_by_pillar_rank": True}))
         return ssf, _ssf_names(ssf)
