@@ -1,5 +1,6 @@
 """The verb that scores models."""
 
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,14 +10,24 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_train.choices import Convention
 from uniflow_train.cli.options import Force
-from uniflow_train.cli.printing import counted
+from uniflow_train.cli.printing import counted, warn
+
+
+class FlowKind(str, Enum):
+    """Whether flow includes the ego motion's."""
+
+    TOTAL = "total"
+    RESIDUAL = "residual"
 
 
 def evaluate(
     stores: Annotated[list[Path], Argument(help="Stores, or single scenes.")],
     model: Annotated[
         list[str] | None,
-        Option(help="Weights, default, or ego-motion for `nothing moves`. May be repeated.", show_default="default"),
+        Option(
+            help="Weights, default, icp-flow, nsfp, fastnsf, or ego-motion for `nothing moves`. May be repeated.",
+            show_default="default, unless there are predictions",
+        ),
     ] = None,
     convention: Annotated[
         Convention, Option(case_sensitive=False, help="Whose regions, averaging and buckets to follow.")
@@ -33,18 +44,46 @@ def evaluate(
     device: Annotated[str, Option(help=Settings.model_fields["device"].description)] = "auto",
     backend: Annotated[str, Option(help=Settings.model_fields["backend"].description)] = "auto",
     force: Force = False,
+    live: Annotated[
+        bool, Option("--live", help="Run models as the node does: forwards in time, with its tracker.")
+    ] = False,
+    predictions: Annotated[
+        list[Path] | None, Option(help="Score this folder of SCENE/SWEEP.npy or .npz files. May be repeated.")
+    ] = None,
+    flow: Annotated[
+        list[FlowKind] | None,
+        Option(case_sensitive=False, help="What the predictions hold: once for all folders, or once for each."),
+    ] = None,
 ) -> None:
     """Score models on stores with the paper's metrics."""
-    settings, models = Settings.checked(device=device, backend=backend, range_m=range_m), model or ["default"]
+    settings, folders = Settings.checked(device=device, backend=backend, range_m=range_m), predictions or []
+    kinds = _flow_kinds(folders, flow or [])
     if submit and (json or plots):
         raise UniflowError("--submit scores nothing: leave out --json and --plots, or run those by themselves")
     from uniflow_train.evaluation import evaluate as module
+    from uniflow_train.evaluation.predictions import Predictions
     from uniflow_train.evaluation.tables import print_report
     from uniflow_train.scoring.sweeps import Options
 
-    setup = module.Setup(settings, Options(rate, every_other_beam, every), convention.value)
+    elsewhere = [Predictions(folder, kind is FlowKind.TOTAL) for folder, kind in zip(folders, kinds, strict=True)]
+    models: module.Models = [*elsewhere, *(model or ())] or ["default"]
+    setup = module.Setup(settings, Options(rate, every_other_beam, every), convention.value, live)
     if submit:
-        count = module.submit(stores, models, setup, submit, leaderboard, not self_supervised, force)
+        count = module.submit(stores, models, setup, submit, leaderboard, not self_supervised, force, warn)
         print(f"Wrote {counted(count, 'sweep')} into {submit}")
     else:
-        print_report(module.evaluate(stores, models, setup, module.Outputs(json, plots, force)))
+        report = module.evaluate(stores, models, setup, module.Outputs(json, plots, force))
+        print_report(report)
+        for line in report["warnings"]:
+            warn(line)
+
+
+def _flow_kinds(folders: list[Path], kinds: list[FlowKind]) -> list[FlowKind]:
+    """Return each folder's. There is no default, as the field uses both."""
+    if kinds and not folders:
+        raise UniflowError("--flow describes predictions: add --predictions, or leave it out")
+    if len(kinds) not in (1, len(folders)):
+        raise UniflowError(
+            "--predictions needs --flow, once or for each folder: total if it includes ego motion, else residual"
+        )
+    return kinds * len(folders) if len(kinds) == 1 else kinds

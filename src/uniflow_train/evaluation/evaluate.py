@@ -1,7 +1,8 @@
 """Several models on several stores."""
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -16,15 +17,23 @@ from uniflow_core.models.registry import find_method
 from uniflow_core.models.weights import load_weights
 from uniflow_core.ops.sparse.backends import resolve_backend
 from uniflow_core.ops.sparse.conv import freeze
+from uniflow_train.datasets.store import Scene
 from uniflow_train.evaluation import leaderboard, plots
+from uniflow_train.evaluation.mistakes import find_mistakes
+from uniflow_train.evaluation.predictions import Predictions
+from uniflow_train.evaluation.ways import way_of
 from uniflow_train.objectives.objective import objective_for
 from uniflow_train.output import staged
 from uniflow_train.progress import progress
+from uniflow_train.scoring.live import LivePredictor
 from uniflow_train.scoring.metrics import CONVENTIONS, DEFAULT_CONVENTION
 from uniflow_train.scoring.predictors import ModelPredictor, Predictor, ego_motion
-from uniflow_train.scoring.sweeps import Options, score, scored_sweeps
+from uniflow_train.scoring.sweeps import Options, Place, score, scored_sweeps
 
 BASELINE = "ego-motion"
+
+Models = Sequence[str | Predictions]
+"""Each is anything that `model` takes, the baseline, or flow that was predicted elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,8 @@ class Setup:
     settings: EstimatorSettings = field(default_factory=EstimatorSettings)
     options: Options = field(default_factory=Options)
     convention: str = DEFAULT_CONVENTION
+    is_live: bool = False
+    """Whether models run as in the node, and not as they were trained."""
 
 
 class Outputs(NamedTuple):
@@ -47,15 +58,15 @@ class Outputs(NamedTuple):
 _NO_OUTPUTS = Outputs()
 
 
-def evaluate(
-    stores: Sequence[Path], models: Sequence[str], setup: Setup, outputs: Outputs = _NO_OUTPUTS
-) -> dict[str, Any]:
+def evaluate(stores: Sequence[Path], models: Models, setup: Setup, outputs: Outputs = _NO_OUTPUTS) -> dict[str, Any]:
     """Score each model on each store, and return what the JSON file holds. Every input is checked first."""
     with ExitStack() as stack:
         json_draft = outputs.json and stack.enter_context(staged(outputs.json, outputs.force))
         plots_draft = outputs.plots and stack.enter_context(staged(outputs.plots, outputs.force, plots.CONTENTS))
         sweeps = {str(store): scored_sweeps(store, setup.options) for store in stores}
-        predictors = {model: load_predictor(model, setup.settings) for model in models}
+        warnings = _check_predictions(models, [place for places in sweeps.values() for place in places], setup)
+        predictors = dict(_named_predictor(model, setup) for model in models)
+        ways = {model: way_of(predictor) for model, predictor in predictors.items()}
         convention, results = CONVENTIONS[setup.convention], []
         for model, predictor in predictors.items():
             for store, places in sweeps.items():
@@ -66,7 +77,10 @@ def evaluate(
         report = {
             "convention": {"name": setup.convention, **asdict(convention)},
             "options": asdict(setup.options) | {"range_m": setup.settings.range_m or None},
-            "reversed": [model for model, predictor in predictors.items() if getattr(predictor, "is_reversed", False)],
+            "reversed": [model for model, way in ways.items() if way == "backwards"],
+            "ways": ways,
+            "model_labelled": {store: found for store, places in sweeps.items() if (found := _labellers(places))},
+            "warnings": warnings,
             "results": results,
         }
         if json_draft:
@@ -78,12 +92,13 @@ def evaluate(
 
 def submit(
     stores: Sequence[Path],
-    models: Sequence[str],
+    models: Models,
     setup: Setup,
     path: Path,
     version: int,
     is_supervised: bool,
     force: bool,
+    warn: Callable[[str], None] = lambda _: None,
 ) -> int:
     """Write a leaderboard's archive, and return how many sweeps it holds."""
     if len(models) > 1 or setup.options != Options():
@@ -92,18 +107,51 @@ def submit(
         )
     with staged(path, force) as draft:
         places = [place for store in stores for place in leaderboard.submitted_sweeps(store, version)]
-        leaderboard.write_archive(draft, load_predictor(models[0], setup.settings), places, version, is_supervised)
+        for line in _check_predictions(models, places, setup):
+            warn(line)
+        leaderboard.write_archive(draft, _named_predictor(models[0], setup)[1], places, version, is_supervised)
     return len(places)
 
 
-def load_predictor(model: str, settings: EstimatorSettings) -> Predictor:
+def load_predictor(model: str, settings: EstimatorSettings, is_live: bool = False) -> Predictor:
     """Load anything that `model` takes, or the baseline."""
     if model.lower().replace("_", "-") == BASELINE:
         return ego_motion
+    if is_live:
+        return LivePredictor(settings.model_copy(update={"model": model}))
     if method := find_method(model):
-        return ModelPredictor(method(settings))
+        return ModelPredictor(method(settings), has_weights=False)
     device, network = resolve_device(settings.device, settings.backend), load_weights(model).network
     # The predictor comes first, as it may copy weights that freezing would pack.
     predictor = objective_for(network.config).predictor(network.to(device), settings.range_m)
     freeze(network, resolve_backend(settings.backend, device), torch.float32)
     return predictor
+
+
+def _named_predictor(model: str | Predictions, setup: Setup) -> tuple[str, Predictor]:
+    if isinstance(model, Predictions):
+        return model.name, model
+    return model, load_predictor(model, setup.settings, setup.is_live)
+
+
+def _check_predictions(models: Models, places: Sequence[Place], setup: Setup) -> list[str]:
+    """Refuse folders that cannot be scored, and return what looks wrong in the others."""
+    folders, warnings = [model for model in models if isinstance(model, Predictions)], []
+    if folders and (setup.options.rate_hz or setup.options.every_other_beam):
+        raise UniflowError("--rate and --every-other-beam change what a model sees: leave them out with --predictions")
+    if len(folders) == len(models) and (setup.is_live or setup.settings.range_m):
+        raise UniflowError("--live and --range-m say how to run a model: add a --model, or leave them out")
+    for predictions in folders:
+        predictions.check_complete(places)
+        warnings += find_mistakes(predictions, places) if places else []
+    return warnings
+
+
+def _labellers(places: Sequence[Place]) -> dict[str, int]:
+    """Return how many of the sweeps were labelled by which weights. Ordinary labels are not listed."""
+    counts = Counter[str]()
+    for path, sweeps in Counter(place.path for place in places).items():
+        with Scene(path) as scene:
+            if scene.labelled_by:
+                counts[scene.labelled_by] += sweeps
+    return dict(counts)

@@ -18,14 +18,15 @@ def draw(report: dict[str, Any], folder: Path) -> None:
     """Write the matrix, and for the n-th store its breakdowns as store-n.png."""
     folder.mkdir()
     rows, note = matrix(report), f"convention {report['convention']['name']}; lower is better"
+    labels = dict.fromkeys(report["model_labelled"], ", model-labelled")
     with matplotlib.rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
-        _matrix(rows, note).savefig(folder / "matrix.png", dpi=120)
+        _matrix(rows, labels, note).savefig(folder / "matrix.png", dpi=120)
         for number, store in enumerate(next(iter(rows.values())), 1):
             results = [result for result in report["results"] if result["store"] == store]
             figure = Figure((12, 7.5), layout="constrained")
             for axes, title in zip(figure.subplots(2, 2).flat, _DRAWN, strict=True):
                 _bars(axes, title, [SECTIONS[title](result) for result in results])
-            figure.suptitle(f"{store} ({note})")
+            figure.suptitle(f"{store}{labels.get(store, '')} ({note})")
             figure.legend(axes.containers, list(rows), loc="outside lower center", ncols=2, frameon=False)
             figure.savefig(folder / f"store-{number}.png", dpi=120)
 
@@ -39,7 +40,7 @@ def _bars(axes: Axes, title: str, by_model: list[Figures]) -> None:
     axes.set(title=title, xlim=(-0.5, len(names) - 0.5))
 
 
-def _matrix(rows: dict[str, dict[str, float | None]], note: str) -> Figure:
+def _matrix(rows: dict[str, dict[str, float | None]], labels: dict[str, str], note: str) -> Figure:
     stores, values = list(next(iter(rows.values()))), np.array([list(row.values()) for row in rows.values()], float)
     label_inches = 0.09 * max(map(len, rows))
     figure = Figure((max(7, 1 + label_inches + 1.2 * len(stores)), 2.2 + 0.6 * len(rows)), layout="constrained")
@@ -48,7 +49,7 @@ def _matrix(rows: dict[str, dict[str, float | None]], note: str) -> Figure:
     for (row, column), value in np.ndenumerate(values):
         ink = "white" if value > 0.75 else "black"
         axes.text(column, row, "-" if np.isnan(value) else f"{value:.3f}", ha="center", va="center", color=ink)
-    axes.set_xticks(range(len(stores)), stores, rotation=20, ha="right")
+    axes.set_xticks(range(len(stores)), [store + labels.get(store, "") for store in stores], rotation=20, ha="right")
     axes.set_yticks(range(len(rows)), list(rows))
     figure.suptitle(f"Dynamic bucket-normalised EPE ({note})")
     return figure

@@ -8,6 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from uniflow_core.common.errors import printable
+from uniflow_train.evaluation.ways import WAYS
+
 Figures = Mapping[str, float | None]
 
 
@@ -50,7 +53,8 @@ def print_report(report: dict[str, Any]) -> None:
     rows = matrix(report)
     stores = {result["store"]: result["sweeps"] for result in report["results"]}
     for store, sweeps in stores.items():
-        console.print(f"{store}: {sweeps:,} sweep{'s' * (sweeps > 1)}\n", style="bold", soft_wrap=True)
+        labels = ", model-labelled" * (store in report["model_labelled"])
+        console.print(f"{store}: {sweeps:,} sweep{'s' * (sweeps > 1)}{labels}\n", style="bold", soft_wrap=True)
         for title, figures_of in SECTIONS.items():
             own = {each["model"]: figures_of(each) for each in report["results"] if each["store"] == store}
             if any(own.values()):
@@ -58,7 +62,7 @@ def print_report(report: dict[str, Any]) -> None:
     if len(stores) > 1:
         console.print(_table("Dynamic bucket-normalised EPE by store", rows, False))
     for line in _notes(report):
-        console.print(line, soft_wrap=True)
+        console.print(printable(line), soft_wrap=True)
 
 
 def _table(title: str, rows: Mapping[str, Figures], has_own_names: bool) -> Table:
@@ -77,5 +81,12 @@ def _notes(report: dict[str, Any]) -> Iterator[str]:
     yield f"Convention {convention['name']}: {convention['summary']}. Flow is in metres per frame of the store."
     if changed := [f"{name} {value}" for name, value in options.items() if value and (name, value) != ("every", 1)]:
         yield f"Options: {', '.join(changed)}."
-    if report["reversed"]:
-        yield f"Run backwards in time, as it looks back and labels look ahead: {', '.join(report['reversed'])}."
+    for way, words in WAYS.items():
+        if models := [model for model, own in report["ways"].items() if own == way]:
+            yield f"{words}: {', '.join(models)}."
+    for store, labellers in report["model_labelled"].items():
+        for weights, sweeps in labellers.items():
+            yield (
+                f"In {store}, {sweeps:,} of the sweeps are model-labelled, by {weights}: "
+                "their figures measure agreement with that model, not accuracy."
+            )

@@ -37,6 +37,7 @@ class ModelPredictor:
     """Any `FlowModel`, on sweeps that are prepared as the node prepares them."""
 
     model: FlowModel
+    has_weights: bool = True
 
     @property
     def is_reversed(self) -> bool:
@@ -54,7 +55,8 @@ class ModelPredictor:
             seen, source = rows[own_rows >= 0], own_rows[own_rows >= 0]
             interval_s = -scene.interval_s(index) if self.is_reversed else scene.interval_s(index)
             velocity = motion.velocity.take(source, 0)
-            if not np.isnan(velocity).all():  # NaN marks a point that is left out. All NaN is a fault.
+            # NaN marks a point that is left out. From a network, all NaN is a fault.
+            if not (self.has_weights and np.isnan(velocity).all()):
                 velocity[np.isnan(velocity)] = 0
             flow_m[seen] = velocity * interval_s
             if motion.classes is not None:
