@@ -29,7 +29,9 @@ class EstimatorSettings(BaseModel):
         "", description="A weights file, a published checkpoint, or hf://OWNER/REPOSITORY/FILE. Empty: the shipped one."
     )
     device: str = Field(
-        "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N. auto prefers a GPU."
+        "auto",
+        pattern=r"^(auto|cpu|cuda(:\d+)?)$",
+        description="auto, cpu, cuda or cuda:N. auto prefers a GPU that works.",
     )
     backend: Literal["auto", "numba", "triton", "torch", "spconv"] = Field(
         "auto", description="Sparse convolution: auto, numba (CPU), triton (CUDA), torch or spconv."
