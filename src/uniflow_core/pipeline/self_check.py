@@ -67,6 +67,13 @@ class _Verdict(NamedTuple):
         return 0 <= stamp_ns - self.stamp_ns < 1e9 * period_s
 
 
+def doubted(flow: Flow) -> Flow:
+    """Lower the confidence of a flow's points, and in place that of its objects."""
+    if flow.objects is not None:
+        flow.objects["confidence"] *= _DOUBTED
+    return flow if flow.confidence is None else replace(flow, confidence=flow.confidence * np.float32(_DOUBTED))
+
+
 class SelfCheck:
     """Follows one series of sweeps."""
 
@@ -96,11 +103,7 @@ class SelfCheck:
             )
         if not faults and window and (cause := self._check_odometry(window, found, ego, ego_source)):
             faults[Issue.WRONG_ODOMETRY] = cause
-        if faults and flow.confidence is not None:
-            flow = replace(flow, confidence=flow.confidence * np.float32(_DOUBTED))
-        if faults and flow.objects is not None:
-            flow.objects["confidence"] *= _DOUBTED
-        return flow, Quality(ground, moving, unestimated, found.aligned, faults)
+        return doubted(flow) if faults else flow, Quality(ground, moving, unestimated, found.aligned, faults)
 
     def _looks_elsewhere(self, sources: Sequence[SweepSource], found: Alignment) -> bool:
         """A stream joins sectors itself, so this is for callers of `FlowEstimator`."""
