@@ -59,6 +59,7 @@ setup(
             "threadpoolctl>=3.1",
         ],
         "rerun": ["rerun-sdk>=0.47"],
+        "icp-flow": ["hdbscan>=0.8.40"],
         "linefit": ["linefit>=1.1"],
         "triton": ["triton>=3.2"],
         "spconv": ["spconv>=2.3.8"],

@@ -28,7 +28,7 @@ def describe(path: Path | None, warn: Callable[[str], None]) -> Rows:
     if path.suffix.lower() in (".safetensors", ".ckpt", ".pt", ".pth"):
         return _weights(path)
     if not path.exists():
-        raise UniflowError(f"{path} does not exist: give a bag, a store, a scene or a weights file")
+        return _method(path)
     is_scene, is_bag = path.suffix.lower() == ".h5", (path / "metadata.yaml").exists()
     if is_scene or any(path.glob("*.h5")) or (not is_bag and any(path.glob("*/*.h5"))):
         from uniflow_train.datasets.summary import summarise  # Needs the `train` extra, which bags do not.
@@ -68,6 +68,19 @@ def _weights(path: Path) -> Rows:
         ("parameters", f"{sum(tensor.numel() for tensor in model.network.parameters()):,}"),
         *model.network.config.model_dump().items(),
         *((f"training {name}", json.dumps(value)) for name, value in model.training.items()),
+    ]
+
+
+def _method(name: Path) -> Rows:
+    from uniflow_core.models.registry import find_method, why_not_live
+
+    if not (method := find_method(str(name))):
+        raise UniflowError(f"{name} does not exist: give a bag, a store, a scene or a weights file")
+    cause = why_not_live(str(name))
+    return [
+        ("method", getattr(method, "summary", name)),
+        ("weights", "none"),
+        ("in the node", f"refused, as {cause}" if cause else "runs"),
     ]
 
 

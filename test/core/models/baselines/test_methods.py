@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from helpers import call
 from uniflow_core import FlowEstimator, State, Sweep, UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.models.baselines.icp_flow import IcpFlow, match_clusters
@@ -110,3 +111,7 @@ def test_the_node_refuses_each_however_it_is_spelt(name, method):
         NodeSettings.checked(model=name)
     assert method.why_not_live in str(error.value)
     assert NodeSettings.checked(model="nsfp.safetensors").model == "nsfp.safetensors"
+
+
+def test_info_describes_a_method():
+    assert all(text in call("info", "fastnsf").stdout for text in (FastNsf.summary, FastNsf.why_not_live))
