@@ -15,11 +15,21 @@ from random import Random
 
 import numpy as np
 
-from scan_files import BAG_FORMS, random_messages, random_pcd, random_ply, write_storage
+from scan_files import (
+    BAG_FORMS,
+    random_flow_file,
+    random_messages,
+    random_pcd,
+    random_ply,
+    random_tfrecord,
+    write_storage,
+)
 from uniflow_core import UniflowError
 from uniflow_train.bags import messages
 from uniflow_train.bags.folders import Folder, FolderOptions, scan_files
 from uniflow_train.bags.reader import open_bag
+from uniflow_train.coverage.images import image_frames
+from uniflow_train.datasets.readers import waymo_tfrecord
 
 WORDS = (
     b"",
@@ -120,7 +130,19 @@ def bag(rng, folder):
         next((record.message for record in opened.read(list(opened.topics)) if rng.random() < 0.1), None)
 
 
-TARGETS = {target.__name__: target for target in (pcd, ply, raw, names, lists, bag)}
+def tfrecord(rng, folder):
+    (folder / "a.tfrecord").write_bytes(damaged(rng, random_tfrecord(rng)[0]))
+    for read in waymo_tfrecord.list_frames(folder / "a.tfrecord"):
+        read()
+
+
+def flow_files(rng, folder):
+    name, data, _ = random_flow_file(rng)
+    (folder / name).write_bytes(damaged(rng, data))
+    assert all(frame.rows.shape[1] == 4 for frame in image_frames([folder / name], None))
+
+
+TARGETS = {target.__name__: target for target in (pcd, ply, raw, names, lists, bag, tfrecord, flow_files)}
 
 
 def attempt(target, seed):

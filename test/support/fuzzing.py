@@ -22,8 +22,9 @@ from uniflow_core.pipeline.stream import FlowStream
 from uniflow_core.sync.records import ReceivedCloud
 from uniflow_train.bags import messages
 
-CODES = {1: "b", 2: "B", 3: "h", 4: "H", 5: "i", 6: "I", 7: "f", 8: "d"}
-NAMES = ("t", "time", "timestamp", "time_sec", "time_nsec", "intensity", "rgb", "flow_state", "flow_vx", "X", "")
+CODES = {1: "b", 2: "B", 3: "h", 4: "H", 5: "i", 6: "I", 7: "f", 8: "d", 9: "q", 10: "Q"}
+NAMES = ("t", "time", "timestamp", "time_sec", "time_nsec", "lidar_sec", "lidar_nsec")
+NAMES += ("intensity", "rgb", "flow_state", "flow_vx", "X", "")
 EXTREMES = (0, 1, 2, 3, 7, 255, 2**16, 2**31 - 1, 2**31, 2**32 - 1)
 
 
@@ -31,7 +32,7 @@ def valid_message(rng, most=12):
     """Return a cloud in a random layout: random bytes, with plausible numbers in some of its fields."""
     names, fields, offset = ["x", "y", "z", *rng.sample(NAMES, rng.randint(0, 4))], [], 0
     for name in rng.sample(names, len(names)):
-        kind, offset = rng.choice((7, 7, 8, rng.randint(1, 8))), offset + rng.choice((0, 0, 1, 4))
+        kind, offset = rng.choice((7, 7, 8, rng.randint(1, 10))), offset + rng.choice((0, 0, 1, 4))
         fields.append(SimpleNamespace(name=name, offset=offset, datatype=kind, count=1))
         offset += np.dtype(CODES[kind]).itemsize
     height, width, step = rng.choice((1, rng.randint(1, most))), rng.randint(1, most), offset + rng.choice((0, 3))

@@ -1,14 +1,19 @@
 """Scan files and bags in random forms, with what each holds. They are written without the product's code."""
 
+import io
 import sqlite3
 import struct
 from contextlib import closing
 
 import lzf
 import numpy as np
+import png
 import zstandard
 from mcap.writer import CompressionType, IndexType, Writer
 from rosbags import rosbag1
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from natives import waymo
 
 KINDS = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "b1", "f2")
 EXTRAS = ("intensity", "Scalar_field_#2", "t", "_", "_", "normal[0]", "Größe", "rgb", "a.b:c")
@@ -105,6 +110,44 @@ def random_ply(rng):
     if rng.random() < 0.4:
         return _ply_with_lists(rng, columns, encoding), columns
     return ply_bytes(columns, encoding, rng.choice(("\n", "\r\n"))), columns
+
+
+def random_tfrecord(rng):
+    """Return a Waymo segment that Google's library has encoded, and its frames' stamps, ranges and tracks."""
+    file, frames, identity = io.BytesIO(), [], {"values": np.eye(4).ravel()}
+    for _ in range(rng.randint(1, 3)):
+        ranges, tracks = _values(rng, "f4", (rng.randint(1, 3), rng.randint(1, 40), 4)), rng.sample(EXTRAS, 2)
+        images = {"ranges": waymo.packed(ranges), "poses": waymo.packed(np.zeros((*ranges.shape[:2], 6)))}
+        frame = waymo.message(
+            "Frame",
+            context={"calibrations": [{"name": 2}, {"name": 1, "low": -0.3, "extrinsic": identity}]},
+            stamp=rng.getrandbits(rng.randint(1, 52)),
+            pose=identity,
+            lasers=rng.sample([{"name": 3}, {"name": 1, "first": images}], 2),
+            labels=[{"track": track, "kind": rng.randint(0, 4), "box": {"x": rng.random()}} for track in tracks],
+        )
+        RecordWriter(file).write(frame.SerializeToString())
+        frames.append((frame.stamp, ranges, tracks))
+    return file.getvalue(), frames
+
+
+def random_flow_file(rng):
+    """Return the name and bytes of a .flo file, a KITTI PNG or a table, and its (N, 2) flow in half-sides."""
+    side, kind = rng.randint(1, 6), rng.choice(("flo", "png", "csv"))
+    flow, file = _values(rng, "f4", (side, side, 2)), io.BytesIO()
+    if kind == "flo":
+        file.write(b"PIEH" + struct.pack("<ii", side, side) + flow.tobytes())
+    elif kind == "png":
+        pixels = np.dstack([flow * 64 + 2**15, np.ones((side, side))]).astype(int)
+        png.Writer(side, side, greyscale=False, bitdepth=16).write(file, pixels.reshape(side, -1).tolist())
+    else:
+        rows = [
+            ("x1", "Y1", "x_2", "y2", "width", "height"),
+            *((0, 0, *each, side, side) for each in flow.reshape(-1, 2)),
+        ]
+        gap, end = rng.choice(",;\t|"), rng.choice(("\n", "\r\n"))
+        file.write(end.join(gap.join(map(str, row)) for row in rows).encode(rng.choice(("utf-8-sig", "utf-16"))))
+    return f"a.{kind}", file.getvalue(), flow.reshape(-1, 2) * 2 / side
 
 
 def random_messages(rng, count=12):

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from uniflow_core.common.errors import UniflowError
 from uniflow_train.choices import Points, Weighting
 from uniflow_train.cli.options import Force
+from uniflow_train.cli.printing import warn
 
 
 def coverage(
@@ -41,7 +42,7 @@ def coverage(
     from uniflow_train.coverage import command
     from uniflow_train.coverage.inputs import Reading
 
-    reading = Reading(size, seed, topic, (int(sides[1]), int(sides[2])) if sides else None)
+    reading = Reading(size, seed, topic, (int(sides[1]), int(sides[2])) if sides else None, warn)
     options = command.Options(
         points=points and points.value,
         weighting=weighting.value,

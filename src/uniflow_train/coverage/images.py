@@ -7,6 +7,7 @@ import numpy as np
 import png
 
 from uniflow_core.common.arrays import Array, Float32
+from uniflow_core.common.damage import is_damage
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_train.coverage import keypoints
 from uniflow_train.coverage.vectors import Frame
@@ -37,9 +38,9 @@ def image_frames(files: list[Path], size: tuple[int, int] | None) -> Iterator[Fr
                 continue
             for own, pairs in keypoints.read_pairs(path, size):
                 yield Frame(scene if is_by_folder else f"{scene}:{own}", _rows(*np.split(pairs, 4, axis=1)))
-        except UniflowError:
-            raise
-        except Exception as error:  # Damage surfaces as almost any kind of error.
+        except Exception as error:
+            if not is_damage(error):
+                raise
             raise UniflowError(f"cannot read {path} ({brief(error)}): save it again, or move it away") from None
 
 

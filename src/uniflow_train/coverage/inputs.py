@@ -1,13 +1,13 @@
 """From whatever a path holds to a bag of flow vectors."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from uniflow_core.common.errors import UniflowError
+from uniflow_train.bags.bag_files import storage_kind
 from uniflow_train.coverage import images, lidar, vectors
 from uniflow_train.coverage.vectors import IMAGES, RECORDING, STORE, Recipe, VectorBag
-
-_RECORDINGS = (".db3", ".mcap", ".bag")
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class Reading:
     seed: int = 0
     topic: str | None = None
     image_size: tuple[int, int] | None = None
+    warn: Callable[[str], None] | None = None
+    """Hears of what a recording has lost. Without it, one that is not whole is refused."""
 
 
 class Input:
@@ -32,7 +34,7 @@ class Input:
             self.kind = self.saved.kind
         elif suffix == ".h5" or any(path.glob("*.h5")) or any(path.glob("*/*.h5")):
             self.kind = STORE
-        elif suffix in _RECORDINGS or any(each.suffix in _RECORDINGS for each in _beside_metadata(path)):
+        elif any(map(storage_kind, (path, *_beside_metadata(path)))):
             self.kind = RECORDING
         else:
             self.kind, self._files = IMAGES, images.find_files(path)
@@ -57,7 +59,7 @@ class Input:
         if self.kind == STORE:
             frames = lidar.store_frames(self.path, recipe)
         elif self.kind == RECORDING:
-            frames = lidar.recording_frames(self.path, recipe, reading.topic)
+            frames = lidar.recording_frames(self.path, recipe, reading.topic, reading.warn)
         else:
             frames = images.image_frames(self._files, reading.image_size)
         bag = vectors.collect(frames, recipe, reading.size, reading.seed)

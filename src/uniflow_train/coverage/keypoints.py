@@ -1,5 +1,6 @@
 """Keypoint pairs in CSV and NumPy files."""
 
+import codecs
 import csv
 import re
 from collections.abc import Iterator, Mapping
@@ -57,7 +58,9 @@ def _read_numpy(path: Path) -> dict[str, Any]:
 
 
 def _read_csv(path: Path) -> dict[str, Any]:
-    lines = path.read_text("utf-8-sig").splitlines()
+    data = path.read_bytes()  # Excel saves in the local code page, or as UTF-16. Only the scenes' names can differ.
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    lines = data.decode("utf-16" if is_wide else "utf-8-sig", "backslashreplace").splitlines()
     start, delimiter = _find_header(path, lines)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     header = [_plain(name) for name in next(reader)]

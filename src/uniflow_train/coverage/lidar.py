@@ -1,6 +1,6 @@
 """The flow vectors of a store's labels, and of a recording that the node or `predict` annotated."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,9 +58,11 @@ def _facing_forwards(paths: list[Path]) -> Float64:
     return turn
 
 
-def recording_frames(path: Path, recipe: Recipe, topic: str | None) -> Iterator[Frame]:
+def recording_frames(
+    path: Path, recipe: Recipe, topic: str | None, warn: Callable[[str], None] | None = None
+) -> Iterator[Frame]:
     """Yield each annotated cloud's estimated points off the ground, in the vehicle's frame where TF gives it."""
-    with open_bag(path) as bag:
+    with open_bag(path, warn) as bag:
         topic, transforms, first_ns = bag.flow_topic(topic), TransformBuffer(), None
         if topic == TRUTH_TOPIC:
             raise UniflowError(f"{path} has only an exported scene's labels: give its store, or `predict` on it first")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Float32, Float64
+from uniflow_core.common.damage import is_damage
 from uniflow_core.common.errors import UniflowError, brief
 
 FORMAT_VERSION = 1
@@ -151,7 +152,9 @@ def save(bag: VectorBag, path: Path) -> None:
 def load(path: Path) -> VectorBag | None:
     """Read a saved bag, or return None if this NumPy archive is something else."""
     try:
-        with np.load(path) as archive:
+        if isinstance(archive := np.load(path), np.ndarray):  # A single array, whatever its file is called.
+            return None
+        with archive:
             if "bag_of_flow_vectors" not in archive:
                 return None
             about = json.loads(archive["bag_of_flow_vectors"].item())
@@ -160,7 +163,7 @@ def load(path: Path) -> VectorBag | None:
             return VectorBag(
                 archive["rows"], archive["weights"], archive["scenes"], Recipe(**about.pop("recipe")), **about
             )
-    except (UniflowError, MemoryError, PermissionError):
-        raise
-    except Exception as error:  # Damage surfaces as almost any kind of error.
+    except Exception as error:
+        if not is_damage(error):
+            raise
         raise UniflowError(f"{path} is cut off or damaged ({brief(error)}): save it again") from None

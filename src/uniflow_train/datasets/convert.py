@@ -133,8 +133,14 @@ def _present(store: Path, attributes: Attributes, replaceable: set[str]) -> tupl
     """Return the store's scenes that were made this way, and the others, refusing any that may not be replaced."""
     same, stale = set[str](), set[str]()
     for path in find_scenes(store):
-        with Scene(path) as scene:
-            found = scene.attributes | {"source": scene.source}
+        try:
+            with Scene(path) as scene:
+                found = scene.attributes | {"source": scene.source}
+        except UniflowError as error:
+            if path.stem not in replaceable:
+                raise UniflowError(f"{error}; to convert it again, remove it or pass --force") from None
+            stale.add(path.stem)
+            continue
         differing = [name for name, value in attributes.items() if found.get(name) != value]
         (stale if differing else same).add(path.stem)
         if differing and path.stem not in replaceable:
@@ -188,7 +194,9 @@ def _write(target: _Target, scene: SourceScene) -> tuple[str, str]:
         return scene.name, str(error)
     except OSError as error:
         cause = error.strerror or brief(error)
-        raise UniflowError(f"cannot write {path} ({cause}): check the free space, and run this again") from None
+        raise UniflowError(
+            f"cannot write {path} ({cause}): check the permissions and the free space, and run this again"
+        ) from None
     return scene.name, ""
 
 
@@ -197,5 +205,7 @@ def _blamed(sweeps: Iterator[SourceSweep]) -> Iterator[SourceSweep]:
         yield from sweeps
     except MemoryError:
         raise UniflowError("a worker ran out of memory: try fewer --workers") from None
+    except ImportError:
+        raise
     except Exception as error:  # Damage surfaces as almost any kind of error.
         raise _DamageError(describe_damage(error)) from None

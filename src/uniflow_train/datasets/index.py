@@ -4,6 +4,7 @@ import pickle
 from pathlib import Path
 from typing import NoReturn
 
+from uniflow_core.common.damage import is_damage
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_train.datasets.store import Scene, scene_paths
 from uniflow_train.output import staged
@@ -53,7 +54,9 @@ def read_index(path: Path) -> set[tuple[str, str]]:
     try:
         with path.open("rb") as file:
             return {(str(scene), str(key)) for scene, key in _DataOnly(file).load()}
-    except Exception as error:  # Damage surfaces as almost any kind of error.
+    except Exception as error:
+        if not is_damage(error):
+            raise
         raise UniflowError(
             f"{path} is not a list of scenes and stamps ({brief(error)}): replace or remove it"
         ) from None

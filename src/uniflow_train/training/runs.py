@@ -4,7 +4,9 @@ import pickle
 from pathlib import Path
 
 import torch
+from pydantic import ValidationError
 
+from uniflow_core.common.damage import is_damage
 from uniflow_core.common.errors import UniflowError
 from uniflow_train.training.config import TrainConfig
 
@@ -29,18 +31,21 @@ def steps_done(config: TrainConfig, steps: int) -> int:
         return 0
     try:
         saved = torch.load(path, "cpu", weights_only=True)
-    except (MemoryError, PermissionError):
-        raise
     except pickle.UnpicklingError:  # It may be whole, and hold objects that ours never do.
         raise UniflowError(f"{path} is damaged, or is another program's checkpoint: {_REMEDY}") from None
-    except Exception:  # Damage surfaces as almost any kind of error.
+    except Exception as error:
+        if not is_damage(error):
+            raise
         raise UniflowError(f"the checkpoint {path} is damaged: {_REMEDY}") from None
     if not isinstance(saved, dict) or not {"format_version", "config", "global_step"} <= saved.keys():
         raise UniflowError(f"{path} is another program's checkpoint: {_REMEDY}")
     version, before, done = saved["format_version"], saved["config"], int(saved["global_step"])
     if version > CHECKPOINT_VERSION:
         raise UniflowError(f"{path} has checkpoint format {version}: upgrade uniflow_ros to resume it")
-    earlier = TrainConfig.model_validate(before)
+    try:
+        earlier = TrainConfig.model_validate(before)
+    except (ValidationError, UniflowError):
+        raise UniflowError(f"{path} has settings that this version lacks: upgrade uniflow_ros to resume it") from None
     for name in TrainConfig.model_fields:
         if name not in _FREE_ON_RESUME and getattr(earlier, name) != getattr(config, name):
             raise UniflowError(f"{config.output} holds a run with another `{name}`: {_REMEDY}")

@@ -45,7 +45,11 @@ WHOLE_S, REST_NS = (each.astype("u4") for each in np.divmod(WRAP_NS + SCAN_NS, 1
         {"time": SCAN_NS},
         {"ts": SCAN_S.astype("f4")},
         {"lidar_sec": WHOLE_S, "lidar_nsec": REST_NS},
+        {"lidar_sec": WHOLE_S * (SCAN_NS > 0), "lidar_nsec": REST_NS * (SCAN_NS > 0)},
+        {"timestamp_s": WHOLE_S.astype("i4"), "timestamp_us": (REST_NS // 1000).astype("i4")},
+        {"timestamp": HALVES.view("u1")},
         {"time_offset_ns": SCAN_NS.astype("i4")},
+        {"timestamp": np.full(len(XYZ), WRAP_NS / 1e9), "time_offset_ns": SCAN_NS.astype("i4")},
     ],
     ids=" ".join,
 )
@@ -54,7 +58,9 @@ def test_wide_split_and_rarer_fields_are_read(fields):
     is_absolute = not {"time", "ts", "time_offset_ns"} & set(fields)
     cloud = replace(cloud, stamp_ns=WRAP_NS + 30_000_000 * is_absolute)
     seconds = read_point_times(cloud, cloud.columns(*"xyz"), Settings()).seconds
-    np.testing.assert_allclose(seconds, SCAN_S - 0.03 * is_absolute, atol=2e-6)
+    np.testing.assert_allclose(seconds[1:], SCAN_S[1:] - 0.03 * is_absolute, atol=2e-6)
+    is_unset = "lidar_sec" in fields and not fields["lidar_sec"][0]  # Then it has the earliest time that is set.
+    assert seconds[0] == pytest.approx(SCAN_S[int(is_unset)] - 0.03 * is_absolute, abs=2e-6)
 
 
 def test_a_cloud_without_times_says_so():

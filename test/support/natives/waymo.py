@@ -54,6 +54,15 @@ def _classes():
     return message_factory.GetMessages([file])
 
 
+def message(kind, **fields):
+    return _classes()[kind](**fields)
+
+
+def packed(image):
+    matrix = message("Matrix", values=image.ravel().tolist(), shape={"sizes": image.shape})
+    return zlib.compress(matrix.SerializeToString(), 1)
+
+
 def _images(drive, index):
     """Return the ranges, pixel poses and flow. Intensity is each point's row in the drive's sweep."""
     top, sweep, (rows, rays) = drive.rig[0], drive.sweep(index), drive.rays(index, 0)
@@ -75,10 +84,6 @@ def _boxes(sweep):
 
 
 def write_v1(root, drive, split="training", name="123_000", with_flow=False, edit=lambda ranges, flow: None):
-    def packed(image):
-        matrix = _classes()["Matrix"](values=image.ravel().tolist(), shape={"sizes": image.shape})
-        return zlib.compress(matrix.SerializeToString(), 1)
-
     top, path = drive.rig[0], root / split / f"segment-{name}_with_camera_labels.tfrecord"
     calibration = {"name": 1, "inclinations": top.elevations, "extrinsic": {"values": top.base_from_lidar.ravel()}}
     other = {"name": 2, "low": -1.5, "high": 0.5, "extrinsic": {"values": np.eye(4).ravel()}}

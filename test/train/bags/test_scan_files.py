@@ -7,13 +7,15 @@ import pytest
 
 import file_fuzzing
 from helpers import town_sweeps
-from scan_files import ply_bytes, random_pcd, random_ply
+from scan_files import ply_bytes, random_flow_file, random_pcd, random_ply, random_tfrecord
 from uniflow_core import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.point_times import read_point_times
 from uniflow_train.bags.folders import Folder, FolderOptions, scan_files
 from uniflow_train.bags.scans.pcd import read_pcd
 from uniflow_train.bags.scans.ply import read_ply
+from uniflow_train.coverage.images import image_frames
+from uniflow_train.datasets.readers import waymo_tfrecord
 
 XYZ = np.float32([[1, 2, 3], [4, 5, 6]])
 COLUMNS = dict(zip("xyz", XYZ.T, strict=True))
@@ -43,6 +45,23 @@ def test_random_ply_files_read_back(tmp_path):
         assert {name: each.tolist() for name, each in read_ply(tmp_path / "0.ply", pytest.fail).items()} == {
             name: each.tolist() for name, each in expected.items()
         }
+
+
+def test_random_tfrecords_read_back(tmp_path):
+    for seed in range(50):
+        contents, expected = random_tfrecord(Random(seed))
+        (tmp_path / "a").write_bytes(contents)
+        for read, (stamp_us, ranges, tracks) in zip(waymo_tfrecord.list_frames(tmp_path / "a"), expected, strict=True):
+            assert (read().stamp_us, [label[0] for label in read().labels]) == (stamp_us, tracks)
+            np.testing.assert_array_equal(read().ranges, ranges)
+
+
+def test_random_image_flow_reads_back(tmp_path):
+    for seed in range(60):
+        name, contents, expected = random_flow_file(Random(seed))
+        (tmp_path / name).write_bytes(contents)
+        (frame,) = image_frames([tmp_path / name], None)
+        np.testing.assert_allclose(frame.rows[:, 2:], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("target", file_fuzzing.TARGETS)

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sqlite3
 import struct
 from contextlib import closing
 from random import Random
@@ -62,6 +63,13 @@ def test_a_file_of_any_name_is_read_alone_or_if_the_metadata_lists_it(tmp_path):
     file = write_storage(tmp_path / "a.db3", MESSAGES).rename(tmp_path / "a.sqlite")
     (tmp_path / "metadata.yaml").write_text("rosbag2_bagfile_information: {relative_file_paths: [a.sqlite]}")
     assert read(file) == read(tmp_path) == (MESSAGES, [])
+
+
+def test_another_programs_database_is_not_called_damaged(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "rtabmap.db")) as database:
+        database.execute("CREATE TABLE Node(id INTEGER)")
+    with pytest.raises(UniflowError, match="another program's SQLite"):
+        read(tmp_path / "rtabmap.db")
 
 
 def test_only_an_encrypted_bag_is_called_so(tmp_path):

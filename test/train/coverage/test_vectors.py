@@ -154,6 +154,12 @@ def test_a_bad_file_is_named_with_its_cause(name, contents, cause, tmp_path):
         bag_of(tmp_path / name)
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_table_in_excels_encodings_gives_the_same_vectors(encoding, tmp_path):
+    (tmp_path / "a.csv").write_bytes(TABLE.replace(",b", ",Straße").encode(encoding))
+    np.testing.assert_allclose(sorted(bag_of(tmp_path / "a.csv").rows.tolist()), sorted(TABLE_ROWS), atol=1e-6)
+
+
 def test_no_pickle_runs(tmp_path):
     np.save(tmp_path / "k.npy", np.array([[Bomb(tmp_path / "ran")] * 4]))
     with pytest.raises(UniflowError, match="cannot read"):

@@ -157,6 +157,19 @@ def test_each_reader_names_a_file_that_is_cut_off(native, form, pattern, tmp_pat
     assert not any(tmp_path.glob("out/*"))
 
 
+def test_force_replaces_a_damaged_scene_of_the_store_as_its_message_says(tmp_path):
+    aeva.write(tmp_path / "in", aeva.make_drive(2))
+    arguments = ("aeva", tmp_path / "in", tmp_path / "out")
+    convert.convert(*arguments, convert.Options(workers=1))
+    (path,) = tmp_path.glob("out/*.h5")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:1000])
+    with pytest.raises(UniflowError, match="remove it or pass --force"):
+        convert.convert(*arguments, convert.Options(workers=1))
+    assert convert.convert(*arguments, convert.Options(workers=1, force=True)).written == 1
+    assert path.read_bytes() == whole
+
+
 def test_no_pickle_in_a_dataset_runs(tmp_path):
     aeva.write(tmp_path / "in", aeva.make_drive(2), payload=Bomb(tmp_path / "ran"))
     assert "flow" in converted("aeva", tmp_path / "in", tmp_path / "out")[0]

@@ -3,6 +3,7 @@
 import pickle
 import re
 import typing
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,10 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
             f"{path} lacks a state_dict with hyper_parameters: give an OpenSceneFlow checkpoint, or a .safetensors file"
         )
     parameters = _plain(saved["hyper_parameters"])
+    if not isinstance(parameters, dict) or not isinstance(saved["state_dict"], dict):
+        raise UniflowError(
+            f"{path} has hyper_parameters or a state_dict of another kind: give an OpenSceneFlow checkpoint"
+        )
     config = parameters.get("cfg", parameters)
     tensors = {
         key.removeprefix("model."): value for key, value in saved["state_dict"].items() if key.startswith("model.")
@@ -53,8 +58,7 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 def _load(path: Path) -> Any:
     """PyTorch wrote a bare pickle before 1.6, and a zip file since."""
-    with path.open("rb") as file:
-        is_zip = file.read(2) == b"PK"
+    is_zip = _check_format(path)
     with torch.serialization.safe_globals(_ALLOWED):
         others = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else []
         try:
@@ -67,6 +71,28 @@ def _load(path: Path) -> Any:
         f"{path} names {', '.join(sorted(others)[:3])}, which loading would have to run: "
         "save it again with only its state_dict, and its hyper_parameters as numbers, text, lists and dicts"
     )
+
+
+def _check_format(path: Path) -> bool:
+    """Say whether it is a zip file. Refuse what may well be whole, but cannot be loaded safely or is something else."""
+    with path.open("rb") as file:
+        start = file.read(2)
+    if is_zip := start == b"PK":
+        with zipfile.ZipFile(path) as archive:
+            members = {name.partition("/")[2]: name for name in archive.namelist()}
+            if "data.pkl" not in members or "constants.pkl" in members:
+                kind = "TorchScript" if "constants.pkl" in members else "another kind of zip file"
+                raise UniflowError(f"{path} is {kind}: give the checkpoint that training saved")
+            with archive.open(members["data.pkl"]) as member:
+                start = member.read(2)
+    if len(start) == 2 and start[:1] != pickle.PROTO:
+        raise UniflowError(f"{path} is no PyTorch checkpoint: give one, or a weights file that ends in .safetensors")
+    if start[1:] in (b"\4", b"\5"):
+        raise UniflowError(
+            f"{path} has pickle protocol {start[1]}, which PyTorch cannot load safely: "
+            "save it again with `torch.save`, and leave its pickle_protocol alone"
+        )
+    return is_zip
 
 
 def _plain(value: Any) -> Any:

@@ -40,6 +40,8 @@ class SqliteFile(Storage):
         except (sqlite3.DatabaseError, TypeError, ValueError) as error:
             if has_log and ("unable to open" in str(error) or "readonly" in str(error)):
                 raise UniflowError(f"SQLite cannot open {log}: copy the bag into a folder that you can write") from None
+            if "no such table" in str(error) and self._is_another_programs():
+                raise UniflowError(f"{path} is another program's SQLite database: give a rosbag2") from None
             self.is_whole = False
         if not self.is_whole:
             rows = np.array(self._whole_rows(), _ROW)
@@ -55,6 +57,11 @@ class SqliteFile(Storage):
             number, topic_id, time_ns = row.item()
             (data,) = self._database.execute("SELECT data FROM messages WHERE id = ?", (number,)).fetchone()
             yield Stored(self._channels[topic_id], time_ns, data)
+
+    def _is_another_programs(self) -> bool:
+        """A recorder that was killed at its start has made only some of its tables."""
+        tables = {name for (name,) in self._database.execute("SELECT CAST(name AS BLOB) FROM sqlite_master")}
+        return bool(tables) and tables.isdisjoint((b"schema", b"topics", b"messages"))
 
     def _read_channels(self) -> None:
         rows = self._database.execute("SELECT id, name, type FROM topics")

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from uniflow_core.common.arrays import Array, Float32, Float64
+from uniflow_core.common.damage import is_damage
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_train.datasets.records import Boxes, SourceSweep
 from uniflow_train.datasets.sources import Request
@@ -74,13 +75,16 @@ def reading(path: Path) -> Iterator[None]:
     """Name the file in whatever goes wrong."""
     try:
         yield
-    except (UniflowError, MemoryError):
-        raise
     except FileNotFoundError:
         raise UniflowError(f"{path} is missing: download it") from None
     except PermissionError:
         raise UniflowError(f"{path} may not be read: check its permissions") from None
-    except Exception as error:  # Damage surfaces as almost any kind of error.
+    except KeyError as error:  # It was parsed to its end.
+        cause = f"{path} lacks {brief(error)}, so it was edited or is of a release that cannot be read"
+        raise UniflowError(f"{cause}: download one that docs/guides/datasets.md lists") from None
+    except Exception as error:
+        if not is_damage(error):
+            raise
         raise UniflowError(f"{path} is cut off or damaged ({describe_damage(error)}): download it again") from None
 
 

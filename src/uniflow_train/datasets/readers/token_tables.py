@@ -133,10 +133,9 @@ def read_split(request: Request, release: Release) -> tuple[str, list[SceneTable
         raise UniflowError(f"{request.root} holds several datasets, such as {folders[0].parent}: give one as the root")
     splits: dict[str, tuple[Path, dict[str, str]]] = {}
     for folder in folders:  # In order, so that the newest version wins.
-        kind, names = (
-            re.sub(r"^v[\d.]+-", "", folder.name),
-            {row["token"]: row["name"] for row in _rows(folder, "scene")},
-        )
+        kind = re.sub(r"^v[\d.]+-", "", folder.name)
+        with common.reading(folder / "scene.json"):
+            names = {row["token"]: row["name"] for row in _rows(folder, "scene")}
         members: dict[str, dict[str, str]] = defaultdict(dict)
         for token, name in names.items():
             part = "val" if release.is_held_out(name, kind == "mini") else "train"
