@@ -27,10 +27,12 @@ def open_stream(recording: Recording, settings: Settings, report: Report) -> Flo
     return stream
 
 
-def estimate(recording: Recording, stream: FlowStream, report: Report) -> Iterator[list[Annotated]]:
+def estimate(
+    recording: Recording, stream: FlowStream, report: Report, is_quiet: bool = False
+) -> Iterator[list[Annotated]]:
     """Yield every readable cloud once, with the others of its step. In the end, refuse a run that estimated nothing."""
     steps = _steps(recording.events, recording.topics, stream, report)
-    for step in progress(steps, "Estimating", recording.clouds // len(recording.topics)):
+    for step in steps if is_quiet else progress(steps, "Estimating", recording.clouds // len(recording.topics)):
         report.count(step)
         yield step
     report.check()

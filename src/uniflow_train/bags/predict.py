@@ -14,6 +14,7 @@ from uniflow_train.bags.estimation import estimate, open_stream
 from uniflow_train.bags.folders import FolderOptions
 from uniflow_train.bags.recording import Event, Transforms, open_recording
 from uniflow_train.bags.report import Report
+from uniflow_train.hindsight.steps import with_hindsight
 
 
 def predict(
@@ -23,6 +24,7 @@ def predict(
     topic: str | Sequence[str] | None = None,
     force: bool = False,
     folder: FolderOptions | None = None,
+    hindsight: bool = False,
 ) -> Report:
     """Write a bag with one annotated cloud per input cloud, and the input's transforms."""
     if output.resolve() in (source.resolve(), *source.resolve().parents):
@@ -34,9 +36,18 @@ def predict(
     ):
         names = [f"/{name}" for name in flow_topics(recording.topics)]
         copied = recording._replace(events=_with_transforms_copied(recording.events, out))
-        for step in estimate(copied, open_stream(recording, settings, report), report):
+        stream = open_stream(recording, settings, report)
+        steps = estimate(copied, stream, report)
+        if hindsight:
+            steps = (each.step for each in with_hindsight(steps, stream.pipeline.model, settings, _scratch(output)))
+        for step in steps:
             _write(step, names, settings, out)
     return report
+
+
+def _scratch(output: Path) -> Path:
+    """Return a folder on the output's disk. The system's temporary one is often held in memory."""
+    return output if output.is_dir() else output.resolve().parent
 
 
 def _write(step: list[Annotated], names: list[str], settings: Settings, out: writer.BagWriter) -> None:

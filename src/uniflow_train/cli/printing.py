@@ -31,8 +31,9 @@ def tell(report: "Report") -> None:
         print(f"points: {ground} ground, {moving} moving, {unestimated} not estimated; {aligned} of the scene aligns")
 
 
-def summarise(report: "Report", output: Path) -> None:
+def summarise(report: "Report", output: Path, hindsight: bool = False) -> None:
     tell(report)
     size, median_ms = report.points // report.clouds, 1e3 * statistics.median(report.seconds)
     name = printable(str(output))
-    print(f"Wrote {report.clouds} clouds of about {size:,} points into {name}, at a median {median_ms:.0f} ms each")
+    way = "with hindsight" if hindsight else f"at a median {median_ms:.0f} ms each"
+    print(f"Wrote {report.clouds} clouds of about {size:,} points into {name}, {way}")

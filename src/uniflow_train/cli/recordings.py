@@ -31,6 +31,7 @@ def predict(
     rate: Rate = None,
     poses: Poses = None,
     bin_floats: BinFloats = None,
+    hindsight: Annotated[bool, Option("--hindsight", help="Use later sweeps as well as earlier ones.")] = False,
     force: Force = False,
     **settings: Any,
 ) -> None:
@@ -39,7 +40,8 @@ def predict(
     from uniflow_train.bags.folders import FolderOptions
     from uniflow_train.bags.predict import predict as run
 
-    summarise(run(bag, output, checked, topic, force, FolderOptions(rate, bin_floats, poses)), output)
+    report = run(bag, output, checked, topic, force, FolderOptions(rate, bin_floats, poses), hindsight)
+    summarise(report, output, hindsight)
 
 
 @with_settings
