@@ -10,7 +10,7 @@ from uniflow_core.common.errors import UniflowError, is_out_of_memory, missing_m
 from uniflow_train.cli import coverage, evaluation, installation, learning, recordings, stores
 
 app = typer.Typer(
-    help="LiDAR scene flow, offline: estimate, draw, map, export, convert, simulate, train and evaluate.",
+    help="LiDAR scene flow, offline: estimate, draw, map, export, convert, simulate, label, train, adapt and evaluate.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -29,7 +29,9 @@ _VERBS: dict[str, Callable[..., None]] = {
     "simulate": stores.simulate,
     "convert": stores.convert,
     "export-bag": stores.export_bag,
+    "label": learning.label,
     "train": learning.train,
+    "adapt": learning.adapt,
     "evaluate": evaluation.evaluate,
     "coverage": coverage.coverage,
 }

@@ -1,9 +1,16 @@
-"""The verbs that make weights."""
+"""The verbs that make labels and weights."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from uniflow_core.common.errors import UniflowError, printable
+from uniflow_core.common.settings import Settings
+from uniflow_train.cli.options import BinFloats, Poses, Rate, Shard, Topics, Workers, parse_shard, with_settings
+from uniflow_train.cli.printing import counted, warn
+
+Recordings = Annotated[list[Path], Argument(help="Anything that predict takes: bags, or folders of scans.")]
 
 
 def train(
@@ -21,3 +28,81 @@ def train(
 
     if weights := run(checked, force):
         print(f"Wrote {weights}")
+
+
+@with_settings
+def label(
+    bags: Recordings,
+    output: Annotated[Path, Option("--output", "-o", help="The store to write, or to complete.")],
+    topic: Topics = None,
+    rate: Rate = None,
+    poses: Poses = None,
+    bin_floats: BinFloats = None,
+    shard: Shard = "0/1",
+    workers: Workers = None,
+    force: Annotated[bool, Option("--force", help="Label finished scenes again.")] = False,
+    **settings: Any,
+) -> None:
+    """Turn recordings into a store that the model has labelled in hindsight. Run it again to resume."""
+    checked, own = Settings.checked(**settings), parse_shard(shard)
+    _check_poses(bags, poses)
+    from uniflow_train.bags.folders import FolderOptions
+    from uniflow_train.labelling import label as module
+    from uniflow_train.labelling.survey import Reading
+
+    reading = Reading(checked, topic or (), FolderOptions(rate, bin_floats, poses))
+    done = module.label(
+        module.survey_all(bags, reading, warn), output, reading, module.Options(own, workers, force), warn
+    )
+    already = f"; {done.finished} had been labelled before" if done.finished else ""
+    if done.written or not done.failed:
+        print(
+            printable(
+                f"Wrote {counted(done.written, 'scene')} into {output}, model-labelled by {done.labelled_by}{already}"
+            )
+        )
+    if done.failed:
+        raise UniflowError(f"skipped {counted(len(done.failed), 'scene')}, for the reasons above: fix, and run again")
+
+
+@with_settings
+def adapt(
+    bags: Recordings,
+    output: Annotated[Path, Option("--output", "-o", help="The .safetensors file to write.")],
+    topic: Topics = None,
+    rate: Rate = None,
+    poses: Poses = None,
+    bin_floats: BinFloats = None,
+    steps: Annotated[int, Option(min=1, help="Optimiser steps, of four samples each.")] = 300,
+    seed: Annotated[int, Option(min=0, help="Decides the samples.")] = 0,
+    workers: Workers = None,
+    force: Annotated[bool, Option("--force", help="Replace the output, or a stopped run with other options.")] = False,
+    **settings: Any,
+) -> None:
+    """Fine-tune the model on your own recordings, and say whether that helped. Run it again to resume."""
+    checked = Settings.checked(**settings)
+    _check_poses(bags, poses)
+    from uniflow_train.bags.folders import FolderOptions
+    from uniflow_train.labelling import adapt as module
+    from uniflow_train.labelling.survey import Reading
+
+    reading = Reading(checked, topic or (), FolderOptions(rate, bin_floats, poses))
+    comparison = module.adapt(bags, output, reading, module.Options(steps, seed, workers, force), warn)
+    print(f"{'':30}{'moving error':>16}{'false moving':>20}")
+    for name, (before, after) in zip(("kept aside (model-labelled)", "simulation"), comparison, strict=True):
+        error, false = (
+            f"{before.moving_error:.3f} -> {after.moving_error:.3f}",
+            f"{before.false_moving:.2%} -> {after.false_moving:.2%}",
+        )
+        print(f"{name:30}{error:>16}{false:>20}")
+    if comparison.objection:
+        print(
+            printable(f"Wrote {output}, but the new weights are no better: {comparison.objection}. Keep the old ones.")
+        )
+    else:
+        print(printable(f"Wrote {output}. The new weights are better: give them as the node's `model`, or as --model."))
+
+
+def _check_poses(bags: list[Path], poses: Path | None) -> None:
+    if poses and len(bags) > 1:
+        raise UniflowError("--poses is one folder's odometry: give one folder, or leave it out")

@@ -1,12 +1,14 @@
 """The arguments and options that several verbs share."""
 
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
@@ -20,7 +22,16 @@ Poses = Annotated[Path | None, Option(help="A KITTI or TUM pose file, as a folde
 BinFloats = Annotated[
     int | None, Option(min=3, max=64, help="Floats a point in .bin files.", show_default="4; in .pcd.bin 5")
 ]
+Shard = Annotated[str, Option(metavar="I/N", help="Only every N-th scene, from the I-th. I counts from 0.")]
 FlowTopic = Annotated[str | None, Option(help="The cloud topic, if not /flow/points.")]
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    """Read --shard."""
+    numbers = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+    if not numbers or int(numbers[1]) >= int(numbers[2]):
+        raise UniflowError(f"--shard cannot be {text}: give I/N with I from 0 to N - 1, such as 0/8")
+    return int(numbers[1]), int(numbers[2])
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,6 +1,5 @@
 """The verbs that write stores, and turn their scenes into bags."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ from typer import Argument, Option
 
 from uniflow_core.common.errors import UniflowError
 from uniflow_train.choices import Ground, Place, Profile, Source
-from uniflow_train.cli.options import Force, Workers
+from uniflow_train.cli.options import Force, Shard, Workers, parse_shard
 from uniflow_train.cli.printing import counted, warn
 
 
@@ -55,14 +54,12 @@ def convert(
         list[str] | None, Option(help="For truckscenes and aeva: a LiDAR to merge, or all. May be repeated.")
     ] = None,
     masks: Annotated[Path | None, Option(help="For av2: the official SPLIT-masks.zip, if not beside the data.")] = None,
-    shard: Annotated[str, Option(metavar="I/N", help="Only every N-th scene, from the I-th. I counts from 0.")] = "0/1",
+    shard: Shard = "0/1",
     workers: Workers = None,
     force: Annotated[bool, Option("--force", help="Convert finished scenes again.")] = False,
 ) -> None:
     """Turn a driving dataset into a store with flow labels. Run it again to resume."""
-    numbers = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)
-    if not numbers or int(numbers[1]) >= int(numbers[2]):
-        raise UniflowError(f"--shard cannot be {shard}: give I/N with I from 0 to N - 1, such as 0/8")
+    own = parse_shard(shard)
     from uniflow_train.datasets import convert as module
 
     options = module.Options(
@@ -73,7 +70,7 @@ def convert(
         ground=ground and ground.value,
         profile=profile.value,
         rate_hz=rate,
-        shard=(int(numbers[1]), int(numbers[2])),
+        shard=own,
         workers=workers,
         force=force,
     )

@@ -15,7 +15,8 @@ from uniflow_train.progress import progress
 
 _SPEEDS_M_S = (0.5, 5, 10, 20)
 _SWEEPS_READ = 400
-_SHOWN = ("split", "profile", "frame", "ground", "lidars", "masks")
+_SHOWN = ("split", "profile", "frame", "ground", "lidars", "masks", "labelled_by", "settings")
+_TITLES = {"labelled_by": "model-labelled by", "settings": "with the settings"}
 
 
 def summarise(path: Path) -> list[tuple[str, object]]:
@@ -40,7 +41,7 @@ def summarise(path: Path) -> list[tuple[str, object]]:
         rows.append(("rate", " to ".join(map(str, sorted({min(rates_hz), max(rates_hz)}))) + " Hz"))
     if (path / index.SCORED).exists():
         rows.append(("to score", f"{len(index.read_index(path / index.SCORED)):,} sweeps"))
-    rows += [(name, ", ".join(sorted(values))) for name, values in settings.items() if values]
+    rows += [(_TITLES.get(name, name), ", ".join(sorted(values))) for name, values in settings.items() if values]
     return rows + (_motion(labelled) if labelled else [])
 
 

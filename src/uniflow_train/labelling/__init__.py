@@ -1,0 +1,1 @@
+"""Learning from recordings that have no labels: `label` and `adapt`."""

@@ -1,0 +1,136 @@
+"""Labelling some pieces of one recording: a worker's job."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain, groupby, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from uniflow_core.common.errors import UniflowError, brief
+from uniflow_core.pipeline.self_check import FAULTS
+from uniflow_core.pipeline.stream import Annotated
+from uniflow_train.bags.estimation import estimate, open_stream
+from uniflow_train.bags.recording import Recording, open_recording
+from uniflow_train.bags.report import Report
+from uniflow_train.datasets.writing import write_scene
+from uniflow_train.hindsight.steps import Reviewed, with_hindsight
+from uniflow_train.labelling.survey import Piece, Playback, Reading
+from uniflow_train.labelling.sweeps import scene_sweeps
+from uniflow_train.output import staged
+
+_MOST_FAULTY = 0.5  # Of a piece's sweeps. Up to this share, only their own labels are made invalid.
+
+
+class Target(NamedTuple):
+    """Where and how every scene of a run is written."""
+
+    store: Path
+    reading: Reading
+    attributes: dict[str, str]
+    scene_sweeps: int | None = None
+    """The most in one scene, if pieces are to be cut up."""
+
+
+class Job(NamedTuple):
+    """Pieces of one recording, in order."""
+
+    path: Path
+    pieces: list[Piece]
+
+
+class Outcome(NamedTuple):
+    """What became of a piece."""
+
+    path: Path
+    name: str
+    failure: str
+    """Why it was not written; else empty."""
+    warnings: list[str]
+
+
+class _UnusableError(Exception):
+    """A piece gives no labels. That says nothing about the others."""
+
+
+def label_pieces(target: Target, job: Job) -> list[Outcome]:
+    """Write each piece, whole or not at all. It comes out the same whichever others are in the job."""
+    reading, outcomes = target.reading, []
+    with open_recording(job.path, reading.topics, reading.folder, reading.settings, lambda _: None) as recording:
+        playback = Playback(recording.events)
+        for piece, following in zip(job.pieces, [*job.pieces[1:], None], strict=True):
+            report, failure = Report(), ""
+            try:
+                _label(target, recording._replace(events=playback.play(piece, following)), piece, playback, report)
+            except _UnusableError as error:
+                failure = str(error)
+            except OSError as error:
+                cause = error.strerror or brief(error)
+                raise UniflowError(
+                    f"cannot write into {target.store} ({cause}): check the free space, and run this again"
+                ) from None
+            outcomes.append(Outcome(job.path, piece.name, failure, [] if failure else report.warnings()))
+    return outcomes
+
+
+def scene_files(store: Path, name: str) -> list[Path]:
+    """Return the scenes that a piece has become. The first bears its name, and is written last."""
+    return sorted(store.glob(f"{name}*.h5"), key=lambda path: path.stem)
+
+
+def _label(target: Target, recording: Recording, piece: Piece, playback: Playback, report: Report) -> None:
+    settings = target.reading.settings
+    stream = open_stream(recording, settings, report)
+    reviewed = with_hindsight(
+        _blamed(estimate(recording, stream, report, is_quiet=True)), stream.pipeline.model, settings, target.store
+    )
+    own = (each for each in reviewed if each.sweep and _is_in(piece, each, playback))
+    with ExitStack() as drafts:
+        paths: list[Path] = []
+        for steps in _scenes(own, target.scene_sweeps):
+            paths.append(target.store / f"{piece.name}{f'-{len(paths):03d}' if paths else ''}.h5")
+            write_scene(drafts.enter_context(staged(paths[-1], force=True)), scene_sweeps(steps), **target.attributes)
+        fault = max(FAULTS, key=lambda each: report.counts[each])
+        if report.counts[fault] > _MOST_FAULTY * len(report.seconds):
+            share = f"{report.counts[fault]} of {len(report.seconds)} sweeps"
+            raise _UnusableError(f"it fails the self-check in {share}: {report.reasons[fault]}")
+        if not paths:
+            raise _UnusableError(next(iter(report.warnings()), "no two of its sweeps have points off the ground"))
+        for stale in scene_files(target.store, piece.name):
+            stale.unlink()
+
+
+def _blamed(steps: Iterator[list[Annotated]]) -> Iterator[list[Annotated]]:
+    try:
+        yield from steps
+    except UniflowError as error:
+        raise _UnusableError(str(error)) from None
+
+
+def _is_in(piece: Piece, reviewed: Reviewed, playback: Playback) -> bool:
+    numbers = (playback.number_of(each.posed.received) for each in reviewed.step)
+    return next((number in piece.clouds for number in numbers if number is not None), False)
+
+
+def _scenes(steps: Iterable[Reviewed], most: int | None) -> Iterator[Iterator[Reviewed]]:
+    """Yield runs of two sweeps or more, without a break. One that is cut shares a sweep with the next."""
+    for _, group in groupby(_advancing(steps), lambda each: each.series):
+        series = iter(group)
+        last = [next(series)]
+        while (second := next(series, None)) is not None:
+            yield _remembering(chain([last[0], second], islice(series, most and most - 2)), last)
+
+
+def _remembering(steps: Iterator[Reviewed], last: list[Reviewed]) -> Iterator[Reviewed]:
+    for each in steps:
+        last[0] = each
+        yield each
+
+
+def _advancing(steps: Iterable[Reviewed]) -> Iterator[Reviewed]:
+    """A scene names its sweeps by their stamps, so a repeated message is left out."""
+    stamp_ns = None
+    for each in steps:
+        assert each.sweep is not None
+        if each.sweep.stamp_ns != stamp_ns:
+            yield each
+        stamp_ns = each.sweep.stamp_ns

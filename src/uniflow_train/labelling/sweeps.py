@@ -1,0 +1,115 @@
+"""Reviewed steps as a store's sweeps."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from uniflow_core.common.arrays import Array, Float32, UInt8
+from uniflow_core.common.errors import UniflowError
+from uniflow_core.io.cloud import Cloud
+from uniflow_core.ops.se3 import invert, make_pose, transform
+from uniflow_core.preprocess.downsample import GROUND
+from uniflow_core.preprocess.prepared import PreparedSweep
+from uniflow_core.tracking.contact import with_wheels
+from uniflow_train.datasets.categories import Category
+from uniflow_train.datasets.records import FlowLabels, SourceSweep
+from uniflow_train.hindsight.steps import Reviewed
+from uniflow_train.hindsight.verdicts import Verdict
+
+_WALKER_M, _WALKER_M_S, _RIDER_M, _CAR_M = 1.6, 2.5, (2.6, 1.2), 6.5
+_MAX_TRACK_ID = 2**15 - 1
+
+
+def scene_sweeps(steps: Iterable[Reviewed]) -> Iterator[SourceSweep]:
+    """Take consecutive steps of one series. The scene's frame is level, on the ground under the primary LiDAR."""
+    held: tuple[SourceSweep, Reviewed] | None = None
+    height_m = None
+    for reviewed in steps:
+        assert reviewed.sweep is not None
+        height_m = reviewed.sweep.ground.origin_height_m() if height_m is None else height_m
+        sweep = _unlabelled(reviewed, reviewed.sweep, height_m)
+        if held:
+            yield replace(held[0], labels=_labels(*held, sweep))
+        held = sweep, reviewed
+    if held:
+        yield held[0]
+
+
+def _unlabelled(reviewed: Reviewed, sweep: PreparedSweep, height_m: float) -> SourceSweep:
+    frame_from_level, kept = make_pose((0, 0, height_m), (0, 0, 0, 1)), _returns(sweep)
+    sizes, mounts = zip(*sweep.cloud.parts, strict=True)
+    clouds = [each.cloud for each in reviewed.step]
+    intensity, ring = (_column(clouds, name, len(kept)) for name in ("intensity", "ring"))
+    xyz, sensor_id = sweep.cloud.xyz[kept], np.repeat(np.arange(len(sizes), dtype=np.uint8), sizes)[kept]
+    return SourceSweep(
+        sweep.stamp_ns,
+        transform(frame_from_level, xyz),
+        sweep.odom_from_level @ invert(frame_from_level),
+        intensity=None if intensity is None else intensity[kept],
+        beam_id=None if ring is None else _beam_ids(ring[kept], xyz, sensor_id, np.array(mounts)),
+        sensor_id=sensor_id,
+        frame_from_sensor=frame_from_level @ np.array(mounts),
+        ground=sweep.rows[kept] == GROUND,
+    )
+
+
+def _returns(sweep: PreparedSweep) -> Array:
+    return np.asarray(np.isfinite(sweep.cloud.xyz[:, 0]))
+
+
+def _column(clouds: list[Cloud], name: str, points: int) -> Float32 | None:
+    try:
+        values = np.concatenate([cloud.columns(name)[:, 0] for cloud in clouds])
+    except UniflowError:
+        return None
+    return values if len(values) == points else None  # A first turn lacks the sector that was published alone.
+
+
+def _beam_ids(ring: Float32, xyz: Float32, sensor_id: UInt8, mounts: Array) -> Array:
+    """Drivers number rings in any order, and a store by elevation."""
+    beam_id = np.zeros(len(ring), np.int16)
+    for sensor, level_from_lidar in enumerate(mounts):
+        own = sensor_id == sensor
+        ray_m = transform(invert(level_from_lidar), xyz[own])
+        _, beam = np.unique(ring[own], return_inverse=True)
+        sines = np.bincount(beam, ray_m[:, 2] / np.linalg.norm(ray_m, axis=1)) / np.bincount(beam)
+        beam_id[own] = sines.argsort().argsort()[beam]
+    return beam_id
+
+
+def _labels(source: SourceSweep, reviewed: Reviewed, following: SourceSweep) -> FlowLabels:
+    sweep, verdict, quality = reviewed.sweep, reviewed.verdict, reviewed.step[0].quality
+    assert sweep is not None
+    assert verdict is not None
+    ids = verdict.tracked.ids
+    rows = with_wheels(sweep, np.flatnonzero(ids))[_returns(sweep)]
+    own = np.flatnonzero(rows >= 0)
+    velocity, track_id, category = (
+        np.zeros_like(source.xyz),
+        np.zeros(len(rows), np.int16),
+        np.zeros(len(rows), np.uint8),
+    )
+    velocity[own], category[own] = np.nan_to_num(verdict.onward)[rows[own]], _categories(verdict)[rows[own]]
+    track_id[own] = np.where(ids, (ids.astype(np.int64) - 1) % _MAX_TRACK_ID + 1, 0)[rows[own]]
+    is_valid = rows == GROUND
+    is_valid[own] = (np.isfinite(verdict.onward[:, 0]) & ~verdict.is_doubtful)[rows[own]]
+    is_valid &= not (quality and quality.faults)
+    moved = source.xyz + velocity * np.float32((following.stamp_ns - source.stamp_ns) / 1e9)
+    total_flow_m = transform(invert(following.world_from_frame) @ source.world_from_frame, moved) - source.xyz
+    return FlowLabels(total_flow_m, is_valid, category, track_id)
+
+
+def _categories(verdict: Verdict) -> UInt8:
+    """Guess each object's class from its size and speed. Losses and metrics need one."""
+    _, ids, objects = verdict.tracked
+    length_m = np.maximum(objects["length"], objects["width"])
+    kinds = {
+        Category.PEDESTRIAN: (length_m < _WALKER_M) & (np.hypot(objects["vx"], objects["vy"]) < _WALKER_M_S),
+        Category.BICYCLIST: (length_m < _RIDER_M[0]) & (objects["width"] < _RIDER_M[1]),
+        Category.REGULAR_VEHICLE: length_m < _CAR_M,
+    }
+    of_objects = np.select(list(kinds.values()), [each.value for each in kinds], Category.LARGE_VEHICLE.value)
+    return np.append(Category.BACKGROUND.value, of_objects).astype(np.uint8)[
+        np.searchsorted(objects["id"], ids, "right")
+    ]
