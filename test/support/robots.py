@@ -12,7 +12,7 @@ from uniflow_core import Sweep
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud, stamp_ns
 from uniflow_core.io.tf_buffer import TransformBuffer
-from uniflow_core.ops.se3 import invert, transform
+from uniflow_core.ops.se3 import invert, pose_of, transform, twist_of
 from uniflow_train.bags.messages import transform_message
 from uniflow_train.bags.predict import predict
 from uniflow_train.bags.writer import create_bag
@@ -205,3 +205,28 @@ def two_sensors(drive, late):
         results.append(drive_shots(drive, range(first, first + drive.sweeps - 2, 2), name))
     drive.rig = [unit]
     return sorted(results[0][0] + results[1][0], key=lambda shot: shot.stamp_ns), [truths for _, truths in results]
+
+
+def ticked(sweeps, mount, ticks_s, is_snapshot, start_deg=180, spin=1, field_deg=360):
+    """Cut a labelled 10 Hz drive as a simulator would scan it: each tick, on from where the last one ended.
+
+    Return each tick's shot, and for its points the numbers of their sweeps and their rows there. In a snapshot, as in
+    CARLA, movers stand where they are at the stamp. Otherwise each is where the beam met it.
+    """
+    ends = np.cumsum(ticks_s) * 10  # In turns.
+    ends, parts = ends[ends <= len(sweeps)], []
+    progress = [(spin * np.degrees(np.arctan2(s.xyz[:, 1], s.xyz[:, 0])) - start_deg) % 360 / field_deg for s in sweeps]
+    for start, end in zip([0, *ends], ends, strict=False):
+        before = min(int(end), len(sweeps) - 2)
+        step = twist_of(invert(sweeps[before].pose) @ sweeps[before + 1].pose)
+        pose, points, origins = sweeps[before].pose @ pose_of(step * (end - before)), [], []
+        for number in range(int(start), int(np.ceil(end))):
+            sweep, own = sweeps[number], progress[number]
+            rows = np.flatnonzero((start - number <= own) & (own < min(end - number, 1)))
+            xyz = sweep.xyz[rows]
+            if is_snapshot and sweep.labels:
+                xyz = xyz + sweep.labels["velocity"][rows] * (end - number - own[rows, None]) / 10
+            points.append(transform(invert(pose @ mount) @ sweep.pose @ mount, xyz.astype(np.float32)))
+            origins.append(np.column_stack([np.full(len(rows), number), rows]))
+        parts.append((Shot(np.vstack(points), sweeps[0].stamp + round(end * 1e8), pose, mount), np.vstack(origins)))
+    return parts

@@ -18,6 +18,7 @@ from uniflow_core.preprocess.prepared import PreparedSweep, Window
 from uniflow_core.sync.records import PosedCloud
 
 _KEPT_TURNS = 16
+_LEAST_PERIOD_NS = 10**7  # Steps that are nearer in time are parts of one turn, which a pause has split.
 _LEAST_M_S, _TELLING_M_S = 0.2, 1.0  # The speeds that are corrected, and those that serve as evidence.
 _SAME_M, _CELL_M, _TELLING_POINTS = 0.6, 5.0, 10
 _NOISE_M_S, _NOISE_SHARE = 0.25, 0.06  # Of a mover's change of speed from one turn to the next.
@@ -122,7 +123,7 @@ class RetimedModel:
         turns: list[_Looks] = []
         for sweep in window:
             turn = self._turns.get(sweep.stamp_ns)
-            if turn is None or (turns and turn.time_ns >= turns[-1].time_ns):
+            if turn is None or (turns and turns[-1].time_ns - turn.time_ns < _LEAST_PERIOD_NS):
                 break
             turns.append(self._looks.get(sweep) or _Looks(sweep, turn))
         self._looks = {each.sweep: each for each in turns}

@@ -8,77 +8,78 @@ import numpy as np
 from uniflow_core.common.arrays import Array
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.settings import Settings
-from uniflow_core.io.cloud import Cloud
+from uniflow_core.sync.cutting import TurnCutter
 from uniflow_core.sync.records import PosedCloud
+from uniflow_core.sync.views import (
+    BINS,
+    LEAST_GAP,
+    WHOLE,
+    are_sectors,
+    are_wide_sectors,
+    binned,
+    sampled_angles,
+    shared,
+    view_of,
+)
 
-_BINS, _SAMPLE, _MIN_SAMPLE = 72, 700, 50
-_MIN_COUNT = 2  # In a bin, for the cloud to have looked that way.
-_WHOLE = 0.8  # A cloud that looks into this share of the bins is no sector.
-_ELSEWHERE, _AGAIN, _ALIKE = 0.4, 0.5, 0.75  # The shares of one cloud's bins that another's has too.
-_COMPLETE = 0.96
+__all__ = ["SectorAssembler", "are_sectors", "view_of"]
+
+_AGAIN, _COMPLETE = 0.5, 0.96  # Shares of a view's bins.
+_SHIFT_SHARE, _SHIFT_BINS = 0.25, (2, 4)  # A sector has shifted by this share of its bins, within these limits.
 _MAX_CLOUDS = 64
 
 
-@np.errstate(invalid="ignore")  # Any bytes may come, signalling NaNs too.
-def view_of(xy: Array) -> Array | None:
-    """Return which directions (N, 2) points lie in, judged by a sample, or None if they are too few."""
-    xy = np.asarray(xy)
-    xy = xy[_sample(len(xy))].astype(np.float64)
-    xy = xy[np.isfinite(xy).all(1) & xy.any(1)]
-    if len(xy) < _MIN_SAMPLE:
-        return None
-    bins = (np.arctan2(xy[:, 1], xy[:, 0]) * (_BINS / (2 * np.pi)) // 1).astype(int) % _BINS
-    counts = np.bincount(bins, minlength=_BINS)
-    return np.asarray(counts >= min(_MIN_COUNT, counts.max()))
-
-
-def are_sectors(view: Array | None, previous: Array | None) -> bool:
-    """Say whether two clouds in a row look different ways."""
-    if view is None or previous is None or max(view.mean(), previous.mean()) >= _WHOLE:
-        return False
-    return _shared(view, previous) < _ELSEWHERE
-
-
 class SectorAssembler:
-    """Whole sweeps pass straight through. The primary LiDAR's clouds decide."""
+    """Whole sweeps pass straight through. The primary LiDAR's clouds decide.
+
+    Sectors that repeat, in any order, are joined as they are. Once they are seen to shift, a `TurnCutter` takes over.
+    """
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
         self._last: list[PosedCloud] = []
-        self._last_view: Array | None = None
+        self._last_angles: Array | None = None
+        self._first: list[PosedCloud] = []
         self._first_view: Array | None = None
         """That of the sector with which each turn starts, while clouds are sectors."""
         self._turn_views: deque[Array] = deque(maxlen=4)
         """What the last turns covered. One of them may have lost a sector."""
-        self._phase_ns = np.zeros(_BINS, np.int64)
+        self._known_views: list[Array] = []
+        """Those of the first turn's sectors."""
+        self._phase_ns = np.zeros(BINS, np.int64)
         """How long after a turn's start each direction is seen."""
         self._turn: list[PosedCloud] = []
-        self._covered = np.zeros(_BINS, np.bool_)
+        self._covered = np.zeros(BINS, np.bool_)
+        self._recent: deque[list[PosedCloud]] = deque(maxlen=_MAX_CLOUDS)
+        """The last sectors, from which a cutter learns."""
+        self._cutter: TurnCutter | None = None
 
     def __len__(self) -> int:
         return len(self._turn)
 
     def put(self, step: list[PosedCloud], settings: Settings) -> Iterator[list[PosedCloud]]:
         """Take a step, and yield those that are complete. A turn's first cloud is its primary."""
-        view, follows = _cloud_view(step[0].received.cloud), self._follows(step[0], settings)
-        if not follows or (view is not None and view.mean() >= _WHOLE):
+        angles, follows = sampled_angles(step[0].received.cloud), self._follows(step[0], settings)
+        view, is_wide = binned(angles), self._first_view is None and are_wide_sectors(angles, self._last_angles)
+        if not follows or (view is not None and not is_wide and self._is_whole(view)):
             yield from self._close()
-            self._first_view = None
-        elif self._first_view is None and are_sectors(view, self._last_view):
-            self._reporter.choose("sweeps", "a turn's clouds are estimated together", "each holds only a sector")
-            self._first_view = self._last_view
-            self._turn_views.clear()
-            self._phase_ns[:] = 0
-            self._add([posed._replace(is_published=True) for posed in self._last], self._last_view)
-        self._last, self._last_view = step, view
+            self._first_view = self._cutter = None
+            self._recent.clear()
+        elif self._first_view is None and (is_wide or are_sectors(view, binned(self._last_angles))):
+            self._start()
+        self._last, self._last_angles = step, angles
         if self._first_view is None:
             yield step
             return
-        if view is not None and self._starts_turn(view, self._first_view):
-            yield from self._close()
-        self._add(step, view)
-        whole_view = np.any(self._turn_views, 0) if self._turn_views else np.ones(_BINS, np.bool_)
-        if _shared(whole_view, self._covered, of_smaller=False) >= _COMPLETE or len(self._turn) >= _MAX_CLOUDS:
+        if self._cutter is None and view is not None:
+            self._recent.append(step)
+            if is_wide or self._has_shifted(view, self._first_view):
+                self._start_cutting()
+        if self._cutter:
+            yield from self._cutter.put(step, angles, self._turn)
+        else:
+            yield from self._put_repeating(step, view, self._first_view)
+        if len(self._turn) >= _MAX_CLOUDS:
             yield from self._close()
 
     def overdue(self, now_ns: float, settings: Settings) -> Iterator[list[PosedCloud]]:
@@ -94,19 +95,51 @@ class SectorAssembler:
         is_soon = 0 <= cloud.stamp_ns - last.stamp_ns <= 1e9 * settings.max_gap_s
         return is_soon and has_same_source and cloud.frame_id == last.frame_id
 
-    def _starts_turn(self, view: Array, first_view: Array) -> bool:
-        """The sector that holds the first one's middle does. Should that be lost, so does one that is seen again."""
-        directions = np.exp(2j * np.pi * (np.flatnonzero(first_view) + 0.5) / _BINS)
-        middle = int(np.angle(directions.sum()) * _BINS / (2 * np.pi) // 1)
-        if not view[middle % _BINS]:
-            return _shared(view, self._covered, of_smaller=False) > _AGAIN
-        if _shared(view, first_view) < _ALIKE:
+    def _is_whole(self, view: Array) -> bool:
+        return bool(np.count_nonzero(~view) < LEAST_GAP if self._cutter else view.mean() >= WHOLE)
+
+    def _start(self) -> None:
+        """The last cloud turns out to have been a turn's first sector."""
+        self._reporter.choose("sweeps", "a turn's clouds are estimated together", "each holds only a sector")
+        self._first, self._first_view = self._last, binned(self._last_angles)
+        self._recent.append(self._last)
+        self._turn_views.clear()
+        self._known_views.clear()
+        self._phase_ns[:] = 0
+        self._add([posed._replace(is_published=True) for posed in self._last], self._first_view)
+
+    def _has_shifted(self, view: Array, first_view: Array) -> bool:
+        """Say whether the sensor has gone round to a new sector, which lies across an edge of the first."""
+        has_gone_round = len(self._recent) > 2 or (view | first_view).mean() >= WHOLE
+        least = np.clip(_SHIFT_SHARE * view.sum(), *_SHIFT_BINS)
+        is_new = all((view ^ known).sum() > least for known in self._known_views)  # Edges fray at speed.
+        return bool(has_gone_round and is_new and min((view & first_view).sum(), (view & ~first_view).sum()) >= least)
+
+    def _start_cutting(self) -> None:
+        self._cutter = TurnCutter.find(self._first, self._recent)
+        if self._cutter:
+            self._reporter.choose("sectors", "cut where each turn ends", "they shift from turn to turn")
+            self._recent.clear()
+        else:
             self._reporter.warn(
                 Issue.SECTORS,
-                "each cloud holds a sector, and these shift from turn to turn, so speeds are uneven: "
-                "have the sensor send a whole number of clouds a turn",
+                "each cloud holds a sector, and these shift without following each other round, so speeds may be off: "
+                "look for lost clouds, or have the sensor send whole turns",
             )
-        return True
+
+    def _put_repeating(self, step: list[PosedCloud], view: Array | None, first: Array) -> Iterator[list[PosedCloud]]:
+        if view is not None and self._starts_turn(view, first):
+            yield from self._close()
+        self._add(step, view)
+        whole_view = np.any(self._turn_views, 0) if self._turn_views else np.ones(BINS, np.bool_)
+        if shared(whole_view, self._covered) >= _COMPLETE:
+            yield from self._close()
+
+    def _starts_turn(self, view: Array, first_view: Array) -> bool:
+        """The sector that holds the first one's middle does. Should that be lost, so does one that is seen again."""
+        directions = np.exp(2j * np.pi * (np.flatnonzero(first_view) + 0.5) / BINS)
+        middle = int(np.angle(directions.sum()) * BINS / (2 * np.pi) // 1)
+        return bool(view[middle % BINS]) or shared(view, self._covered) > _AGAIN
 
     def _add(self, step: list[PosedCloud], view: Array | None) -> None:
         if view is not None and not self._turn:  # If the first sectors were lost, the turn still starts on time.
@@ -116,26 +149,12 @@ class SectorAssembler:
             start_ns = self._turn[0].received.cloud.stamp_ns - self._turn[0].lateness_ns
             self._phase_ns[view & ~self._covered] = step[0].received.cloud.stamp_ns - start_ns
             self._covered |= view
+            if not self._turn_views:
+                self._known_views.append(view)
 
     def _close(self) -> Iterator[list[PosedCloud]]:
         turn, covered = self._turn, self._covered
-        self._turn, self._covered = [], np.zeros(_BINS, np.bool_)
+        self._turn, self._covered = [], np.zeros(BINS, np.bool_)
         if not all(posed.is_published for posed in turn):
             self._turn_views.append(covered)
-            yield turn
-
-
-def _shared(view: Array, other: Array, of_smaller: bool = True) -> float:
-    """Return the share of a view's bins that another has too; by default of whichever has fewer."""
-    return float((view & other).sum() / max(min(view.sum(), other.sum()) if of_smaller else view.sum(), 1))
-
-
-def _sample(count: int) -> Array:
-    """Return rows in steps of the golden ratio, which fall in with no scan's period."""
-    return np.arange(count) if count <= _SAMPLE else (np.arange(_SAMPLE) * 0.6180339887 % 1 * count).astype(int)
-
-
-@np.errstate(invalid="ignore")
-def _cloud_view(cloud: Cloud) -> Array | None:
-    rows = np.divmod(_sample(len(cloud)), max(cloud.width, 1))
-    return view_of(np.stack([cloud.column(name)[rows] for name in "xy"], 1)) if len(cloud) else None
+            yield self._cutter.timed(turn) if self._cutter else turn

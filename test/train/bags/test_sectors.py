@@ -1,13 +1,19 @@
 """Sensors that send a sector of the turn in each cloud."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from helpers import clouds_in, town_sweeps, velocities_of
-from robots import Shot, estimate, records, tool
+from robots import Shot, estimate, records, ticked, tool
+from uniflow_core.common.diagnostics import Reporter
+from uniflow_core.common.settings import Settings
+from uniflow_core.io.cloud import Cloud
 from uniflow_core.ops.se3 import invert, pose_of, twist_of
+from uniflow_core.sync.records import PosedCloud, ReceivedCloud
+from uniflow_core.sync.sectors import SectorAssembler
 
 
 @pytest.fixture(scope="module")
@@ -84,16 +90,101 @@ def test_a_lost_sector_does_not_shift_the_turns(drive, whole, tmp_path):
     assert false_moving <= whole[1] + 0.002
 
 
-def test_sectors_that_shift_from_turn_to_turn_are_named(tmp_path):
-    sweep = town_sweeps()[0][0]
-    azimuth = np.degrees(np.arctan2(sweep.xyz[:, 1], sweep.xyz[:, 0]))
-    shots = [
-        Shot(sweep.xyz[(azimuth - 150 * i) % 360 < 150], i * 10**9 // 24, np.eye(4), sweep.base_from_lidar)
-        for i in range(12)
+def ticks(rate_hz, jitter=0.0):
+    return np.round((1 + jitter * np.random.default_rng(0).uniform(-1, 1, 400)) / rate_hz, 9) - 1e-12
+
+
+def ticked_figures(drive, parts, folder, has_odometry=True):
+    """As `figures`. The sensor turns too little during a tick for the labels' axes to matter."""
+    report, bag = estimate(folder, records([shot for shot, _ in parts], has_odometry))
+    clouds = clouds_in(bag)
+    assert [cloud.width for cloud in clouds] == [len(shot.xyz) for shot, _ in parts]
+    found, origins = np.vstack([*map(velocities_of, clouds)]), np.vstack([origins for _, origins in parts])
+    errors, speeds, false = [], [], []
+    for number, sweep in list(enumerate(drive[0]))[2:]:
+        rows = origins[origins[:, 0] == number, 1]
+        is_scored = sweep.labels["group"][rows] >= 0
+        truth, guess = sweep.labels["velocity"][rows][is_scored], found[origins[:, 0] == number][is_scored]
+        speed, guess = np.linalg.norm(truth, axis=1), np.nan_to_num(guess)
+        errors.append(np.linalg.norm(guess - truth, axis=1)[speed >= 0.5].sum())
+        speeds.append(speed[speed >= 0.5].sum())
+        false.append((np.linalg.norm(guess[speed < 0.5], axis=1) >= 0.5).mean())
+    return sum(errors) / sum(speeds), np.mean(false), report
+
+
+@pytest.mark.parametrize(
+    ("ticks_s", "scan", "has_odometry"),
+    [
+        (ticks(25), {}, True),
+        (ticks(45), {"spin": -1}, False),
+        (ticks(30, 0.2), {}, True),
+        (ticks(15), {}, True),
+        (ticks(25), {"start_deg": -60, "field_deg": 120}, True),
+    ],
+    ids=["25 Hz", "45 Hz clockwise without odometry", "a varying tick", "15 Hz", "a front"],
+)
+def test_sectors_that_shift_are_as_accurate_as_whole_sweeps(drive, whole, tmp_path, ticks_s, scan, has_odometry):
+    error, false_moving, report = ticked_figures(drive, ticked(*drive, ticks_s, False, **scan), tmp_path, has_odometry)
+    print(f"\nwhole {whole[0]:.3f}, shifting sectors {error:.3f}")
+    assert error <= whole[0] + 0.03
+    assert false_moving <= whole[1] + 0.002
+    assert not report.warnings()
+    assert any("shift from turn to turn" in choice for choice in report.choices)
+
+
+def test_snapshots_a_varying_number_of_ticks_apart_are_as_accurate_as_whole_sweeps(data, tmp_path):
+    """av1 has a label for every mover, so all can be put where they are at each tick. Uncorrected, the error is 0.1."""
+    sweeps, mount = tool("unpack_drives").read("av1")
+    drive = sweeps[1:11], mount
+    errors = [
+        ticked_figures(drive, ticked(*drive, ticks(rate_hz), rate_hz > 10), tmp_path)[0] for rate_hz in (10, 25, 45)
     ]
-    report, bag = estimate(tmp_path, records(shots))
-    assert [cloud.width for cloud in clouds_in(bag)] == [len(shot.xyz) for shot in shots]
-    assert any("shift from turn to turn" in line for line in report.warnings())
+    print(f"\nwhole {errors[0]:.3f}, snapshots {errors[1]:.3f} and {errors[2]:.3f}")
+    assert max(errors[1:]) <= errors[0] + 0.03
+
+
+def turns_of(steps):
+    """Return what an assembler makes of steps, given as each sensor's angles in degrees, and its warnings."""
+    lines = []
+    assembler, turns = SectorAssembler(Reporter(lambda _, line: lines.append(line))), []
+    for stamp_ns, *sensors in steps:
+        columns = [{"x": np.cos(np.radians(each)), "y": np.sin(np.radians(each)), "deg": each} for each in sensors]
+        clouds = [
+            ReceivedCloud(Cloud.from_columns(stamp_ns, "", each), sensor, 0) for sensor, each in enumerate(columns)
+        ]
+        turns += assembler.put([PosedCloud(each, None, None) for each in clouds], Settings())
+    return turns, lines
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_each_turn_holds_every_direction_once_and_turns_lie_a_period_apart(seed):
+    rng = np.random.default_rng(seed)
+    rate_hz, jitter, spin = rng.choice((13, 17, 24, 25, 45, 72)), rng.choice((0, 0.15)), rng.choice((1, -1))
+    ends_s, starts_deg = np.cumsum([0, *ticks(rate_hz, jitter)[: 2 * rate_hz]]), rng.uniform(0, 360, 2)
+    turns, lines = turns_of(
+        (round(end * 1e9), *(start_deg + spin * np.arange(3600 * start, 3600 * end, 0.1) for start_deg in starts_deg))
+        for start, end in pairwise(ends_s)
+    )
+    assert not lines
+    assert len(turns) >= 18
+    for sensor in (0, 1):
+        for turn in turns[-10:]:
+            own = [posed for posed in turn if posed.received.sensor == sensor]
+            held = [
+                posed.received.cloud.column("deg")[0, slice(None) if posed.rows is None else posed.rows]
+                for posed in own
+            ]
+            assert np.ptp(np.concatenate(held)) == pytest.approx(360, abs=6)
+            assert sum(map(len, held)) == pytest.approx(3600, abs=60)
+    np.testing.assert_allclose(np.diff([turn[0].turn_ns for turn in turns[-10:]]), 1e8, rtol=0.005)
+
+
+def test_sweeps_that_lost_packets_stay_whole_and_sectors_in_no_order_are_named():
+    circle = np.arange(0, 360, 0.1)
+    holed = [(i * 10**8, circle[(circle - start) % 360 > 40]) for i, start in enumerate((0, 200, 90, 90, 300))]
+    assert [len(turn) for turn in turns_of(holed)[0]] == [1] * 5
+    scattered = [(i * 10**7, start + circle / 6) for i, start in enumerate((0, 180, 90, 30))]
+    assert ["without following each other" in line for line in turns_of(scattered)[1]] == [True]
 
 
 def test_python_callers_are_told_to_join_sectors(estimator):

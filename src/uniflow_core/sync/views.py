@@ -1,0 +1,115 @@
+"""Which way a cloud looks, judged by a sample of its points. Angles are in turns, from 0 to 1."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from uniflow_core.common.arrays import Array, Float64
+from uniflow_core.io.cloud import Cloud
+
+BINS = 72
+"""A view says for each of these whether the cloud has points there."""
+WHOLE = 0.8
+"""A cloud that looks into this share of the bins is no sector, unless it goes on where another ended."""
+LEAST_GAP = 4
+"""A cloud that leaves no more bins than this unseen is a whole sweep in any case."""
+
+_SAMPLE, _MIN_SAMPLE = 700, 50
+_MIN_COUNT = 2  # In a bin, for the cloud to have looked that way.
+_ELSEWHERE = 0.4  # The share of one sector's bins that the next may have too.
+_TRIMMED = 0.01  # The share of points at each end of an arc that may be strays.
+_ADJOINS = 15 / 360
+
+
+class Arc(NamedTuple):
+    """A range of directions."""
+
+    start: float
+    length: float
+
+    @classmethod
+    def of(cls, angles: Array) -> "Arc":
+        """Return the shortest that holds some angles."""
+        ordered = np.sort(angles)
+        first = float(ordered[np.diff(ordered, prepend=ordered[-1] - 1).argmax()])
+        low, high = np.quantile((angles - first) % 1, (_TRIMMED, 1 - _TRIMMED)).tolist()
+        margin = _TRIMMED * (high - low)
+        return cls((first + low - margin) % 1, high - low + 2 * margin)
+
+    @property
+    def end(self) -> float:
+        """It is over 1 if the arc crosses zero."""
+        return self.start + self.length
+
+
+@np.errstate(invalid="ignore")
+def angles_of(xy: Array) -> Float64:
+    """Return the directions of (N, 2) points."""
+    return np.asarray(np.arctan2(xy[:, 1], xy[:, 0], dtype=np.float64) / (2 * np.pi) % 1)
+
+
+@np.errstate(invalid="ignore")  # Any bytes may come, signalling NaNs too.
+def sampled_angles(cloud: Cloud) -> Float64 | None:
+    """Return the directions of some of a cloud's returns, or None if they are too few."""
+    rows = np.divmod(_sample(len(cloud)), max(cloud.width, 1))
+    return _of_returns(np.stack([cloud.column(name)[rows] for name in "xy"], 1)) if len(cloud) else None
+
+
+def view_of(xy: Array) -> Array | None:
+    """Return which bins (N, 2) points lie in, or None if they are too few."""
+    return binned(_of_returns(np.asarray(xy)[_sample(len(xy))]))
+
+
+def binned(angles: Array | None) -> Array | None:
+    """Return the view of some angles."""
+    if angles is None:
+        return None
+    counts = np.bincount((angles * BINS).astype(int) % BINS, minlength=BINS)
+    return np.asarray(counts >= min(_MIN_COUNT, counts.max()))
+
+
+def shared(view: Array, other: Array) -> float:
+    """Return the share of a view's bins that another has too."""
+    return float((view & other).sum() / max(view.sum(), 1))
+
+
+def are_sectors(view: Array | None, previous: Array | None) -> bool:
+    """Say whether two clouds in a row look different ways."""
+    if view is None or previous is None or max(view.mean(), previous.mean()) >= WHOLE:
+        return False
+    return max(shared(view, previous), shared(previous, view)) < _ELSEWHERE
+
+
+def are_wide_sectors(angles: Array | None, previous: Array | None) -> bool:
+    """Say whether a cloud of over half a turn goes on where the last one ended, and so overlaps it."""
+    if angles is None or previous is None:
+        return False
+    gap, last_gap = (np.bincount((each * BINS).astype(int) % BINS, minlength=BINS) == 0 for each in (angles, previous))
+    if min(gap.sum(), last_gap.sum()) < LEAST_GAP or (gap & last_gap).sum() > 2:
+        return False
+    small, large = sorted(1 - Arc.of(each).length for each in (angles, previous))
+    return small + large < 0.9 and small > max(LEAST_GAP / BINS, large / 4) and bool(spin_of([previous, angles]))
+
+
+def spin_of(sectors: Sequence[Array]) -> int:
+    """Return 1 or -1 if most sectors start where the last one ended when angles are counted that way, or else 0."""
+    misses = {}
+    for spin in (1, -1):
+        arcs = [Arc.of(spin * angles % 1) for angles in sectors]
+        misses[spin] = [min(abs((b.start - a.end + 0.5) % 1 - 0.5), 2 * _ADJOINS) for a, b in pairwise(arcs)]
+    best = min(misses, key=lambda spin: sum(misses[spin]))
+    return best if 2 * sum(miss < _ADJOINS for miss in misses[best]) >= max(len(misses[best]), 1) else 0
+
+
+def _sample(count: int) -> Array:
+    """Return rows in steps of the golden ratio, which fall in with no scan's period."""
+    return np.arange(count) if count <= _SAMPLE else (np.arange(_SAMPLE) * 0.6180339887 % 1 * count).astype(int)
+
+
+@np.errstate(invalid="ignore")
+def _of_returns(xy: Array) -> Float64 | None:
+    xy = xy.astype(np.float64)
+    xy = xy[np.isfinite(xy).all(1) & xy.any(1)]
+    return angles_of(xy) if len(xy) >= _MIN_SAMPLE else None
