@@ -4,6 +4,7 @@ from scipy.linalg import expm
 from scipy.spatial.transform import Rotation, Slerp
 
 from helpers import tf_message
+from oracles import tf2_lookups
 from uniflow_core import UniflowError
 from uniflow_core.common.diagnostics import Reporter
 from uniflow_core.common.settings import Settings
@@ -115,6 +116,18 @@ def test_two_parents_above_the_odometry_do_not_matter():
     for parent in ("map", "earth", "map"):
         buffer.add(tf_message(parent, "odom", 11 * S), is_static=False)
     assert [bool(buffer.conflict(frame, "lidar", 11 * S)) for frame in ("odom", "map")] == [False, True]
+
+
+@pytest.mark.parametrize("seed", tf2_lookups.SEEDS)
+def test_late_samples_and_changing_parents_give_what_tf2_gives(seed):
+    buffer, (transforms, lookups) = TransformBuffer(), tf2_lookups.scenario(seed)
+    for *transform, is_static in transforms:
+        buffer.add(tf_message(*transform), is_static)
+    for lookup, answer in zip(lookups, np.load(tf2_lookups.ANSWERS)[seed], strict=True):
+        if np.isnan(answer[0]):
+            assert buffer.find(*lookup) is None, lookup
+        else:
+            np.testing.assert_allclose(buffer.lookup(*lookup), make_pose(answer[:3], answer[3:]), atol=1e-4)
 
 
 def test_history_is_bounded():
