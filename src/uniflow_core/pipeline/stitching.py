@@ -1,14 +1,28 @@
 """Joining the two results of a cloud that was cut between two turns."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from uniflow_core.common.arrays import Float32
 from uniflow_core.common.types import Flow
+from uniflow_core.pipeline.self_check import Quality
 from uniflow_core.sync.records import PosedCloud, ReceivedCloud
 
 _PER_POINT = ("velocities", "states", "classes", "confidence", "object_ids")
+
+
+def own_shares(quality: Quality | None, clouds: Sequence[PosedCloud]) -> Quality | None:
+    """Leave the points of other turns out of a step's shares, in which they count as not estimated."""
+    others = sum(np.count_nonzero(~posed.rows) for posed in clouds if posed.rows is not None)
+    if quality is None or not others:
+        return quality
+    own = max(1 - others / sum(len(posed.received.cloud) for posed in clouds), 1e-9)
+    ground, moving, unestimated = np.clip(
+        np.divide((quality.ground, quality.moving, quality.unestimated + own - 1), own), 0, 1
+    ).tolist()
+    return quality._replace(ground=ground, moving=moving, unestimated=unestimated)
 
 
 class Stitcher:
