@@ -26,7 +26,9 @@ class EstimatorSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     model: str = Field(
-        "", description="A weights file, a published checkpoint, or hf://OWNER/REPOSITORY/FILE. Empty: the shipped one."
+        "",
+        description="A weights file, a published checkpoint, hf://OWNER/REPOSITORY/FILE, "
+        "or offline icp-flow, nsfp or fastnsf. Empty: the shipped one.",
     )
     device: str = Field(
         "auto",

@@ -82,7 +82,7 @@ def _shares(sets: Tensor, count: int) -> Tensor:
 
 def _instance_loss(error_m: Tensor, track_id: Tensor, group: Tensor, length_m: Tensor) -> Tensor:
     """Average over the instances that move, each weighted by its commonest group."""
-    tracks, track = track_id.unique(return_inverse=True)
+    tracks, track = torch.unique(track_id, return_inverse=True)
     count, shares = len(tracks), _shares(track, len(tracks))
     means_m, lengths_m = (error_m.new_zeros(count).index_add(0, track, each * shares) for each in (error_m, length_m))
     votes = _counts(track * NO_GROUP + group, count * NO_GROUP).view(count, NO_GROUP)

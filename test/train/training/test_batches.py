@@ -1,6 +1,7 @@
 """The default network on a batch, against the same samples one at a time."""
 
 import pickle
+from contextlib import nullcontext
 from dataclasses import replace
 from multiprocessing.reduction import ForkingPickler
 
@@ -9,11 +10,10 @@ import pytest
 import torch
 
 from helpers import samples_of
+from played_gpu import PlayedGpu
 from uniflow_core import UniflowError
-from uniflow_core.models.lite import batch as lite_batch
 from uniflow_core.models.weights import load_weights
-from uniflow_core.ops.pillars import SIDE
-from uniflow_core.ops.sparse.device_tables import DeviceSites
+from uniflow_core.ops.transfer import constant
 from uniflow_train.objectives.lite import LiteObjective
 from uniflow_train.objectives.objective import LossSettings
 from uniflow_train.samples.settings import Augmentation
@@ -36,8 +36,10 @@ def batch(tmp_path_factory):
     return [batch[0], replace(batch[0], window=window, **labels), *batch[1:]]
 
 
-def losses_and_gradient(batches, device="cpu"):
+def losses_and_gradient(batches, device="cpu", is_played=False):
     network = load_weights().network.train().to(device)
+    for layer in network.unet.modules():
+        layer.backend = "torch" if is_played else "auto"
     objective = LiteObjective(network.config)
     rows = [row for batch in batches for row in objective.losses(network, batch, LossSettings())]
     table = torch.stack([torch.stack([*row.values()]) for row in rows])
@@ -50,15 +52,14 @@ def one_by_one(batch):
     return losses_and_gradient([[sample] for sample in batch])
 
 
-@pytest.mark.parametrize("device", ["cpu", "cpu, by the device's code", "cuda"])
-def test_a_batch_gives_the_losses_and_the_gradient_of_its_samples(batch, one_by_one, monkeypatch, device):
+@pytest.mark.parametrize("device", ["cpu", "played", "cuda"])
+def test_a_batch_gives_the_losses_and_the_gradient_of_its_samples(batch, one_by_one, device):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
-    if device not in ("cpu", "cuda"):
-        device = "cpu"
-        monkeypatch.setattr(lite_batch, "cell_sites", lambda keys: DeviceSites(keys, (SIDE, SIDE)))
-        monkeypatch.setattr(lite_batch.Batch, "_each", lambda _, *work: [*lite_batch._pool(2).map(*work)])
-    (losses, gradient), (expected, expected_gradient) = losses_and_gradient([batch], device), one_by_one
+    with PlayedGpu() if device == "played" else nullcontext():
+        losses, gradient = losses_and_gradient([batch], device.replace("played", "cuda"), device == "played")
+    constant.cache_clear()
+    expected, expected_gradient = one_by_one
     assert not losses[1].any()
     assert expected.abs().sum(0).all()
     torch.testing.assert_close(losses, expected, atol=1e-4, rtol=1e-2)

@@ -42,7 +42,7 @@ class DeviceSites(Sites):
         is_seen = (coarse >= 0) & (coarse < constant((2**62, *shape), device)) & (place - coarse * steps < sizes)
         keys = torch.where(is_seen.all(2), (coarse * constant(_strides(shape), device)).sum(2), _NOWHERE)
         # With a key that is nowhere for certain, so that the host need not look before it drops the first.
-        keys = torch.cat([constant((_NOWHERE,), device), keys.flatten()]).unique()[1:]
+        keys = torch.unique(torch.cat([constant((_NOWHERE,), device), keys.flatten()]))[1:]
         return DeviceTable("strided", self, DeviceSites(keys, shape), kernel, stride, padding)
 
     def find(self, keys: Tensor) -> Tensor:

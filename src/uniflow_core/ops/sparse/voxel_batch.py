@@ -73,11 +73,11 @@ def voxelise_on_device(
     xyz, cells, cloud = xyz[rows], places[rows].long(), torch.searchsorted(firsts[1:], rows, right=True)
 
     own_keys = (cells * constant(tuple(cell_strides), device)).sum(1) + cloud * span
-    own_keys, voxel, counts = own_keys.unique(return_inverse=True, return_counts=True)
+    own_keys, voxel, counts = torch.unique(own_keys, return_inverse=True, return_counts=True)
     sums = xyz.new_zeros(len(counts), 3, dtype=torch.float64).index_add_(0, voxel, xyz.double())
     means, centres = (sums / counts[:, None]).float(), lower_m + (cells + 0.5) * voxel_m
     features = torch.cat([xyz, xyz - means[voxel], xyz - centres], 1)
-    keys, site = (own_keys % span + origins[own_keys // span]).unique(return_inverse=True)
+    keys, site = torch.unique(own_keys % span + origins[own_keys // span], return_inverse=True)
 
     first_points, first_voxels = torch.searchsorted(rows, firsts), torch.searchsorted(own_keys, first_keys)
     points, voxels = torch.stack([first_points, first_voxels]).diff().tolist()
