@@ -10,7 +10,7 @@ from uniflow_core.common.types import Flow
 from uniflow_core.pipeline.self_check import Quality
 from uniflow_core.sync.records import PosedCloud, ReceivedCloud
 
-_PER_POINT = ("velocities", "states", "classes", "confidence", "object_ids")
+PER_POINT = ("velocities", "states", "classes", "confidence", "object_ids")
 
 
 def own_shares(quality: Quality | None, clouds: Sequence[PosedCloud]) -> Quality | None:
@@ -41,7 +41,7 @@ class Stitcher:
         begun = begun if received is posed.received else flow
         columns = {
             name: np.where(posed.rows, getattr(flow, name).T, getattr(begun, name).T).T
-            for name in _PER_POINT
+            for name in PER_POINT
             if getattr(flow, name) is not None
         }
         flow = replace(flow, **{name: np.ascontiguousarray(values) for name, values in columns.items()})

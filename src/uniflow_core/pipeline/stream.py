@@ -43,8 +43,8 @@ class Annotated(NamedTuple):
     """Likewise. Its child is this cloud's frame."""
     workings: Workings | None = None
     """The whole step's, unless the cloud was dropped or was still held at the end."""
-    first_point: int = 0
-    """Where this cloud's points start among those of the step."""
+    parts: Sequence[PosedCloud] = ()
+    """All the clouds whose points those hold, in order. Some may be published with another step."""
 
 
 class _Held(NamedTuple):
@@ -248,8 +248,9 @@ class FlowStream:
         if flow is None:
             return []
         results: list[Annotated] = []
-        start = 0
-        for source, has_rejoined in self._held.pop(0):
+        start, held = 0, self._held.pop(0)
+        parts = [each.source.posed for each in held]
+        for source, has_rejoined in held:
             received, xyz = source.posed.received, source.sweep.xyz
             part = _part(flow, slice(start, start + len(xyz)), received.cloud.stamp_ns)
             if has_rejoined:
@@ -261,7 +262,7 @@ class FlowStream:
                 )
             posed, xyz, part = self._stitcher.whole(source.posed, xyz, part)
             annotated = Annotated(annotate(received.cloud, part), xyz, part, posed)
-            annotated = annotated._replace(workings=result.workings, first_point=start)
+            annotated = annotated._replace(workings=result.workings, parts=parts)
             start += len(xyz)
             if not results:
                 part = replace(part, objects=flow.objects, odom_from_lidar=flow.odom_from_lidar)

@@ -15,6 +15,7 @@ from uniflow_core.models.flow_model import FlowModel
 from uniflow_core.pipeline.motion_stage import Workings
 from uniflow_core.pipeline.point_flow import point_flow
 from uniflow_core.pipeline.self_check import doubted
+from uniflow_core.pipeline.stitching import PER_POINT, Stitcher
 from uniflow_core.pipeline.stream import Annotated
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking.tracker import Tracked
@@ -48,7 +49,7 @@ class _Reviewer:
     def __init__(self, model: FlowModel, settings: EstimatorSettings, scratch: Path) -> None:
         self._model, self._settings, self._ids = model, settings, count(1)
         self._steps, self._sweeps = Spool[list[Annotated]](scratch), Spool[PreparedSweep](scratch)
-        self._is_member = deque[bool]()
+        self._stitcher, self._is_member = Stitcher(), deque[bool]()
         """For each waiting step, whether it has a sweep in the series."""
         self._series, self._number, self._strays = Series(model, settings, self._ids), 0, 0
         self._last: Workings | None = None
@@ -98,7 +99,24 @@ class _Reviewer:
             step, sweep = self._steps.take(), self._sweeps.take()
             flow = point_flow(sweep, verdict.tracked, self._model, self._settings.moving_speed_m_s)
             flow = doubted(flow) if step[0].quality and step[0].quality.faults else flow
-            yield Reviewed([_annotated(each, _share(flow, each)) for each in step], sweep, verdict, self._number)
+            yield Reviewed(
+                [_annotated(*each) for each in zip(step, self._shares(flow, step), strict=True)],
+                sweep,
+                verdict,
+                self._number,
+            )
+
+    def _shares(self, flow: Flow, step: list[Annotated]) -> Iterator[Flow]:
+        """Divide a step's flow among its clouds, as the stream does."""
+        start, published = 0, iter(step)
+        for posed in step[0].parts:
+            rows, start = slice(start, start + len(posed.received.cloud)), start + len(posed.received.cloud)
+            columns = {name: getattr(flow, name)[rows] for name in PER_POINT if getattr(flow, name) is not None}
+            *_, part = self._stitcher.whole(posed, step[0].xyz, replace(flow, **columns))
+            if not (posed.is_published or posed.goes_on):
+                live = next(published).flow
+                objects = None if live.objects is None else flow.objects
+                yield replace(part, stamp_ns=live.stamp_ns, objects=objects, odom_from_lidar=live.odom_from_lidar)
 
     def _unreviewed(self) -> Reviewed:
         return Reviewed([_annotated(each, each.flow) for each in self._steps.take()])
@@ -113,14 +131,6 @@ def _deskewed(workings: Workings, following: Workings) -> Workings:
     """A series' first sweep is deskewed only when the second has given the sensor's speed."""
     again = [sweep for sweep in following.window if sweep.stamp_ns == workings.sweep.stamp_ns]
     return _unestimated(again[0]) if again and not workings.window else workings
-
-
-def _share(flow: Flow, annotated: Annotated) -> Flow:
-    """Return one cloud's part of a step's flow."""
-    rows, live = slice(annotated.first_point, annotated.first_point + len(annotated.xyz)), annotated.flow
-    names = ("velocities", "states", "classes", "confidence", "object_ids")
-    columns = {name: getattr(flow, name)[rows] for name in names if getattr(flow, name) is not None}
-    return replace(live, objects=None if live.objects is None else flow.objects, **columns)
 
 
 def _annotated(annotated: Annotated, flow: Flow) -> Annotated:

@@ -39,8 +39,8 @@ def scene_sweeps(steps: Iterable[Reviewed]) -> Iterator[SourceSweep]:
 def _unlabelled(reviewed: Reviewed, sweep: PreparedSweep, height_m: float) -> SourceSweep:
     frame_from_level, kept = make_pose((0, 0, height_m), (0, 0, 0, 1)), _returns(sweep)
     sizes, mounts = zip(*sweep.cloud.parts, strict=True)
-    clouds = [each.cloud for each in reviewed.step]
-    intensity, ring = (_column(clouds, name, len(kept)) for name in ("intensity", "ring"))
+    clouds = [each.received.cloud for each in reviewed.step[0].parts]
+    intensity, ring = (_column(clouds, name) for name in ("intensity", "ring"))
     xyz, sensor_id = sweep.cloud.xyz[kept], np.repeat(np.arange(len(sizes), dtype=np.uint8), sizes)[kept]
     return SourceSweep(
         sweep.stamp_ns,
@@ -58,12 +58,11 @@ def _returns(sweep: PreparedSweep) -> Array:
     return np.asarray(np.isfinite(sweep.cloud.xyz[:, 0]))
 
 
-def _column(clouds: list[Cloud], name: str, points: int) -> Float32 | None:
+def _column(clouds: list[Cloud], name: str) -> Float32 | None:
     try:
-        values = np.concatenate([cloud.columns(name)[:, 0] for cloud in clouds])
+        return np.concatenate([cloud.columns(name)[:, 0] for cloud in clouds])
     except UniflowError:
         return None
-    return values if len(values) == points else None  # A first turn lacks the sector that was published alone.
 
 
 def _beam_ids(ring: Float32, xyz: Float32, sensor_id: UInt8, mounts: Array) -> Array:
