@@ -31,8 +31,8 @@ class Tiling(NamedTuple):
 
 
 def tiling(inputs: int, outputs: int, dtype: torch.dtype) -> Tiling:
-    """Return the fastest that was found on an H100, among those that fit the shared memory of a small GPU."""
-    return Tiling(_ROWS, _block(inputs, 32), _block(outputs, 64), 4, 3)
+    """Fit a small GPU's shared memory. A gather is two loads, so five stages put it two steps ahead."""
+    return Tiling(_ROWS, _block(inputs, 32), _block(outputs, 64), 4, 5)
 
 
 def pack(weight: Tensor) -> Tensor:
