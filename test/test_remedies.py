@@ -68,6 +68,8 @@ def resume(path):
         ("a.bin", read_dataset_file),
         ("a.pkl", index.read_index),
         ("a.npz", vectors.load),
+        ("a.pt", load_weights),
+        ("a.safetensors", load_weights),
         ("a.flo", lambda path: list(images.image_frames([path], None))),
         (runs.CHECKPOINT, resume),
     ],

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from safetensors import safe_open
 from safetensors.torch import save
 
+from uniflow_core.common.damage import is_damage
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.models.network import Network
 from uniflow_core.models.paper.importer import import_checkpoint
@@ -50,14 +51,18 @@ def load_weights(model: str | Path | None = None) -> Weights:
         else:
             loaded = _read_safetensors(path)
         if broken := [name for name, tensor in loaded.network.state_dict().items() if not tensor.isfinite().all()]:
-            raise ValueError(f"{broken[0]} is not finite")
-    except (UniflowError, MemoryError, PermissionError):
-        raise
+            raise UniflowError(f"{broken[0]} in {path} is not finite: give earlier weights, or copy or train it again")
     except ValidationError as error:
         problem = error.errors()[0]
         cause = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+        if problem["type"] != "json_invalid":
+            raise UniflowError(
+                f"{path} holds a network that this version cannot build ({cause}): upgrade uniflow_ros, or give another"
+            ) from None
         raise UniflowError(f"the weights file {path} has a damaged configuration ({cause}): copy it again") from None
-    except Exception as error:  # Damage surfaces as almost any kind of error.
+    except Exception as error:
+        if not is_damage(error):
+            raise
         cause = f"it lacks {error}" if isinstance(error, KeyError) else brief(error)
         raise UniflowError(f"the weights file {path} is cut off or damaged ({cause}): copy or train it again") from None
     loaded.network.eval()

@@ -32,6 +32,7 @@ def test_the_shipped_model_is_small_and_reaches_far():
         (lambda tensors, metadata: metadata.update(format_version="2"), "upgrade"),
         (lambda tensors, metadata: metadata.update(architecture="other"), "'other'"),
         (lambda tensors, metadata: metadata.update(config="{"), "damaged"),
+        (lambda tensors, metadata: metadata.update(config='{"novel": 1}'), "novel.*upgrade"),
     ],
 )
 def test_wrong_contents_are_named_in_one_line(tmp_path, damage, cause):
