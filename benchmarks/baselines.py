@@ -92,8 +92,7 @@ def run_ours(method: str, case: Path, stamps: list[int]) -> Iterator[Estimate]:
     warmed_up("")
     with tempfile.TemporaryDirectory() as folder:
         output, start_s = Path(folder) / "flow", time.process_time()
-        options = {"hindsight": True} if method == "hindsight" else {}
-        clouds = predict(case / "bag", output, Settings(device="cpu"), **options).clouds
+        clouds = predict(case / "bag", output, Settings(device="cpu"), hindsight=method == "hindsight").clouds
         cpu_s = (time.process_time() - start_s) / clouds
         with open_bag(output) as bag:
             for cloud in (Cloud.from_message(record.message) for record in bag.read(["/flow/points"])):
