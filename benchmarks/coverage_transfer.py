@@ -6,6 +6,7 @@ python benchmarks/coverage_transfer.py FOLDER
 import argparse
 import json
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     results = json.loads((folder / "matrix.json").read_text())["results"]
-    errors = {(Path(each["model"]).stem, each["store"]): each["bucketed"]["dynamic"] for each in results}
+    by_seed = defaultdict(list)
+    for each in results:
+        by_seed[each["model"].rpartition("-")[0], each["store"]].append(each["bucketed"]["dynamic"])
+    errors = {pair: np.mean(own) for pair, own in by_seed.items()}
     sources, rows = sorted(folder.glob("*/train")), []
     targets = list(dict.fromkeys(store for _, store in errors))
     print("| Source | Target | Coverage | Mean distance | Error |\n|---|---|---|---|---|")

@@ -1,17 +1,20 @@
 """The UniFlow paper's finding at small scale, on simulated data: does a union transfer better than one dataset?
 
-python benchmarks/cross_domain.py FOLDER [--jobs N] [KEY=VALUE ...]
+python benchmarks/cross_domain.py FOLDER [--jobs N] [--seeds N] [KEY=VALUE ...]
 
-It simulates four datasets, trains five networks for equal steps, and scores each on each. Run it again to resume.
-Settings such as steps=100 or seed=1 go to every run.
+It simulates four datasets, trains five networks for equal steps with each seed, and scores each on each dataset.
+Run it again to resume. Settings such as steps=100 go to every run.
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import numpy as np
 
 CONFIG = Path(__file__).resolve().parents[1] / "config"
 DATASETS = {"square": (16, 1.0), "town": (32, 1.8), "country": (64, 2.2), "motorway": (128, 3.2)}
@@ -35,18 +38,30 @@ def simulate(folder: Path) -> None:
                 run(folder, "simulate", "-o", f"{place}/{split}", "--place", place, *sensor, *drives)
 
 
+def print_matrix(results: list[dict], names: list[str]) -> None:
+    """Each cell is the mean over the seeds, and half their range."""
+    print("| Trained on |", " | ".join(DATASETS), "| Mean |\n" + "|---" * (len(DATASETS) + 2) + "|")
+    for name in names:
+        errors = [each["bucketed"]["dynamic"] for each in results if each["model"].startswith(f"{name}-")]
+        by_seed = np.reshape(errors, (-1, len(DATASETS)))
+        columns = [*by_seed.T, by_seed.mean(1)]
+        print(f"| {name} |", " | ".join(f"{own.mean():.3f} ± {np.ptp(own) / 2:.3f}" for own in columns), "|")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("settings", nargs="*")
     parser.add_argument("--jobs", type=int, default=2, help="runs at a time, each on one core")
+    parser.add_argument("--seeds", type=int, default=2)
     options = parser.parse_intermixed_args()
     folder, seen = options.folder, [place for place in DATASETS if place != UNSEEN]
     folder.mkdir(parents=True, exist_ok=True)
     simulate(folder)
     union = f"stores=[{', '.join(f'{place}/train' for place in seen)}]"
-    runs: dict[str, list[object]] = {place: [f"stores={place}/train"] for place in seen}
-    runs |= {"union": [union], "augmented": [union, CONFIG / "paper/parts/augmentation.yaml"]}
+    mixtures: dict[str, list[object]] = {place: [f"stores={place}/train"] for place in seen}
+    mixtures |= {"union": [union], "augmented": [union, CONFIG / "paper/parts/augmentation.yaml"]}
+    runs = {f"{name}-{seed}": [*own, f"seed={seed}"] for seed in range(options.seeds) for name, own in mixtures.items()}
 
     def train(name: str) -> None:
         if not (folder / f"{name}.safetensors").exists():
@@ -59,6 +74,7 @@ def main() -> None:
     models = [part for name in runs for part in ("--model", f"{name}.safetensors")]
     outputs = ("--json", "matrix.json", "--plots", "plots", "--force")
     run(folder, "evaluate", *(f"{place}/val" for place in DATASETS), *models, *outputs)
+    print_matrix(json.loads((folder / "matrix.json").read_text())["results"], list(mixtures))
 
 
 if __name__ == "__main__":

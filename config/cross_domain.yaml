@@ -1,13 +1,11 @@
-# A narrow two-frame DeltaFlow that learns in minutes on one core. benchmarks/cross_domain.py gives it its stores.
-architecture: deltaflow
+# The default network from scratch, narrowed so that it learns in minutes on one core.
+# benchmarks/cross_domain.py gives it its stores.
 model:
-  frames: 2
-  widths: [16, 16, 32, 48, 64, 64, 64, 48, 32, 16]
-  blocks: [1, 1, 1, 1, 1, 1, 1, 1]
-  grid: {voxel_m: [0.3, 0.3, 0.4], lower_m: [-38.4, -38.4, -3.2], upper_m: [38.4, 38.4, 3.2]}
+  widths: [16, 24, 32, 48]
+  range_m: 50
 augmentation: {turn: false, beam_dropout: 0, short_history: 0, pose_noise_m: 0, pose_noise_deg: 0}
 
-steps: 4000
+steps: 1200
 batch_size: 1
 learning_rate: 4e-3
-checkpoint_steps: 1000
+checkpoint_steps: 600

@@ -29,16 +29,16 @@ class Stitcher:
     """Keeps each sensor's last unfinished cloud."""
 
     def __init__(self) -> None:
-        self._begun: dict[int, tuple[ReceivedCloud, Flow]] = {}
+        self._begun: dict[int, tuple[tuple[int, int], Flow]] = {}
 
     def whole(self, posed: PosedCloud, xyz: Float32, flow: Flow) -> tuple[PosedCloud, Float32, Flow]:
         """Take a cloud as one turn saw it. Add what the turn before saw of it, unless that was skipped."""
         if posed.goes_on:
-            self._begun[posed.received.sensor] = posed.received, flow
+            self._begun[posed.received.sensor] = _times_ns(posed.received), flow
         if posed.rows is None or posed.goes_on:
             return posed, xyz, flow
-        received, begun = self._begun.pop(posed.received.sensor, (None, flow))
-        begun = begun if received is posed.received else flow
+        times_ns, begun = self._begun.pop(posed.received.sensor, (None, flow))
+        begun = begun if times_ns == _times_ns(posed.received) else flow
         columns = {
             name: np.where(posed.rows, getattr(flow, name).T, getattr(begun, name).T).T
             for name in PER_POINT
@@ -46,3 +46,8 @@ class Stitcher:
         }
         flow = replace(flow, **{name: np.ascontiguousarray(values) for name, values in columns.items()})
         return posed._replace(rows=None), posed.received.cloud.columns("x", "y", "z"), flow
+
+
+def _times_ns(received: ReceivedCloud) -> tuple[int, int]:
+    """These tell one sensor's clouds apart, even as copies."""
+    return received.time_ns, received.cloud.stamp_ns

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Bool, Float32, Float64, Int32
+from uniflow_core.common.arrays import Array, Bool, Float32, Float64, Int32, UInt8
 from uniflow_core.common.jit import serial
 from uniflow_core.ops.se3 import invert
 from uniflow_core.ops.voxel_hash import find_key, new_slots, number_key, voxel_key_at
@@ -16,6 +16,7 @@ from uniflow_train.hindsight.track import Track
 _SPANS_S = (0.1, 0.3, 0.7, 1.5, 3.0)
 _VOXEL_M = 0.25
 _CLEAR_M = 0.3
+_EMPTY, _MOVING, _STILL = range(3)
 
 
 class Views(NamedTuple):
@@ -29,6 +30,8 @@ class Views(NamedTuple):
     """(M, V): it has a point there that was not seen to move."""
     is_hidden: Bool
     """(M, V): its rays ended before."""
+    is_filled: Bool
+    """(M, V): it has any point there."""
 
 
 class Votes(NamedTuple):
@@ -37,14 +40,15 @@ class Votes(NamedTuple):
     free: Array
     occupied: Array
     in_view: Array
+    filled: Array
 
 
 def view_all(stretch: Stretch) -> list[Views]:
     """Ask, for each sweep, those around it."""
     steps = np.array(stretch.steps(_SPANS_S))
     keys = [_keys(pose, sweep.xyz) for pose, sweep in zip(stretch.poses, stretch.sweeps, strict=True)]
-    still = [
-        _table(own[~(ahead.is_moving & back.is_moving)])
+    tables = [
+        _table(own, ~(ahead.is_moving & back.is_moving))
         for own, ahead, back in zip(keys, stretch.forward, stretch.backward, strict=True)
     ]
     views = []
@@ -53,8 +57,9 @@ def view_all(stretch: Stretch) -> list[Views]:
         poses = list(invert(stretch.poses[number]) @ stretch.poses[others])
         sight = make_sight([stretch.sweeps[other].images for other in others], poses, sweep.ground)
         is_free, is_hidden = _look_all(sight, np.column_stack([sweep.xyz[:, :2], stretch.heights_m[number]]))
-        is_occupied = np.column_stack([_holds(keys[number], *still[other]) for other in others])
-        views.append(Views(others, is_free & ~is_occupied, is_occupied, is_hidden & ~is_occupied))
+        found = np.column_stack([_contents(keys[number], *tables[other]) for other in others])
+        is_occupied = found == _STILL
+        views.append(Views(others, is_free & ~is_occupied, is_occupied, is_hidden & ~is_occupied, found != _EMPTY))
     return views
 
 
@@ -67,7 +72,10 @@ def vote(stretch: Stretch, track: Track, views: list[Views], sightings: Sighting
         along_m = (stretch.places_m[number][rows, None] * np.exp(-1j * np.angle(shift_m))).real
         is_left = along_m - along_m.min(0) + _CLEAR_M < abs(shift_m)
         votes.append(
-            [(each & is_left).sum(1) for each in (own.is_free[rows], own.is_occupied[rows], ~own.is_hidden[rows])]
+            [
+                (each & is_left).sum(1)
+                for each in (own.is_free[rows], own.is_occupied[rows], ~own.is_hidden[rows], own.is_filled[rows])
+            ]
         )
     return Votes(*np.concatenate(votes, axis=1))
 
@@ -92,18 +100,24 @@ def _keys(pose: Float64, xyz: Float32) -> Array:
 
 
 @serial
-def _table(keys: Array) -> tuple[Int32, Array]:
+def _table(keys: Array, is_still: Bool) -> tuple[Int32, Array, UInt8]:
+    """Return a hash table of a sweep's voxels, and what each holds."""
     slots, distinct, count = new_slots(len(keys)), np.empty(len(keys), np.int64), 0
-    for key in keys:
-        count += number_key(slots, distinct, count, key) == count
-    return slots, distinct
+    contents = np.full(len(keys), _MOVING, np.uint8)
+    for i in range(len(keys)):
+        voxel = number_key(slots, distinct, count, keys[i])
+        count += voxel == count
+        if is_still[i]:
+            contents[voxel] = _STILL
+    return slots, distinct, contents
 
 
 @serial
-def _holds(keys: Array, slots: Int32, distinct: Array) -> Bool:
-    found = np.empty(len(keys), np.bool_)
+def _contents(keys: Array, slots: Int32, distinct: Array, contents: UInt8) -> UInt8:
+    found = np.empty(len(keys), np.uint8)
     for i in range(len(keys)):
-        found[i] = find_key(slots, distinct, keys[i]) >= 0
+        voxel = find_key(slots, distinct, keys[i])
+        found[i] = contents[voxel] if voxel >= 0 else _EMPTY
     return found
 
 

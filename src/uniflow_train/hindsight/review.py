@@ -39,7 +39,8 @@ def review(stretch: Stretch) -> Review:
         track = Track(stretch, sightings)
         votes = free_space.vote(stretch, track, views, sightings)
         total = Votes(*(each.sum() for each in votes))
-        if _stays(total, _REFUTING_VOTES):
+        # A lasting ghost is called moving wherever it stands. One point's place may also be filled by a follower.
+        if _stays(total._replace(occupied=total.filled), _REFUTING_VOTES):
             continue
         if (is_static := _stays(votes, _STATIC_VOTES)).any():
             if not (sightings := _without(track, is_static)):
@@ -108,7 +109,7 @@ def _complete(stretch: Stretch, track: Track, views: list[Views], is_free: list[
     sightings, usual = dict(track.sightings), np.median(track.counts[track.counts > 0])
     for number, rows in fitting.items():
         own = sightings.get(number, rows[:0])
-        free, occupied, _ = (
+        free, occupied, *_ = (
             each[len(own) :] for each in free_space.vote(stretch, track, views, {number: np.append(own, rows)})
         )
         ever_free, ever_occupied = views[number].is_free[rows].sum(1), views[number].is_occupied[rows].sum(1)

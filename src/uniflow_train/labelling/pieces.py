@@ -6,6 +6,7 @@ from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.pipeline.self_check import FAULTS
 from uniflow_core.pipeline.stream import Annotated
@@ -89,14 +90,19 @@ def _label(target: Target, recording: Recording, piece: Piece, playback: Playbac
         for steps in _scenes(own, target.scene_sweeps):
             paths.append(target.store / f"{piece.name}{f'-{len(paths):03d}' if paths else ''}.h5")
             write_scene(drafts.enter_context(staged(paths[-1], force=True)), scene_sweeps(steps), **target.attributes)
-        fault = max(FAULTS, key=lambda each: report.counts[each])
-        if report.counts[fault] > _MOST_FAULTY * len(report.seconds):
-            share = f"{report.counts[fault]} of {len(report.seconds)} sweeps"
-            raise _UnusableError(f"it fails the self-check in {share}: {report.reasons[fault]}")
+        _check_faults(report)
         if not paths:
             raise _UnusableError(next(iter(report.warnings()), "no two of its sweeps have points off the ground"))
         for stale in scene_files(target.store, piece.name):
             stale.unlink()
+
+
+def _check_faults(report: Report) -> None:
+    """A mount is checked only now and then, and one that is wrong once is wrong throughout."""
+    for fault in FAULTS:
+        if report.counts[fault] > (0 if fault is Issue.WRONG_MOUNT else _MOST_FAULTY * len(report.seconds)):
+            share = f"{report.counts[fault]} of {len(report.seconds)} sweeps"
+            raise _UnusableError(f"it fails the self-check in {share}: {report.reasons[fault]}")
 
 
 def _blamed(steps: Iterator[list[Annotated]]) -> Iterator[list[Annotated]]:
