@@ -4,6 +4,7 @@ from collections import deque
 
 _PAUSE_NS = 5 * 10**9  # A longer gap is a stopped driver, not loss.
 _MIN_PERIOD_NS = 10**7
+_UNEVEN = 0.15  # Of a period.
 
 
 class RateMonitor:
@@ -22,4 +23,11 @@ class RateMonitor:
         periods = interval_ns / (self.period_ns or interval_ns)
         self._intervals_ns.append(interval_ns)
         self.period_ns = sorted(self._intervals_ns)[(len(self._intervals_ns) - 1) // 4]
-        return int(periods - 0.6)
+        if periods < 1.6 or self._is_steady(interval_ns / periods):
+            return int(periods - 0.6)
+        return int(interval_ns / sorted(self._intervals_ns)[len(self._intervals_ns) * 3 // 4] - 1)
+
+    def _is_steady(self, period_ns: float) -> bool:
+        """Say whether the intervals are whole periods. Those of a simulator with a varying tick are not."""
+        uneven = sum(abs((each / period_ns + 0.5) % 1 - 0.5) > _UNEVEN for each in self._intervals_ns)
+        return 3 * uneven < len(self._intervals_ns)

@@ -9,6 +9,7 @@ from uniflow_core.common.arrays import Array
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.settings import Settings
 from uniflow_core.sync.cutting import TurnCutter
+from uniflow_core.sync.dropped import Drop, DroppedCloud
 from uniflow_core.sync.records import PosedCloud
 from uniflow_core.sync.views import (
     BINS,
@@ -57,9 +58,13 @@ class SectorAssembler:
     def __len__(self) -> int:
         return len(self._turn)
 
-    def put(self, step: list[PosedCloud], settings: Settings) -> Iterator[list[PosedCloud]]:
+    def put(self, step: list[PosedCloud], settings: Settings) -> Iterator[list[PosedCloud] | DroppedCloud]:
         """Take a step, and yield those that are complete. A turn's first cloud is its primary."""
         angles, follows = sampled_angles(step[0].received.cloud), self._follows(step[0], settings)
+        if follows and self._first_view is not None and self._is_repeat(step[0], angles):
+            reason = "it is the same sector with the same stamp as the one before: have each published only once"
+            yield from (DroppedCloud(posed.received, Drop.SKIPPED, reason) for posed in step)
+            return
         view, is_wide = binned(angles), self._first_view is None and are_wide_sectors(angles, self._last_angles)
         if not follows or (view is not None and not is_wide and self._is_whole(view)):
             yield from self._close()
@@ -94,6 +99,11 @@ class SectorAssembler:
         has_same_source = (posed.odom_from_lidar is None) == (self._last[0].odom_from_lidar is None)
         is_soon = 0 <= cloud.stamp_ns - last.stamp_ns <= 1e9 * settings.max_gap_s
         return is_soon and has_same_source and cloud.frame_id == last.frame_id
+
+    def _is_repeat(self, posed: PosedCloud, angles: Array | None) -> bool:
+        """A bridge that polls a simulator faster than it ticks sends clouds twice. That would look like a new turn."""
+        is_same_time = posed.received.cloud.stamp_ns == self._last[0].received.cloud.stamp_ns
+        return is_same_time and angles is not None and np.array_equal(angles, self._last_angles)  # type: ignore[arg-type]
 
     def _is_whole(self, view: Array) -> bool:
         return bool(np.count_nonzero(~view) < LEAST_GAP if self._cutter else view.mean() >= WHOLE)

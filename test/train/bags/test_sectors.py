@@ -12,6 +12,7 @@ from uniflow_core.common.diagnostics import Reporter
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.ops.se3 import invert, pose_of, twist_of
+from uniflow_core.sync.rate_monitor import RateMonitor
 from uniflow_core.sync.records import PosedCloud, ReceivedCloud
 from uniflow_core.sync.sectors import SectorAssembler
 
@@ -185,6 +186,20 @@ def test_sweeps_that_lost_packets_stay_whole_and_sectors_in_no_order_are_named()
     assert [len(turn) for turn in turns_of(holed)[0]] == [1] * 5
     scattered = [(i * 10**7, start + circle / 6) for i, start in enumerate((0, 180, 90, 30))]
     assert ["without following each other" in line for line in turns_of(scattered)[1]] == [True]
+
+
+def test_a_sector_that_comes_twice_is_dropped_and_starts_no_turn():
+    steps = [(i * 4 * 10**7, np.arange(144 * i, 144 * (i + 1), 0.1)) for i in range(15)]
+    once, twice = turns_of(steps)[0], turns_of([steps[0], *(step for step in steps[1:] for _ in "ab")])[0]
+    assert [turn[0].turn_ns for turn in once] == [turn[0].turn_ns for turn in twice if isinstance(turn, list)]
+    assert len(twice) == len(once) + 14
+
+
+@pytest.mark.parametrize("jitter", [0, 0.05, 0.5])
+def test_a_varying_tick_is_not_taken_for_loss_but_a_long_gap_is(jitter):
+    monitor, stamps_ns = RateMonitor(), np.cumsum(ticks(30, jitter) * 1e9).astype(int).tolist()
+    assert sum(map(monitor.follow, stamps_ns[:300])) == 0
+    assert monitor.follow(stamps_ns[310]) == pytest.approx(10, abs=8 * jitter)
 
 
 def test_python_callers_are_told_to_join_sectors(estimator):
