@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -39,12 +40,12 @@ class Stitcher:
             return posed, xyz, flow
         times_ns, begun = self._begun.pop(posed.received.sensor, (None, flow))
         begun = begun if times_ns == _times_ns(posed.received) else flow
-        columns = {
-            name: np.where(posed.rows, getattr(flow, name).T, getattr(begun, name).T).T
+        columns: dict[str, Any] = {
+            name: np.ascontiguousarray(np.where(posed.rows, getattr(flow, name).T, getattr(begun, name).T).T)
             for name in PER_POINT
             if getattr(flow, name) is not None
         }
-        flow = replace(flow, **{name: np.ascontiguousarray(values) for name, values in columns.items()})
+        flow = replace(flow, **columns)
         return posed._replace(rows=None), posed.received.cloud.columns("x", "y", "z"), flow
 
 
