@@ -1,7 +1,7 @@
 """Pictures, animations and 3D recordings of an annotated bag, or of a scene's labels."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -25,6 +25,8 @@ class Selection(NamedTuple):
     sweep: int | None = None
     range_m: float = 45.0
     topic: str | None = None
+    warn: Callable[[str], None] = lambda _: None
+    """Hears what is left out of a bag that is cut off."""
 
 
 _DEFAULT = Selection()
@@ -72,7 +74,7 @@ def _animate(shots: Iterator[Shot], range_m: float, path: Path) -> int:
 def _shots(source: Path, selection: Selection, limit: int) -> Iterator[Shot]:
     if source.suffix.lower() == ".h5":
         return _scene_shots(source, selection.sweep, limit)
-    return _bag_shots(source, selection.sweep, limit, selection.topic)
+    return _bag_shots(source, selection, limit)
 
 
 def _chosen(source: Path, count: int, sweep: int | None, default: int, limit: int) -> range:
@@ -82,9 +84,9 @@ def _chosen(source: Path, count: int, sweep: int | None, default: int, limit: in
     return range(first, min(first + limit, count))
 
 
-def _bag_shots(source: Path, sweep: int | None, limit: int, topic: str | None) -> Iterator[Shot]:
-    with open_bag(source) as opened:
-        bag = FlowBag(opened, topic)
+def _bag_shots(source: Path, selection: Selection, limit: int) -> Iterator[Shot]:
+    with open_bag(source, selection.warn) as opened:
+        bag, sweep = FlowBag(opened, selection.topic), selection.sweep
         # The first sweep has no estimate, and the fourth is the first with a full history.
         chosen = _chosen(source, bag.sweeps, sweep, 1 if limit > 1 else 3, limit)
         for number, cloud, flow in progress(islice(bag.read(chosen.start), len(chosen)), "Drawing", len(chosen)):

@@ -105,7 +105,7 @@ def view(
         raise UniflowError("--live writes no file: leave out either it or --output")
     from uniflow_train import view as module
 
-    selection, output = module.Selection(sweep, range_m, topic), output or Path("flow.png")
+    selection, output = module.Selection(sweep, range_m, topic, warn), output or Path("flow.png")
     if live:
         print(f"Sent {counted(module.view_live(source, selection), 'sweep')} to Rerun's viewer")
     else:

@@ -79,7 +79,10 @@ def convert(
     print(f"Wrote {counted(outcome.written, 'scene')} into {output}{already}")
     if outcome.damaged:
         names = ", ".join(outcome.damaged[:5]) + (", ..." if len(outcome.damaged) > 5 else "")
-        raise UniflowError(f"skipped {counted(len(outcome.damaged), 'damaged scene')} ({names}): fix, and run again")
+        scenes = counted(len(outcome.damaged), "scene")
+        raise UniflowError(
+            f"skipped {scenes} that cannot be read ({names}): mend what the warnings name, and run again"
+        )
 
 
 def export_bag(

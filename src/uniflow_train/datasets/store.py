@@ -1,5 +1,6 @@
 """Reading the unified store: a folder of HDF5 scenes in OpenSceneFlow's layout. See docs/reference/formats.md."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
@@ -51,6 +52,9 @@ class Scene:
             self.attributes: dict[str, Any] = dict(self._file.attrs)
             self.keys: list[str] = sorted((name for name in self._file if name.isdecimal()), key=int)
             """The sweeps' names in the file."""
+        except (PermissionError, BlockingIOError) as error:
+            cause, remedy = os.strerror(error.errno or 0), "check its permissions, and that no program is writing it"
+            raise UniflowError(f"cannot open the scene {path} ({cause}): {remedy}") from None
         except (OSError, RuntimeError, KeyError) as error:
             raise UniflowError(
                 f"cannot open the scene {path} ({brief(error)}): check the path, or write it again"
