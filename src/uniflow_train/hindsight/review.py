@@ -9,7 +9,7 @@ from uniflow_train.hindsight import free_space
 from uniflow_train.hindsight.free_space import Views, Votes
 from uniflow_train.hindsight.linking import Sightings, link
 from uniflow_train.hindsight.shape import BASELINES_S, Shape, centroid_shifts
-from uniflow_train.hindsight.stretch import Stretch
+from uniflow_train.hindsight.stretch import Stretch, as_complex
 from uniflow_train.hindsight.track import Track
 
 _REGISTRATIONS = 2
@@ -17,6 +17,7 @@ _WENT_M, _WENT_M_S = 0.5, 0.3  # It must get this far, or in a short life go thi
 _LARGE_M = 1.0  # and more so if its radius is larger than this: a long side seems to slide along itself.
 _WITNESSES, _MOSTLY, _FREE = 3, 1.5, 0.25
 _OCCUPIED = 0.25  # Of the views of a static surface. In the others, the beams fall beside the place.
+_RING_M, _RING_SHARE = 0.35, 0.4
 _ON_SHAPE_M, _NEAR_M = 0.15, 0.5
 _REFUTING_VOTES, _STATIC_VOTES = 4, 3  # For a whole track, and for one of its points.
 _FOUND_AGAIN = 0.3  # Of its usual points, which must fit its shape in a sweep where it had none.
@@ -40,7 +41,7 @@ def review(stretch: Stretch) -> Review:
         votes = free_space.vote(stretch, track, views, sightings)
         total = Votes(*(each.sum() for each in votes))
         # A lasting ghost is called moving wherever it stands. One point's place may also be filled by a follower.
-        if _stays(total._replace(occupied=total.filled), _REFUTING_VOTES):
+        if _stays(total._replace(occupied=total.filled), _REFUTING_VOTES) or _is_ring(stretch, track):
             continue
         if (is_static := _stays(votes, _STATIC_VOTES)).any():
             if not (sightings := _without(track, is_static)):
@@ -75,6 +76,19 @@ def _is_witnessed(track: Track, votes: Votes) -> bool:
     return bool(
         track.directions.sum() >= min(_WITNESSES, len(track.life) - 1) and (left_space or moving > _MOSTLY * still)
     )
+
+
+def _is_ring(stretch: Stretch, track: Track) -> bool:
+    """Where a beam meets the ground, what is left of that travels with the sensor, and leaves free space behind."""
+    if np.median(track.points.height_m) > _RING_M:
+        return False
+    seen = np.flatnonzero(track.counts)
+    sensor_m = as_complex(stretch.poses[track.life, :2, 3])
+    pace = np.gradient(sensor_m, track.times_s)[seen]
+    # Only the part towards the sensor shows, as a ring slides along itself unseen.
+    outwards = np.exp(1j * np.angle(track.centroid_m - sensor_m))[seen]
+    closing = ((track.velocity[seen] - pace) / outwards).real
+    return bool(np.median(abs(closing)) < _RING_SHARE * np.median(abs(pace)))
 
 
 def _stays(votes: Votes, enough: int) -> Array:
