@@ -11,7 +11,7 @@ import numba
 import numpy as np
 import pytest
 
-from uniflow_core.common import kernel, kernel_cache
+from uniflow_core.common import kernel, kernel_cache, kernel_identity
 
 SOURCES = {
     "values": """
@@ -77,7 +77,7 @@ class Install:
             del sys.modules[name]
         for function in (kernel_cache._is_writable, kernel_cache._private_folder, kernel_cache._warn):
             function.cache_clear()
-        sys.modules["uniflow_core.common.kernel_identity"]._file_digest.cache_clear()
+        kernel_identity._file_digest.cache_clear()
 
     def start(self):
         """Return the result, and the names of the kernels that had to be compiled."""

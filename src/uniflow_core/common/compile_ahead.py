@@ -39,14 +39,14 @@ class Task(NamedTuple):
         return json.dumps([name_of(self.kernel), *map(type_to_json, self.arguments)])
 
 
-def compile_ahead(tasks: Sequence[Task], inform: Callable[[str], None]) -> None:
-    """Fill the cache with those tasks that it lacks, as far as that can be done. The rest compile when first called."""
+def compile_ahead(tasks: Sequence[Task], inform: Callable[[str], None]) -> bool:
+    """Fill the cache with the tasks that it lacks, and say whether they were many. Any left compile when called."""
     missing = [task for task in tasks if not task.kernel.is_cached(task.arguments)]
     if len(missing) < _MIN_TASKS:
-        return
+        return False
     if not writable_folder(missing[0].kernel.path):
         inform(f"compiling {len(missing)} kernels for this CPU, which takes a minute or more")
-        return
+        return True
     count = min(numba.config.NUMBA_NUM_THREADS, _MAX_WORKERS)
     inform(f"compiling {len(missing)} kernels for this CPU, {count} at a time; later starts will not need to")
     start_s = told_s = time.monotonic()
@@ -59,6 +59,7 @@ def compile_ahead(tasks: Sequence[Task], inform: Callable[[str], None]) -> None:
             if time.monotonic() - told_s >= _PROGRESS_S or done == len(missing):
                 told_s = time.monotonic()
                 inform(f"compiled {done} of {len(missing)} kernels in {told_s - start_s:.0f} s")
+    return True
 
 
 class _Schedule:
@@ -106,12 +107,10 @@ def _in_workers(schedule: _Schedule, workers: list[tuple[int, int]]) -> Iterator
 
 @contextmanager
 def _worker() -> Iterator[tuple[int, int]]:
-    """Yield a new worker's input and output. In a session of its own, it leaves Ctrl-C to this process."""
+    """Yield a new worker's input and output."""
     command, pipe = [sys.executable, "-c", _SERVE, *sys.path], subprocess.PIPE
     environment = os.environ | {"NUMBA_CACHE_DIR": str(numba.config.CACHE_DIR)}
-    with subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=environment, start_new_session=True
-    ) as process:
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=environment) as process:
         assert process.stdin
         assert process.stdout
         try:

@@ -21,18 +21,22 @@ KERNELS = Path(__file__).with_name("kernels.jsonl")
 def compiling(settings: EstimatorSettings, inform: Callable[[str], None] | None = None) -> Iterator[None]:
     """Within this, the first kernel that the cache lacks sets off the compiling of all that will be needed.
 
-    Progress goes to `inform`, or else to standard error. Of nested uses, the outermost counts.
+    Progress goes to `inform`, or if there is much to do, to standard error. Of nested uses, the outermost counts.
     """
     if before_compiling.get():
         yield
         return
     common, shipped = (part.splitlines() for part in KERNELS.read_text().split("\n\n"))
+    is_told = False
 
     def compile_all(wanted: Kernel) -> None:
-        lines, common[:] = common[:], []
+        nonlocal common, shipped, is_told
+        lines, common = common, []
         if not settings.model or any(f'"{name_of(wanted)}"' in line for line in shipped):
-            lines, shipped[:] = lines + shipped, []
-        compile_ahead(list(_tasks(lines)), inform or _print)
+            lines, shipped = lines + shipped, []
+        if not compile_ahead(list(_tasks(lines)), inform or print_progress) and inform and not is_told:
+            inform("compiling a few kernels for this CPU")
+            is_told = True
 
     token = before_compiling.set(compile_all)
     try:
@@ -48,5 +52,6 @@ def _tasks(lines: list[str]) -> Iterator[Task]:
                 yield task
 
 
-def _print(line: str) -> None:
+def print_progress(line: str) -> None:
+    """Say something on standard error."""
     print(f"uniflow: {line}", file=sys.stderr, flush=True)
