@@ -20,7 +20,7 @@ from uniflow_core.pipeline.catching_up import needed
 from uniflow_core.pipeline.cloud_source import CloudDecoder, CloudSource
 from uniflow_core.pipeline.pipeline import Pipeline, Result, Workings
 from uniflow_core.pipeline.self_check import Quality
-from uniflow_core.pipeline.stitching import Stitcher
+from uniflow_core.pipeline.stitching import Stitcher, own_shares
 from uniflow_core.sync.dropped import DroppedCloud
 from uniflow_core.sync.records import PosedCloud, ReceivedCloud
 from uniflow_core.sync.sectors import SectorAssembler
@@ -266,7 +266,8 @@ class FlowStream:
             start += len(xyz)
             if not results:
                 part = replace(part, objects=flow.objects, odom_from_lidar=flow.odom_from_lidar)
-                annotated = annotated._replace(flow=part, quality=result.quality, odometry=result.odometry)
+                quality = own_shares(result.quality, parts)
+                annotated = annotated._replace(flow=part, quality=quality, odometry=result.odometry)
             results.append(annotated)
         step = [each for each in results if not (each.posed.is_published or each.posed.goes_on)]
         return [step] if step else []
