@@ -37,7 +37,7 @@ CLOUD_STAMP_AT, TF_STAMP_AT = 4, 8  # In a message's bytes.
 
 
 class Drive(NamedTuple):
-    """Messages' bytes. Played there and back, so that the history and the tracks never start afresh."""
+    """Messages' bytes. Played there and back, so that the tracks never start afresh. ICP may lose a sharp reversal."""
 
     sweeps: list[tuple[bytes, bytes]]
     """Each cloud, and its pose."""
@@ -78,7 +78,8 @@ class Peer:
 
     def __init__(self, node: subprocess.Popen, drive: Drive, sensor_hz: float) -> None:
         self.node, self.sent, self.heard, self.counts = node, 0, 0, Counter()
-        self.memory_mb: list[float] = []
+        self.memory_mb: list[tuple[float, float]] = []
+        """Resident, and its heaps alone: without libraries, which can be evicted, and the sender's shared memory."""
         self.delays_ms: list[float] = []
         self._sweeps, self._period_ns = itertools.cycle(drive.sweeps), round(1e9 / sensor_hz)
         self._sent_s: list[float] = []
@@ -146,8 +147,9 @@ class Peer:
         self.delays_ms.append(1e3 * (time.monotonic() - self._sent_s[self._answered - 1]))
 
     def _on_report(self, message: DiagnosticArray) -> None:
-        pages = int(Path(f"/proc/{self.node.pid}/statm").read_text().split()[1])
-        self.memory_mb.append(pages * os.sysconf("SC_PAGE_SIZE") / 2**20)
+        status = Path(f"/proc/{self.node.pid}/status").read_text()
+        resident, heaps = (int(status.partition(key)[2].split()[0]) / 1024 for key in ("VmRSS:", "RssAnon:"))
+        self.memory_mb.append((resident, heaps))
         values = ((each.key, each.value) for each in message.status[0].values)
         self.counts = Counter({key: int(value) for key, value in values if key.startswith(("pub", "drop", "lost"))})
 
@@ -175,21 +177,23 @@ def compare_rates(peer: Peer, rounds: int, seconds: float) -> None:
 def soak(peer: Peer, seconds: float, rate_hz: float, stall_s: float) -> None:
     """Neither the warm-up nor the first part has a stall, so whatever stalls leave behind counts as growth."""
     peer.flood(WARM_UP * seconds, rate_hz)
-    print("part   results a second   memory, MB: median, most   sent to heard, ms: median, 99th percentile")
+    print("part   results a second   resident MB: median, most, median of heaps   delay, ms: median, 99th percentile")
     part_s, medians_mb = (1 - WARM_UP) * seconds / PARTS, []
     for part in range(1, PARTS + 1):
         peer.memory_mb, peer.delays_ms = [], []
         stalled_s = min(stall_s, part_s / 3) * (part > 1)
         peer.stall(stalled_s, rate_hz)
         peer.flood(part_s - stalled_s, rate_hz)
-        medians_mb.append(np.median(peer.memory_mb))
+        medians_mb.append(np.median(peer.memory_mb, 0))
         print(
-            f"{part:4}{len(peer.delays_ms) / part_s:19.1f}{medians_mb[-1]:21.0f}{max(peer.memory_mb):6.0f}"
-            f"{np.median(peer.delays_ms):28.0f}{np.percentile(peer.delays_ms, 99):17.0f}",
+            f"{part:4}{len(peer.delays_ms) / part_s:19.1f}"
+            f"{medians_mb[-1][0]:22.0f}{max(peer.memory_mb)[0]:6.0f}{medians_mb[-1][1]:17.0f}"
+            f"{np.median(peer.delays_ms):20.0f}{np.percentile(peer.delays_ms, 99):17.0f}",
             flush=True,
         )
-    growth = np.array(medians_mb) / medians_mb[0] - 1
-    print(f"after warm-up, memory grew by {growth[-1]:.1%}, and at most by {growth.max():.1%}")
+    growths = (np.array(medians_mb) - medians_mb[0]).T / medians_mb[0][0]
+    for name, growth in zip(("resident memory", "its heaps"), growths, strict=True):
+        print(f"after warm-up, {name} grew by {growth[-1]:.1%} of the resident memory, at most {growth.max():.1%}")
 
 
 def main() -> None:

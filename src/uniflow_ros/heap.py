@@ -1,19 +1,30 @@
 """When the C library gives freed memory back to the system: now and then, and not after every cloud."""
 
 import ctypes
+import time
 
-TRIM_PERIOD_S = 10.0
+_TRIM_PERIOD_S = 30.0  # The next cloud has to fault its buffers in.
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
-_GLIBC = ctypes.CDLL(None)
 
 
-def keep_freed_memory() -> None:
-    """Left alone, glibc unmaps each cloud's buffers only to fault them in again, which takes a tenth of the time."""
-    _GLIBC.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that it takes.
-    _GLIBC.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-    _GLIBC.mallopt(_M_TOP_PAD, 64 << 20)  # Or a thread's heaps would be unmapped whenever they are empty.
+class Heap:
+    """Left alone, glibc unmaps each cloud's buffers only to fault them in again, yet keeps what a backlog took."""
 
+    def __init__(self) -> None:
+        self._glibc, self._trimmed_s = ctypes.CDLL(None), time.monotonic()
+        self._glibc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that it takes.
+        self._keep(64 << 20)  # The size of a thread's heap.
 
-def release_freed_memory() -> None:
-    """Give back what a backlog took, also from the middle of the heap."""
-    _GLIBC.malloc_trim(0)
+    def trim_if_due(self) -> None:
+        """Call it between two clouds, from the thread that allocates most."""
+        if time.monotonic() - self._trimmed_s < _TRIM_PERIOD_S:
+            return
+        self._keep(0)
+        bytearray(1 << 20)  # Only a large `free` shortens this thread's own heap.
+        self._glibc.malloc_trim(0)
+        self._keep(64 << 20)
+        self._trimmed_s = time.monotonic()
+
+    def _keep(self, size: int) -> None:
+        self._glibc.mallopt(_M_TRIM_THRESHOLD, 4 * size)
+        self._glibc.mallopt(_M_TOP_PAD, size)

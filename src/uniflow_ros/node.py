@@ -1,4 +1,4 @@
-"""The flow node. Its callbacks only store what arrives; a worker thread estimates and publishes."""
+"""The flow node. Its callbacks only sort what arrives into steps; a worker thread estimates and publishes."""
 
 import gc
 import os
@@ -32,7 +32,7 @@ from uniflow_core.sync.rate_monitor import RateMonitor
 from uniflow_core.sync.records import ReceivedCloud
 from uniflow_ros.broadcaster import Broadcaster
 from uniflow_ros.health import Health
-from uniflow_ros.heap import TRIM_PERIOD_S, keep_freed_memory, release_freed_memory
+from uniflow_ros.heap import Heap
 from uniflow_ros.inbox import Inbox
 from uniflow_ros.messages import diagnostics_message
 from uniflow_ros.outputs import Outputs
@@ -115,8 +115,7 @@ class FlowNode(Node):  # type: ignore[misc]
         ]
         self._is_reliable = [each.qos_profile.reliability == ReliabilityPolicy.RELIABLE for each in inputs]
         self.create_service(Trigger, "~/reset", self._on_reset)
-        for period_s, action in ((1.0, self._report), (TRIM_PERIOD_S, release_freed_memory)):
-            self.create_timer(period_s, action, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        self.create_timer(1.0, self._report, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
     def _listener(self, sensor: int) -> Callable[[PointCloud2], None]:
         def on_cloud(message: PointCloud2) -> None:
@@ -167,8 +166,11 @@ class FlowNode(Node):  # type: ignore[misc]
         self._warn(kind, line)
 
     def _work(self) -> None:
+        heap = Heap()
         while job := self._inbox.take():
             self._worker.run(job)
+            del job  # Its clouds need not stay while the next is awaited.
+            heap.trim_if_due()
 
     def _publish(self, step: list[Annotated], arrival_s: float) -> None:
         self._outputs.publish_points(step)
@@ -228,7 +230,6 @@ def run() -> None:
         node, executor = FlowNode(on_joined), SingleThreadedExecutor()
         on_signals(stop.set)
         executor.add_node(node)
-        keep_freed_memory()
         gc.freeze()  # A full collection of PyTorch's and Numba's objects would take longer than a sweep.
         try:
             while not stop.is_set():
