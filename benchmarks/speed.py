@@ -5,25 +5,31 @@ python benchmarks/speed.py BAG... [--sweeps N] [--rounds N] [--model M]
 Each BAG has one cloud topic, and TF from `odom`. Needs `pip install pypatchworkpp`. The methods take turns, each on
 every core that it can use, and each one's round with the best median counts. KISS-ICP has 1 m voxels and does not
 deskew. Run it once beforehand, or the peak memory will be the compiler's.
+
+Each method has a process of its own: KISS-ICP's first instance, which would be ours, limits the threads of all others.
 """
 
 import argparse
 import gc
+import multiprocessing
 import resource
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
-import numba
 import numpy as np
 import pypatchworkpp
 from kiss_icp.config import load_config
 from kiss_icp.kiss_icp import KissICP
 
-from uniflow_core import FlowEstimator, Sweep
+import uniflow_core
+from uniflow_core import Sweep
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_train.bags.reader import open_bag
@@ -49,7 +55,15 @@ def read(path: Path) -> Iterator[Sweep]:
             yield Sweep(cloud.columns("x", "y", "z"), cloud.stamp_ns, pose, mount)
 
 
-def ours(estimator: FlowEstimator, has_poses: bool) -> Series:
+@cache
+def _estimator(model: str | None) -> "uniflow_core.FlowEstimator":
+    estimator = uniflow_core.FlowEstimator(model, "cpu", ego_motion="auto")
+    gc.freeze()  # As the node does.
+    return estimator
+
+
+def ours(model: str | None, has_poses: bool) -> Series:
+    estimator = _estimator(model)
     estimator.reset()
     return lambda sweep: partial(estimator.step, sweep if has_poses else replace(sweep, odom_from_lidar=None))
 
@@ -68,23 +82,29 @@ def patchwork() -> Series:
     return lambda sweep: partial(segmenter.estimateGround, sweep.xyz)
 
 
-def times_ms(series: Series, sweeps: list[Sweep]) -> np.ndarray:
-    """Return each sweep's time but the first's, which has nothing to be compared with."""
+class Round(NamedTuple):
+    times_ms: np.ndarray
+    """Of each sweep but the first, which has nothing to be compared with."""
+    peak_mb: float
+
+
+def play(start: Callable[[], Series], bag: Path, sweeps: int) -> Round:
     seconds = []
-    for call in map(series, sweeps):
-        start = time.perf_counter()
+    for call in map(start(), islice(read(bag), sweeps)):
+        before = time.perf_counter()
         call()
-        seconds.append(time.perf_counter() - start)
-    return 1e3 * np.array(seconds[1:])
+        seconds.append(time.perf_counter() - before)
+    return Round(1e3 * np.array(seconds[1:]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
-def peak_memory_mb(estimator: FlowEstimator, bags: list[Path], sweeps: int) -> float:
-    """Play the bags a sweep at a time, with poses and without. Nothing else may have run in the process."""
-    for bag in bags:
-        for has_poses in (True, False):
-            for call in map(ours(estimator, has_poses), islice(read(bag), sweeps)):
-                call()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+def report(rounds: dict[str, list[Round]]) -> None:
+    best = {name: min((each.times_ms for each in own), key=np.median) for name, own in rounds.items()}
+    print(f"{'':18}median, ms  over {REFERENCE}'s  p99, ms  over the median  slowest sweep  peak, MB")
+    for name, times_ms in best.items():
+        median, p99 = np.percentile(times_ms, (50, 99))
+        ratio, peak_mb = median / np.median(best[REFERENCE]), rounds[name][-1].peak_mb
+        figures = f"{median:10.1f}{ratio:17.2f}{p99:9.1f}{p99 / median:17.2f}{times_ms.argmax() + 2:15}{peak_mb:10.0f}"
+        print(f"{name:18}{figures}")
 
 
 def main() -> None:
@@ -95,25 +115,21 @@ def main() -> None:
     parser.add_argument("--model")
     options = parser.parse_args()
 
-    estimator = FlowEstimator(options.model, "cpu", ego_motion="auto")
-    peak_mb = peak_memory_mb(estimator, options.bags, options.sweeps)
-    print(f"{numba.get_num_threads()} threads ({numba.threading_layer()}), peak memory {peak_mb:.0f} MB")
     methods = {
         REFERENCE: kiss_icp,
         "Patchwork++": patchwork,
-        "ours, with poses": partial(ours, estimator, True),
-        "ours, without": partial(ours, estimator, False),
+        "ours, with poses": partial(ours, options.model, True),
+        "ours, without": partial(ours, options.model, False),
     }
-    gc.freeze()  # As the node does.
-    for bag in options.bags:
-        sweeps = list(islice(read(bag), options.sweeps))
-        rounds = [{name: times_ms(start(), sweeps) for name, start in methods.items()} for _ in range(options.rounds)]
-        best = {name: min((each[name] for each in rounds), key=np.median) for name in methods}
-        print(f"\n{bag}: {len(sweeps)} sweeps of {np.mean([len(sweep.xyz) for sweep in sweeps]):,.0f} points")
-        print(f"{'':18}median, ms  over {REFERENCE}'s  p99, ms  over the median")
-        for name, spent_ms in best.items():
-            median, p99 = np.percentile(spent_ms, (50, 99))
-            print(f"{name:18}{median:10.1f}{median / np.median(best[REFERENCE]):17.2f}{p99:9.1f}{p99 / median:17.2f}")
+    with ExitStack() as stack:
+        context = multiprocessing.get_context("spawn")
+        processes = {name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in methods}
+        for bag in options.bags:
+            rounds: dict[str, list[Round]] = {name: [] for name in methods}
+            for name in [*methods] * options.rounds:
+                rounds[name].append(processes[name].submit(play, methods[name], bag, options.sweeps).result())
+            print(f"\n{bag}")
+            report(rounds)
 
 
 if __name__ == "__main__":

@@ -23,8 +23,11 @@ from uniflow_core.ego_motion.odometry import OdometrySource
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.models.lite import measurement, model, proposal
-from uniflow_core.pipeline import frontend, pipeline, stream
+from uniflow_core.pipeline import focus, frontend, pipeline, stream
+from uniflow_core.pipeline.self_check import SelfCheck
 from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.tracking.body import Body
+from uniflow_core.tracking.tracker import Tracker
 from uniflow_train.bags import messages
 from uniflow_train.bags.reader import open_bag
 
@@ -32,12 +35,16 @@ REFERENCE_GMAC_S = 70
 STAGES = {
     "decode": [(messages, "decode"), (Cloud, "columns")],
     "transforms and deskewing": [(TransformBuffer, "lookup"), (frontend, "deskew")],
+    "the ground's fit": [(frontend, "fit_ground")],
     "downsampling and range images": [(frontend, "prepare_sweep")],
     "ICP, or refining the odometry": [(IcpSource, "correct"), (OdometrySource, "correct")],
+    "focus": [(focus, name) for name in ("_tiles", "_survey", "_sector", "_trails", "_crop")],
     "history and cells": [(model, "flatten_window"), (model, "make_pillars")],
     "U-Net": [(proposal.Proposer, "__call__")],
     "objects and registration": [(model, "find_objects"), (measurement.Measurer, "__call__")],
-    "encode": [(pipeline, "point_flow"), (stream, "annotate"), (messages, "encode")],
+    "tracking": [(Tracker, "forecast"), (Tracker, "update"), (Body, "find")],
+    "back to points, self-check": [(pipeline, "point_flow"), (SelfCheck, "judge")],
+    "encode": [(stream, "annotate"), (messages, "encode")],
 }
 
 

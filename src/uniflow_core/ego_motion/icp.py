@@ -1,5 +1,6 @@
-"""Ego motion from the clouds alone: KISS-ICP, refined until walls stand still."""
+"""Ego motion from the clouds alone: scan matching, which KISS-ICP starts off wherever the motion is not steady."""
 
+import math
 from collections import deque
 from dataclasses import replace
 
@@ -8,20 +9,24 @@ from kiss_icp.mapping import VoxelHashMap
 from kiss_icp.registration import Registration
 
 from uniflow_core.common.arrays import Float32, Float64
-from uniflow_core.ego_motion.scan_matching import Fit, ScanMatcher, is_better
+from uniflow_core.ego_motion.scan_matching import Fit, ScanMatcher, index_of, is_better
 from uniflow_core.ego_motion.source import EgoMotion, Prediction, is_reference
+from uniflow_core.ops.pillars import Pillars
 from uniflow_core.ops.se3 import invert, pose_of, transform, twist_of
 from uniflow_core.ops.voxel_hash import first_in_voxels
 from uniflow_core.preprocess.downsample import GROUND
 from uniflow_core.preprocess.prepared import PreparedSweep
 
 _TOP_SPEED_M_S, _MAX_SHIFT_M = 45.0, 10.0
-_MAP_VOXEL_M, _MAP_REACH_M, _POINTS_PER_VOXEL, _MAX_SOURCE = 1.0, 100.0, 12, 1000
+_MAP_VOXEL_M, _MAP_REACH_M, _POINTS_PER_VOXEL, _MAX_SOURCE = 1.0, 100.0, 12, 500
 _SEARCH_EVERY = 10  # Sweeps. Traffic that keeps pace can capture the estimate, and nothing nearby would free it.
 _MIN_SUPPORT = 1.0
 NOISE_SHARE = 0.08
 """Of the probes on a bare wall, at most this share seem to hold the pose along it too."""
 _GROUND_STRIDE, _MIN_GROUND_POINTS = 7, 50
+# The prediction is start enough if this many square metres of ground fix the tilt, the correction moves a point at the
+# lever's end by less than this, and this share of the last sweep's support remains in every direction.
+_WIDE_GROUND, _STEADY_M, _LEVER_M, _STEADY_SUPPORT = 150, 0.2, 10.0, 0.6
 
 
 class IcpSource:
@@ -36,6 +41,10 @@ class IcpSource:
         self._registration = Registration(30, 1e-3, 1)
         self._sweeps: deque[PreparedSweep] = deque(maxlen=3)
         """Newest first."""
+        self._indices: deque[Pillars] = deque(maxlen=3)
+        self._unmapped = 0
+        """How many of those sweeps the map lacks. It is brought up to date only when it is needed."""
+        self._support: Float64 | None = None
         self._count = 0
         self._odom_from_lidar = np.eye(4)
         self._twist: Float64 | None = None
@@ -50,15 +59,14 @@ class IcpSource:
         if not is_reference(sweep, interval_s):
             is_blind = not len(sweep.xyz) and bool((sweep.rows == GROUND).any())
             return EgoMotion(sweep.odom_from_level, self._twist, is_lost=is_blind)
-        points = _spaced(sweep)
+        index = index_of(sweep)
         if interval_s is None:
-            self._remember(sweep, points)
+            self._remember(sweep, index)
             return EgoMotion(sweep.odom_from_level, None)
-        rough = _on_ground(self._on_map(sweep, points), self._sweeps[0])
-        fit = self._match(rough, sweep.odom_from_level)
-        pose = rough.odom_from_level @ fit.slide
+        rough, fit = self._locate(sweep, index)
+        pose, self._support = rough.odom_from_level @ fit.slide, fit.support
         self._twist = twist_of(invert(self._odom_from_lidar) @ (pose @ sweep.level_from_lidar)) / interval_s
-        self._remember(replace(sweep, odom_from_level=pose), points)
+        self._remember(replace(sweep, odom_from_level=pose), index)
         weakest, strongest = np.linalg.eigvalsh(fit.support)
         is_lost = weakest < max(NOISE_SHARE * strongest, _MIN_SUPPORT)
         return EgoMotion(pose, self._twist, fit.support, bool(is_lost))
@@ -67,27 +75,47 @@ class IcpSource:
         """The speed is kept, as a prediction."""
         self._map.clear()
         self._sweeps.clear()
-        self._count = 0
-        self._remember(first, _spaced(first))
+        self._indices.clear()
+        self._count = self._unmapped = 0
+        self._remember(first, index_of(first))
 
-    def _remember(self, sweep: PreparedSweep, points: Float32) -> None:
-        self._map.update(points.astype(np.float64), sweep.odom_from_level)
+    def _remember(self, sweep: PreparedSweep, index: Pillars) -> None:
         self._sweeps.appendleft(sweep)
+        self._indices.appendleft(index)
+        self._unmapped = min(self._unmapped + 1, len(self._sweeps))
         self._count += 1
         self._odom_from_lidar = sweep.odom_from_level @ sweep.level_from_lidar
 
-    def _on_map(self, sweep: PreparedSweep, points: Float32) -> PreparedSweep:
+    def _locate(self, sweep: PreparedSweep, index: Pillars) -> tuple[PreparedSweep, Fit]:
+        """Return the sweep at a rough pose, and the slide from there."""
+        ground, predicted = _ground_points(sweep), sweep.odom_from_level
+        if self._twist is not None and self._support is not None and len(ground) >= _WIDE_GROUND:
+            rough = _on_ground(sweep, ground, self._sweeps[0])
+            fit = self._match(rough, index, predicted)
+            change = twist_of(invert(predicted) @ rough.odom_from_level @ fit.slide)
+            is_near = math.hypot(*change[:3], *_LEVER_M * change[3:]) < _STEADY_M
+            if is_near and np.linalg.eigvalsh(fit.support - _STEADY_SUPPORT * self._support)[0] > 0:
+                return rough, fit
+        rough = _on_ground(self._on_map(sweep), ground, self._sweeps[0])
+        return rough, self._match(rough, index, predicted)
+
+    def _on_map(self, sweep: PreparedSweep) -> PreparedSweep:
         """Register with KISS-ICP, which converges from far off."""
+        for old in reversed(list(self._sweeps)[: self._unmapped]):
+            self._map.update(_spaced(old).astype(np.float64), old.odom_from_level)
+        points, self._unmapped = _spaced(sweep), 0
         sigma_m = 0.7 if self._twist is None else 0.3
         source = points[first_in_voxels(points, 1.5 * _MAP_VOXEL_M)] if len(points) > _MAX_SOURCE else points
         source = source[:: 1 + len(source) // _MAX_SOURCE].astype(np.float64)
         pose = self._registration.align_points_to_map(source, self._map, sweep.odom_from_level, 3 * sigma_m, sigma_m)
         return replace(sweep, odom_from_level=pose) if np.isfinite(pose).all() else sweep
 
-    def _match(self, sweep: PreparedSweep, predicted: Float64) -> Fit:
+    def _match(self, sweep: PreparedSweep, index: Pillars, predicted: Float64) -> Fit:
         """Return the best slide from the sweep's pose, from the predicted one, and now and then from any other."""
         previous, has_speed = self._sweeps[0], self._twist is not None
-        matcher = ScanMatcher([sweep, previous, *list(self._sweeps)[1:][-1:]])
+        ages = sorted({0, len(self._sweeps) - 1})
+        window, indices = [sweep, *(self._sweeps[k] for k in ages)], [index, *(self._indices[k] for k in ages)]
+        matcher = ScanMatcher(window, indices=indices)
         best, others = matcher.fit(np.eye(4)), []
         steady = np.eye(4)
         steady[:2, 3] = (invert(sweep.odom_from_level) @ predicted)[:2, 3]
@@ -98,7 +126,7 @@ class IcpSource:
             starts = matcher.starts(reach_m, 3 if has_speed else 6)
             others += [start for start in starts if np.linalg.norm((start - best.slide)[:2, 3]) > 0.25]
         for start in others:
-            fit = matcher.fit(start)
+            fit = matcher.fit(start, rival=best)
             best = fit if is_better(fit, best) else best
         return best
 
@@ -107,10 +135,14 @@ def _spaced(sweep: PreparedSweep) -> Float32:
     return sweep.xyz[first_in_voxels(sweep.xyz, _MAP_VOXEL_M / 2)]
 
 
-def _on_ground(sweep: PreparedSweep, previous: PreparedSweep) -> PreparedSweep:
-    """Raise, roll and pitch a sweep so that its ground's surface meets the previous one's."""
-    ground = sweep.cloud.xyz[np.flatnonzero(sweep.rows[::_GROUND_STRIDE] == GROUND) * _GROUND_STRIDE]
-    ground = ground[first_in_voxels(ground, 1.0)]
+def _ground_points(sweep: PreparedSweep) -> Float32:
+    """Return about one for each square metre."""
+    ground = sweep.cloud.xyz.take(np.flatnonzero(sweep.rows[::_GROUND_STRIDE] == GROUND) * _GROUND_STRIDE, 0)
+    return ground[first_in_voxels(ground, 1.0)]
+
+
+def _on_ground(sweep: PreparedSweep, ground: Float32, previous: PreparedSweep) -> PreparedSweep:
+    """Raise, roll and pitch a sweep so that its ground's surface meets the previous one's, at some of its points."""
     if len(ground) < _MIN_GROUND_POINTS:
         return sweep
     moved = transform(invert(previous.odom_from_level) @ sweep.odom_from_level, ground)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from uniflow_core.common.arrays import Array, Float32, Float64
-from uniflow_core.common.jit import serial
+from uniflow_core.common.jit import serial, unsigned
 
 
 def make_pose(translation_m: ArrayLike, quaternion_xyzw: ArrayLike) -> Float64:
@@ -20,15 +20,24 @@ def make_pose(translation_m: ArrayLike, quaternion_xyzw: ArrayLike) -> Float64:
 
 def quaternion_of(pose: Float64) -> Float64:
     """Return the pose's rotation as x, y, z, w."""
-    return np.asarray(Rotation.from_matrix(pose[:3, :3]).as_quat())
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = pose[:3, :3].tolist()  # SciPy's takes as long as tracking does.
+    multiples = (
+        (1 + xx - yy - zz, xy + yx, xz + zx, zy - yz),
+        (xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx),
+        (xz + zx, yz + zy, 1 - xx - yy + zz, yx - xy),
+        (zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz),
+    )
+    largest = multiples[max(range(4), key=lambda k: multiples[k][k])]
+    return np.array(largest) / math.hypot(*largest)
 
 
 def invert(pose: Float64) -> Float64:
     """Return the inverse of a rigid pose."""
-    inverse = np.eye(4)
-    inverse[:3, :3] = pose[:3, :3].T
-    inverse[:3, 3] = -inverse[:3, :3] @ pose[:3, 3]
-    return inverse
+    (a, b, c, x), (d, e, f, y), (g, h, i, z), _ = (
+        pose.tolist()
+    )  # Half the time of NumPy's calls, dozens of times a sweep.
+    rows = (a, d, g, -(a * x + d * y + g * z)), (b, e, h, -(b * x + e * y + h * z)), (c, f, i, -(c * x + f * y + i * z))
+    return np.array((*rows, (0.0, 0.0, 0.0, 1.0)))
 
 
 def rotation_to_z(up: Float64) -> Float64:
@@ -41,7 +50,9 @@ def rotation_to_z(up: Float64) -> Float64:
 
 def twist_of(pose: Float64) -> Float64:
     """Return the steady (6,) velocity and turn rate, in the moving frame, that give a pose after one unit of time."""
-    turn = Rotation.from_matrix(pose[:3, :3]).as_rotvec()
+    x, y, z, w = quaternion_of(pose).tolist()
+    sine = max(math.hypot(x, y, z), 1e-12)
+    turn = np.array([x, y, z]) * math.copysign(2 * math.atan2(sine, abs(w)) / sine, w)
     return np.concatenate([np.linalg.solve(_screw(turn)[1], pose[:3, 3]), turn])
 
 
@@ -78,9 +89,10 @@ def pose_flow(next_from_this: Float64, xyz: Array) -> Float64:
 @serial
 def transform(pose: Float64, xyz: Float32) -> Float32:
     """Apply a pose to (N, 3) points."""
-    moved = np.empty((len(xyz), 3), np.float32)
-    for i in range(len(xyz)):
-        x, y, z = xyz[i, 0], xyz[i, 1], xyz[i, 2]
+    moved, coordinates, matrix = np.empty(3 * len(xyz), np.float32), xyz.ravel(), pose.copy().ravel()
+    for i in range(len(xyz)):  # Over flat arrays, as a known stride lets the loop vectorise.
+        x, y, z = coordinates[unsigned(3 * i)], coordinates[unsigned(3 * i + 1)], coordinates[unsigned(3 * i + 2)]
         for axis in range(3):
-            moved[i, axis] = pose[axis, 0] * x + pose[axis, 1] * y + pose[axis, 2] * z + pose[axis, 3]
-    return moved
+            at = 4 * axis
+            moved[unsigned(3 * i + axis)] = matrix[at] * x + matrix[at + 1] * y + matrix[at + 2] * z + matrix[at + 3]
+    return moved.reshape(len(xyz), 3)

@@ -1,5 +1,6 @@
 """From each step's sweeps to one prepared sweep with a pose, and whether that can be compared with the last."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from uniflow_core.preprocess.deskew import SweepGroup, deskew
 from uniflow_core.preprocess.gravity import Gravity
 from uniflow_core.preprocess.ground import GroundPrior, fit_ground
 from uniflow_core.preprocess.prepared import InputSpec, PreparedSweep, prepare_sweep
+
+_FIRST_ROUNDS, _SETTLED_M_S = 3, 0.3
 
 
 class Prepared(NamedTuple):
@@ -82,11 +85,16 @@ class Frontend:
         interval_s = self._interval_s(group)
         sweep, ego = self._locate(group, level_from_lidar, interval_s)
 
-        # Two skewed sweeps give the first speed. Then both can be deskewed, and matched again.
-        revised = self._deskew_first(ego.twist) if is_reference(sweep, interval_s) else None
-        if revised:
+        # Two skewed sweeps give the first speed. Then both can be deskewed and matched again, until the two agree.
+        revised = None
+        for _ in range(_FIRST_ROUNDS if is_reference(sweep, interval_s) else 0):
+            twist = ego.twist
+            if twist is None or not (revised := self._deskew_first(twist)):
+                break
             self._source.rewind(revised)
             sweep, ego = self._locate(group, level_from_lidar, interval_s)
+            if ego.twist is None or math.hypot(*(ego.twist - twist)[:3]) < _SETTLED_M_S:
+                break
 
         if is_reference(sweep, interval_s):
             self._remember(sweep, group, ego)
@@ -134,8 +142,8 @@ class Frontend:
             prior = GroundPrior(self._reference.sweep.ground, invert(self._reference.unrefined) @ odom_from_level)
         return prepare_sweep(cloud, odom_from_level, self._spec, fit_ground(cloud.xyz, prior))
 
-    def _deskew_first(self, twist: Float64 | None) -> PreparedSweep | None:
-        if self._reference is None or self._reference.skewed is None or twist is None:
+    def _deskew_first(self, twist: Float64) -> PreparedSweep | None:
+        if self._reference is None or self._reference.skewed is None:
             return None
         first = self._reference.sweep
         prediction = Prediction(first.odom_from_level @ first.level_from_lidar, twist)

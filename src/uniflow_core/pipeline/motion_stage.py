@@ -7,6 +7,7 @@ import numpy as np
 from uniflow_core.common.arrays import Bool
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.models.flow_model import FlowModel, Motion
+from uniflow_core.pipeline.focus import Focus
 from uniflow_core.preprocess.prepared import PreparedSweep, Window, counterpart
 from uniflow_core.tracking.body import Body
 from uniflow_core.tracking.detections import find_movers
@@ -34,7 +35,7 @@ class MotionStage:
     def reset(self) -> None:
         """Start a new series. Ids count on."""
         self._tracker.reset()
-        self._body = Body()
+        self._focus, self._body = Focus(self._model), Body()
 
     def estimate(
         self, sweep: PreparedSweep, window: Window, settings: EstimatorSettings, unmatched: Bool | None = None
@@ -45,7 +46,7 @@ class MotionStage:
             return Workings(sweep, unknown.motion, unknown, window)
         other = counterpart(window, sweep)
         forecast = self._tracker.forecast(sweep, abs(sweep.stamp_ns - other.stamp_ns) / 1e9)
-        motion = self._model.estimate(window, forecast)
+        motion = self._focus.estimate(window, forecast, self._body)
         if unmatched is not None:
             rows = np.setdiff1d(sweep.rows[unmatched], sweep.rows[~unmatched])
             motion = motion.without(rows[rows >= 0])

@@ -74,6 +74,8 @@ class RetimedModel:
 
     def note(self, clouds: Sequence[PosedCloud]) -> None:
         """Take each step before it is prepared."""
+        # Such turns' points are followed by their rows, so the model must be given all of them.
+        self.spec = self._model.spec if clouds[0].turn_ns is None else self._model.spec._replace(may_be_cropped=False)
         if clouds[0].turn_ns is None:
             self._turns, self._looks, self._last = {}, {}, None
             return

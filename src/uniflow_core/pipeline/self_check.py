@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array
+from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.types import Flow, State, SweepSource
 from uniflow_core.ego_motion.source import EgoMotion
@@ -20,6 +20,7 @@ _DOUBTED = 0.2  # What is left of the confidence while a fault lasts.
 _SUSPECT_ALIGNED, _SUSPECT_MOVING, _SUSPECT_SUPPORT = 0.6, 0.08, 15.0
 # The costly checks run only on suspicion, and their verdict stands for this long.
 _ODOMETRY_PERIOD_S, _MOUNT_PERIOD_S, _BAD_MOUNT_PERIOD_S = 0.25, 30.0, 1.0
+_ROUTINE_PERIOD_S = 0.5  # While all is well, and scan matching confirms it, the others run this often.
 _SECTOR_ALIGNED = 0.4
 _STRIDE = 13
 
@@ -74,6 +75,19 @@ def doubted(flow: Flow) -> Flow:
     return flow if flow.confidence is None else replace(flow, confidence=flow.confidence * np.float32(_DOUBTED))
 
 
+class _AllClear(NamedTuple):
+    """The last step on which every check ran, if they found nothing."""
+
+    stamp_ns: int
+    lidars: int
+    aligned: float
+
+    def covers(self, step: Step) -> bool:
+        is_recent = 0 < step.sweep.stamp_ns - self.stamp_ns < 1e9 * _ROUTINE_PERIOD_S
+        is_held = step.ego.support is not None and not step.ego.is_lost and not _is_weak(step.ego.support)
+        return is_recent and is_held and bool(step.window) and len(step.sources) == self.lidars
+
+
 class SelfCheck:
     """Follows one series of sweeps."""
 
@@ -81,6 +95,7 @@ class SelfCheck:
         self._odometry: _Verdict | None = None
         self._mount: _Verdict | None = None
         self._view: Array | None = None
+        self._all_clear: _AllClear | None = None
 
     def judge(self, step: Step, flow: Flow) -> tuple[Flow, Quality]:
         """Return the step's flow, less confident if something is wrong, and its quality."""
@@ -88,6 +103,8 @@ class SelfCheck:
         states = flow.states[:: _STRIDE if len(flow.states) > 1000 * _STRIDE else 1]
         shares = np.bincount(states, minlength=len(State)) / max(len(states), 1)
         ground, moving, unestimated = shares[[State.GROUND, State.MOVING, State.NOT_ESTIMATED]].tolist()
+        if self._all_clear and self._all_clear.covers(step):
+            return flow, Quality(ground, moving, unestimated, self._all_clear.aligned, {})
         found = alignment(window, sweep, motion) if window else Alignment(math.nan, 0.0)
 
         # One LiDAR or sector of several may well see nothing but a wall, or the road.
@@ -103,6 +120,8 @@ class SelfCheck:
             )
         if not faults and window and (cause := self._check_odometry(window, found, ego, ego_source)):
             faults[Issue.WRONG_ODOMETRY] = cause
+        is_clear = not faults and found.aligned > _SECTOR_ALIGNED
+        self._all_clear = _AllClear(sweep.stamp_ns, len(sources), found.aligned) if is_clear else None
         return doubted(flow) if faults else flow, Quality(ground, moving, unestimated, found.aligned, faults)
 
     def _looks_elsewhere(self, sources: Sequence[SweepSource], found: Alignment) -> bool:
@@ -122,9 +141,13 @@ class SelfCheck:
         stamp_ns = window[0].stamp_ns
         is_suspect = found.aligned < _SUSPECT_ALIGNED or found.moving > _SUSPECT_MOVING
         if ego.support is not None:  # Scan matching has been tried, and tells more than those, which traffic sets off.
-            is_suspect = np.linalg.eigvalsh(ego.support)[0] < _SUSPECT_SUPPORT
+            is_suspect = _is_weak(ego.support)
         if not is_suspect:
             self._odometry = None
         elif not (self._odometry and self._odometry.stands(stamp_ns, _ODOMETRY_PERIOD_S)):
             self._odometry = _Verdict(stamp_ns, odometry_fault(window, ego_source))
         return self._odometry.fault if self._odometry else ""
+
+
+def _is_weak(support: Float64) -> bool:
+    return bool(np.linalg.eigvalsh(support)[0] < _SUSPECT_SUPPORT)

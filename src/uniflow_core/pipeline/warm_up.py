@@ -25,7 +25,8 @@ def steps() -> Iterator[list[SweepSource]]:
     board = rng.uniform((1, 1, -1.2), (3, 1.1, 0), (200, 3))
     for i in range(3):
         xyz = np.vstack([road, wall, board + (0.3 * i, 0, 0)])
-        yield [SweepSource(Sweep(xyz, i * 50_000_000, np.eye(4), point_time_s=np.linspace(0, 0.05, len(xyz))))]
+        times_s = np.linspace(0, 0.05, len(xyz)) if i else None  # A cloud without them takes another kernel.
+        yield [SweepSource(Sweep(xyz, i * 50_000_000, np.eye(4), point_time_s=times_s))]
 
 
 def run_rare_stages(sweep: PreparedSweep, model: FlowModel) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Float32, Float64
 from uniflow_core.common.errors import UniflowError
-from uniflow_core.common.jit import inline, prange, serial, threaded
+from uniflow_core.common.jit import inline, prange, serial, single, threaded, unsigned
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.common.types import Sweep, SweepSource
 from uniflow_core.ops.se3 import invert, pose_of
@@ -137,7 +137,10 @@ def deskew(
             xyz, lidar_from_near = _around_base(xyz, base_from_lidar)
             path, base_from_lidar = path @ lidar_from_near, base_from_lidar @ lidar_from_near
         xyz = np.require(xyz, np.float32, ["C", "A", "W", "E"])
-        clouds.append(_move(xyz, path, lidar.times, _Mask(settings.min_range_m, base_from_lidar, body_box_m)))
+        if len(lidar.times.seconds) or any(settings.body_box_m):
+            clouds.append(_move(xyz, path, lidar.times, _Mask(settings.min_range_m, base_from_lidar, body_box_m)))
+        else:
+            clouds.append(_move_rigidly(xyz.ravel(), path[0].astype(np.float32), settings.min_range_m).reshape(-1, 3))
         parts.append(LidarPart(len(xyz), level_from_primary @ mount))
     joined = clouds[0] if len(clouds) == 1 else np.concatenate(clouds)
     return LevelCloud(joined, int(group.primary.stamp_ns), tuple(parts))
@@ -161,6 +164,8 @@ def _primary_from_lidar(primary: Sweep, other: SweepSource) -> Float64:
 
 def _scan_path(lidar: _Lidar, twist: Float64 | None) -> Float64:
     """Return (K, 4, 4) `primary_from_lidar` at the knots: measured where it is known, and steady from there on."""
+    if not len(lidar.times.seconds) and not lidar.delay_s:
+        return lidar.primary_from_lidar[None]
     times_s, mount = lidar.times.knots_s() + lidar.delay_s, lidar.primary_from_lidar
     steady = np.stack([(np.eye(4) if twist is None else pose_of(twist * time_s)) @ mount for time_s in times_s])
     if lidar.sweep.odom_from_lidar is None or all(pose is None for pose in lidar.measured_path):
@@ -212,4 +217,17 @@ def _move(xyz: Float32, path: Float64, times: PointTimes, mask: _Mask) -> Float3
             if share:
                 value += share * (_coordinate(path, knot + 1, k, x, y, z) - value)
             moved[i, k] = value if is_usable and not is_body else np.nan
+    return moved
+
+
+@serial
+def _move_rigidly(coordinates: Float32, pose: Float32, min_range_m: float) -> Float32:
+    """`_move` without times or a box, for x, y, z, x, y, z and so on: a known stride lets the loop vectorise."""
+    moved, least_m2 = np.empty(len(coordinates), np.float32), single(min_range_m * min_range_m)
+    for i in range(len(coordinates) // 3):
+        x, y, z = coordinates[unsigned(3 * i)], coordinates[unsigned(3 * i + 1)], coordinates[unsigned(3 * i + 2)]
+        range_m2 = x * x + y * y + z * z
+        x = x if (least_m2 <= range_m2) & (range_m2 < single(_MAX_RANGE_M**2)) else single(np.nan)
+        for k in range(3):
+            moved[unsigned(3 * i + k)] = pose[k, 0] * x + pose[k, 1] * y + pose[k, 2] * z + pose[k, 3]
     return moved

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Bool, Float32, Float64
-from uniflow_core.common.jit import inline, prange, serial, single, threaded, unsigned
+from uniflow_core.common.jit import inline, serial, single, unsigned
+from uniflow_core.ops.se3 import transform
 from uniflow_core.preprocess.ground_cells import (
     CELLS,
     HALF_WIDTH_M,
@@ -46,6 +47,7 @@ _LEVELS = (
     _Level(2, 0.12, 0.12, 2),
     _Level(1, 0.1, 0.1, 1),
 )
+_CHUNK = 1024  # Points whose places on the grid stay in the cache.
 _STIFFNESS = 0.15  # The weight, at a spacing of 1 m, that holds a node with little support where it is.
 _UPRIGHT_WEIGHT = 0.03  # Of an upright floor above the surface: a wall's foot is ground, but a car's sill is not.
 _SOLID_DEPTH_M, _LOOSE_DEPTH_M = 0.5, 0.2  # How much further than upwards the surface follows a floor down.
@@ -94,7 +96,9 @@ class GroundSurface:
 
     def flatten(self, pose: Float64, xyz: Float32) -> Float32:
         """Move (N, 3) finite points by a pose, and put their height above the ground in place of z."""
-        return _flatten(self.nodes_m, pose, xyz)
+        flat = transform(pose, xyz)
+        flat[:, 2] = _height_above(self.nodes_m, flat)
+        return flat
 
     def origin_height_m(self) -> float:
         """Return how far the frame's origin lies above the ground."""
@@ -347,10 +351,11 @@ def _halve_spacing(nodes: Float32) -> Float32:
 @inline
 def _locate(coordinate_m: float, spacing_m: int) -> tuple[int, float]:
     """Return the node before a coordinate, and the fraction of the way to the next."""
-    from_edge_m = min(max(single(coordinate_m) + single(HALF_WIDTH_M), single(0)), single(CELLS - 1e-3))
-    position = from_edge_m * single(1 / spacing_m)
-    node = int(position)
-    return node, position - single(node)
+    from_edge_m, most_m = single(coordinate_m) + single(HALF_WIDTH_M), single(CELLS - 1e-3)
+    from_edge_m = from_edge_m if from_edge_m > single(0) else single(0)  # NaN too.
+    position = (from_edge_m if from_edge_m < most_m else most_m) * single(1 / spacing_m)
+    node = np.int32(position)
+    return int(node), position - single(node)
 
 
 @inline
@@ -429,22 +434,20 @@ def _nearest_on_grid(terrain: Float32, is_sunken: Bool) -> Float32:
     return z_m
 
 
-@threaded
+@serial
 def _height_above(nodes: Float32, xyz: Float32) -> Float32:
-    height = np.empty(len(xyz), np.float32)
-    for i in prange(len(xyz)):
-        x, y = xyz[i, 0], xyz[i, 1]
-        height[i] = xyz[i, 2] - surface_z(nodes, x, y) if math.isfinite(x + y) else single(np.nan)
+    """As `surface_z`, with the arithmetic apart from the look-ups, so that it vectorises."""
+    height, coordinates, flat = np.empty(len(xyz), np.float32), xyz.ravel(), nodes.ravel()
+    corner, fractions, side = np.empty(_CHUNK, np.int32), np.empty((2, _CHUNK), np.float32), unsigned(CELLS + 1)
+    for first in range(0, len(xyz), _CHUNK):
+        own, out = coordinates[3 * first : 3 * (first + _CHUNK)], height[first : first + _CHUNK]
+        for k in range(len(out)):
+            x, y, z = own[unsigned(3 * k)], own[unsigned(3 * k + 1)], own[unsigned(3 * k + 2)]
+            (i, fractions[0, k]), (j, fractions[1, k]) = _locate(x, 1), _locate(y, 1)
+            corner[k], out[k] = i * (CELLS + 1) + j, z if abs(x + y) < single(np.inf) else single(np.nan)
+        for k in range(len(out)):
+            at, u, v = unsigned(corner[k]), fractions[0, k], fractions[1, k]
+            near = flat[at] + (flat[at + unsigned(1)] - flat[at]) * v
+            far = flat[at + side] + (flat[at + side + unsigned(1)] - flat[at + side]) * v
+            out[k] -= near + (far - near) * u
     return height
-
-
-@threaded
-def _flatten(nodes: Float32, pose: Float64, xyz: Float32) -> Float32:
-    flat = np.empty((len(xyz), 3), np.float32)
-    for i in prange(len(xyz)):
-        for axis in range(3):
-            flat[i, axis] = (
-                pose[axis, 0] * xyz[i, 0] + pose[axis, 1] * xyz[i, 1] + pose[axis, 2] * xyz[i, 2] + pose[axis, 3]
-            )
-        flat[i, 2] -= surface_z(nodes, flat[i, 0], flat[i, 1])
-    return flat

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Bool, Float32, Int32
-from uniflow_core.common.jit import inline, plain, prange, serial, single, threaded, unsigned
+from uniflow_core.common.jit import inline, serial, single, unsigned
 
 HALF_WIDTH_M = 128
 CELLS = 2 * HALF_WIDTH_M
@@ -147,13 +147,13 @@ def _support(x_m: Float32, y_m: Float32, returns: Int32, scant_weight: float) ->
     return support
 
 
-@threaded
+@serial
 def _cells_of(coordinates: Float32) -> Int32:
     """Return the cell of each point, given as x, y, z, x, y, z and so on: a known stride lets the loop vectorise."""
     cells = np.empty(len(coordinates) // 3, np.int32)
     edge_m, middle_m = single(HALF_WIDTH_M - _NEIGHBOUR_CELLS - 1), single(HALF_WIDTH_M)
-    for i in prange(len(cells)):
-        at = 3 * plain(i)
+    for i in range(len(cells)):
+        at = 3 * i
         x, y, z = coordinates[unsigned(at)], coordinates[unsigned(at + 1)], coordinates[unsigned(at + 2)]
         is_inside = (abs(x) < edge_m) & (abs(y) < edge_m) & (abs(z) < single(_VERTICAL_REACH_M))
         cells[i] = np.int32(x + middle_m) * CELLS + np.int32(y + middle_m) if is_inside else _OUTSIDE
@@ -253,13 +253,13 @@ def _has_rise(xyz: Float32, rows: Int32, heights_mm: Int32, start: int, end: int
     return False
 
 
-@threaded
+@serial
 def _floors(xyz: Float32, starts: Int32, rows: Int32, heights_mm: Int32) -> tuple[Float32, Int32, Bool]:
     """Return each run's floor: (3, M) coordinates of its lowest point, `Floors.returns` and `Floors.is_upright`."""
     runs = len(starts) - 1
     lowest, returns, is_upright = np.empty((3, runs), np.float32), np.empty(runs, np.int32), np.empty(runs, np.bool_)
-    for run in prange(runs):
-        start, end = starts[run], starts[plain(run) + 1]
+    for run in range(runs):
+        start, end = starts[run], starts[run + 1]
         bottom_mm, count = _floor_layer(heights_mm, start, end)
         foot = start
         while heights_mm[unsigned(foot)] != bottom_mm:

@@ -36,6 +36,9 @@ class InputSpec(NamedTuple):
     """Whether it estimates the sweep before the newest."""
     visibility: bool = False
     """Whether it reads the sweeps' range images."""
+    may_be_cropped: bool = False
+    """Whether it may be given only parts of the sweeps' `xyz`. It must then ask for range images, not be late, read no
+    `rows`, and give objects and confidence."""
 
 
 class LidarPart(NamedTuple):

@@ -31,6 +31,8 @@ class Association(NamedTuple):
 
 def associate(tracks: Tracks, movers: Movers, found: Detections, interval_s: float) -> Association:
     """Pair tracks and detections, best first. Then let leftovers of either kind join a pair."""
+    if not len(tracks) or not len(movers.rows):
+        return Association(np.full(len(movers.rows), NO_TRACK), np.full(len(tracks), NO_TRACK))
     sigma_m_s, expected = kalman.sigma_m_s(tracks), kalman.velocity(tracks, interval_s)
     margin_m = np.minimum(_MARGIN_M + 2 * sigma_m_s * (tracks["unseen_s"] + interval_s), _MAX_MARGIN_M)
     outline = boxes.outlines(tracks, margin_m)

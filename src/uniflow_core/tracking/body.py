@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Bool, Float32, Float64
+from uniflow_core.common.arrays import Array, Float32, Float64
 from uniflow_core.common.jit import serial
 from uniflow_core.ops.se3 import invert, pose_flow
 from uniflow_core.preprocess.prepared import PreparedSweep
@@ -31,6 +31,13 @@ class Body:
         self._driven_s = self._driven_m = 0.0
         self._stamp_ns: int | None = None
 
+    def known(self, sweep: PreparedSweep) -> Array:
+        """Return the sweep's rows that lie where the body has been found so far."""
+        if not self._is_body.any():
+            return np.empty(0, np.int64)
+        near, voxels = _near(sweep.xyz)
+        return np.asarray(near[self._is_body[voxels]])
+
     def find(self, sweep: PreparedSweep, other: PreparedSweep, movers: Movers) -> Array:
         """Return the sweep's rows that are the robot, given the sweep that it was compared with."""
         near, voxels = _near(sweep.xyz)
@@ -41,15 +48,18 @@ class Body:
         self._stamp_ns = sweep.stamp_ns
         if speed >= _DRIVING_M_S:
             self._watch(voxels, elapsed_s, speed * elapsed_s)
-            if len(near) and self._driven_s >= _PROOF_S and self._driven_m >= _PROOF_M:
+            if not self._is_body[voxels].all() and self._driven_s >= _PROOF_S and self._driven_m >= _PROOF_M:
                 pace = pose_flow(this_from_other, sweep.xyz[movers.rows]) / interval_s
                 self._learn(sweep, movers, pace, near, voxels)
         own = near[self._is_body[voxels]]
-        if not len(own):
+        if not len(own) or not len(movers.rows):
             return np.asarray(own)
         # A part's flickering edge is not fixed, but is measured with the rest.
-        is_mostly_own = 2 * np.bincount(movers.detection, np.isin(movers.rows, own)) > np.bincount(movers.detection)
-        return np.union1d(own, np.intersect1d(near, movers.rows[is_mostly_own[movers.detection]]))
+        is_own = np.zeros(len(sweep.xyz), np.bool_)
+        is_own[own] = True
+        is_mostly_own = 2 * np.bincount(movers.detection, is_own[movers.rows]) > np.bincount(movers.detection)
+        is_own[movers.rows[is_mostly_own[movers.detection]]] = True
+        return np.asarray(near[is_own[near]])
 
     def _watch(self, voxels: Array, elapsed_s: float, moved_m: float) -> None:
         self._occupied_s[_around(voxels)] += elapsed_s
@@ -57,7 +67,8 @@ class Body:
         if self._driven_s > _MEMORY_S:
             self._occupied_s /= 2
             self._driven_s /= 2
-        self._is_body &= self._occupied_s >= _STILL_FIXED * self._driven_s
+        body = np.flatnonzero(self._is_body)
+        self._is_body[body] = self._occupied_s[body] >= _STILL_FIXED * self._driven_s
 
     def _learn(self, sweep: PreparedSweep, movers: Movers, pace: Float64, near: Array, voxels: Array) -> None:
         """A wall beside a straight path is fixed to the sensor too, but is not seen to keep pace."""
@@ -67,8 +78,9 @@ class Body:
         group = movers.detection
         for detection in np.flatnonzero(np.bincount(group, is_fixed) >= _NEARLY_ALL * np.bincount(group)):
             own = group == detection
-            if _is_carried(sweep, movers.rows[own], movers.place_m[own, 2]):
-                self._is_body |= _around(voxels[at[is_fixed & own]])
+            fixed = voxels[at[is_fixed & own]]
+            if not self._is_body[fixed].all() and _is_carried(sweep, movers.rows[own], movers.place_m[own, 2]):
+                self._is_body[_around(fixed)] = True
 
 
 def _is_carried(sweep: PreparedSweep, rows: Array, height_m: Float32) -> bool:
@@ -96,12 +108,14 @@ def _near(xyz: Float32) -> tuple[Array, Array]:
 
 
 @serial
-def _around(voxels: Array) -> Bool:
-    """Mark some voxels and their neighbours, as noise carries a point across their borders."""
-    marked = np.zeros(_SIDE**3, np.bool_)
+def _around(voxels: Array) -> Array:
+    """Return some voxels and their neighbours, each once, as noise carries a point across their borders."""
+    is_new, found, count = np.ones(_SIDE**3, np.bool_), np.empty(min(27 * len(voxels), _SIDE**3) + 1, np.int64), 0
     for voxel in voxels:
         for i in range(-1, 2):
             for j in range(-1, 2):
                 for k in range(-1, 2):
-                    marked[voxel + (i * _SIDE + j) * _SIDE + k] = True
-    return marked
+                    found[count] = other = voxel + (i * _SIDE + j) * _SIDE + k
+                    count += is_new[other]
+                    is_new[other] = False
+    return found[:count]

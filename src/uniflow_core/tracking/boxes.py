@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Float32, Float64, Int32
-from uniflow_core.common.jit import inline, serial
+from uniflow_core.common.jit import inline, serial, single, unsigned
 from uniflow_core.tracking.tracks import SIZES_KEPT, VELOCITY, Tracks, lengths
 
 _MIN_SIZE_M = 0.2
@@ -90,6 +90,25 @@ def nearest(outline: Float64, place_m: Float32, reach_m: float) -> Array:
                 if outside_m < best_m[i]:
                     found[i], best_m[i] = k, outside_m
     return found
+
+
+@serial
+def within_plan(outline: Float64, xyz: Float32) -> Array:
+    """Return the rows of all the points that lie in a box as seen from above, and of some near one."""
+    is_near, coordinates = np.zeros(len(xyz), np.bool_), xyz.ravel()
+    for k in range(len(outline)):
+        cosine, sine = abs(outline[k, _COSINE]), abs(outline[k, _SINE])
+        along_m, across_m = outline[k, _HALF_LENGTH] + 0.01, outline[k, _HALF_WIDTH] + 0.01
+        x, reach_x = single(outline[k, _X]), single(cosine * along_m + sine * across_m)
+        y, reach_y = single(outline[k, _Y]), single(sine * along_m + cosine * across_m)
+        for i in range(len(xyz)):
+            dx, dy = coordinates[unsigned(3 * i)] - x, coordinates[unsigned(3 * i + 1)] - y
+            is_near[i] |= (abs(dx) < reach_x) & (abs(dy) < reach_y)
+    rows, count = np.empty(len(xyz) + 1, np.int64), 0
+    for i in range(len(xyz)):
+        rows[unsigned(count)] = i
+        count += is_near[i]
+    return rows[:count]
 
 
 @serial

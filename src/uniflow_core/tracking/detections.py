@@ -8,6 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 
 from uniflow_core.common.arrays import Array, Float32, Float64
+from uniflow_core.common.jit import serial
 from uniflow_core.models.flow_model import NO_OBJECT, Motion
 from uniflow_core.ops.voxel_hash import number_voxels
 from uniflow_core.preprocess.prepared import PreparedSweep
@@ -56,27 +57,25 @@ def find_movers(sweep: PreparedSweep, motion: Motion, moving_speed_m_s: float) -
     confidence = np.full(len(rows), _UNSTATED_CONFIDENCE, np.float32)
     if motion.confidence is not None:
         confidence = motion.confidence[rows]
-    place_m, detection = (
-        sweep.ground.flatten(np.eye(4), sweep.xyz[rows]),
-        np.unique(objects[rows], return_inverse=True)[1],
-    )
-    return Movers(rows, place_m, motion.velocity[rows], confidence, detection)
+    place_m = sweep.ground.flatten(np.eye(4), sweep.xyz.take(rows, 0))
+    return Movers(rows, place_m, motion.velocity.take(rows, 0), confidence, renumber(objects[rows])[1])
+
+
+def renumber(labels: Array) -> tuple[Array, Array]:
+    """Return the distinct labels, which are small and not negative, and each one's index among those."""
+    is_used = np.bincount(labels) > 0
+    return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[labels]
 
 
 def summarise(movers: Movers, group: Array, groups: int) -> Detections:
     """Fit a shift and a turn to each group of the movers. An empty group has zeros."""
-    points = np.bincount(group, minlength=groups)
-
-    def mean(values: Array) -> Float64:
-        return np.bincount(group, values, groups) / np.maximum(points, 1)
-
-    (x, y, _), (vx, vy, vz) = movers.place_m.T, movers.velocity.T
-    centroid_m, velocity = np.stack([mean(x), mean(y)], 1), np.stack([mean(vx), mean(vy)], 1)
-    arm_x, arm_y = x - centroid_m[group, 0], y - centroid_m[group, 1]
-    spread_m2 = mean(arm_x**2 + arm_y**2)
-    yaw_rate = mean(arm_x * vy - arm_y * vx) / np.maximum(spread_m2, _MIN_ARM_M2)
-    climb = mean(vz) / np.maximum(np.hypot(*velocity.T), 0.1)
-    return Detections(points, centroid_m, np.sqrt(spread_m2), velocity, yaw_rate, climb, mean(movers.confidence))
+    place_m, velocity, confidence = (
+        np.ascontiguousarray(each, np.float32) for each in (movers.place_m, movers.velocity, movers.confidence)
+    )
+    points, means = _means(place_m, velocity, confidence, np.ascontiguousarray(group, np.int64), int(groups))
+    centroid_m, flat, (rise, trust, spread_m2, swirl) = means[:, :2], means[:, 2:4], means[:, 4:].T
+    yaw_rate, climb = swirl / np.maximum(spread_m2, _MIN_ARM_M2), rise / np.maximum(np.hypot(*flat.T), 0.1)
+    return Detections(points, centroid_m, np.sqrt(spread_m2), flat, yaw_rate, climb, trust)
 
 
 def cluster(xyz: Float32, velocities: Float32) -> Array:
@@ -88,3 +87,22 @@ def cluster(xyz: Float32, velocities: Float32) -> Array:
     links = coo_matrix((np.ones(alike.sum()), (a[alike], b[alike])), (len(first), len(first)))
     group = connected_components(links, directed=False)[1][voxel]
     return np.where(np.bincount(group)[group] >= _MIN_CLUSTER_POINTS, group, NO_OBJECT)
+
+
+@serial
+def _means(
+    place_m: Float32, velocity: Float32, confidence: Float32, group: Array, groups: int
+) -> tuple[Array, Float64]:
+    """Return each group's size, and its means of x, y, velocity, confidence, arm squared, and arm across velocity."""
+    points, means = np.zeros(groups, np.int64), np.zeros((groups, 8))
+    for k in group:
+        points[k] += 1
+    for i, k in enumerate(group):
+        own = (place_m[i, 0], place_m[i, 1], velocity[i, 0], velocity[i, 1], velocity[i, 2], confidence[i])
+        for column in range(6):
+            means[k, column] += own[column] / points[k]
+    for i, k in enumerate(group):
+        arm_x, arm_y = place_m[i, 0] - means[k, 0], place_m[i, 1] - means[k, 1]
+        means[k, 6] += (arm_x * arm_x + arm_y * arm_y) / points[k]
+        means[k, 7] += (arm_x * velocity[i, 1] - arm_y * velocity[i, 0]) / points[k]
+    return points, means

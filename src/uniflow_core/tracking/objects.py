@@ -1,7 +1,6 @@
 """Tracked objects in another frame."""
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
 
 from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.ops.se3 import quaternion_of
@@ -12,7 +11,7 @@ VELOCITY = ["vx", "vy", "vz"]
 
 def vectors(objects: Array, names: list[str]) -> Float64:
     """Return some of the objects' fields as a (K, len(names)) array."""
-    return structured_to_unstructured(objects[names], np.float64)
+    return np.stack([objects[name] for name in names], -1, dtype=np.float64)
 
 
 def moved(objects: Array, pose: Float64) -> Array:

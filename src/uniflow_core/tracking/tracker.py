@@ -11,7 +11,7 @@ from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking import boxes, kalman
 from uniflow_core.tracking.association import NO_TRACK, associate
-from uniflow_core.tracking.detections import Detections, Movers, summarise
+from uniflow_core.tracking.detections import Detections, Movers, renumber, summarise
 from uniflow_core.tracking.tracks import POSITION, TRACK, VELOCITY, Tracks, lengths
 
 MAX_TRACKS = 512
@@ -139,6 +139,8 @@ class Tracker:
     def _follow(self, movers: Movers, owner: Array) -> None:
         """Update the tracks that have moving points."""
         movers, seen, own = _owned(movers, owner)
+        if not len(seen):
+            return
         tracks, found, interval_s = self._tracks[seen], summarise(movers, own, len(seen)), self._interval_s
         elapsed_s = self._elapsed_s
         kalman.update(tracks, found, kalman.noise_m_s(found, interval_s), interval_s)
@@ -160,11 +162,13 @@ class Tracker:
         missed = np.flatnonzero((tracks["evidence"] >= 0) & (tracks["unseen_s"] > 0))
         if not len(missed):
             return missed, missed
-        place_m = sweep.ground.flatten(np.eye(4), sweep.xyz)
-        box = boxes.nearest(boxes.outlines(tracks[missed], _STILL_MARGIN_M), place_m, 0.0)
-        rows = np.flatnonzero(box >= 0)
+        outline = boxes.outlines(tracks[missed], _STILL_MARGIN_M)
+        rows = boxes.within_plan(outline, sweep.xyz)
         rows = rows[_is_still(motion, rows)]
-        owner, unseen_s = missed[box[rows]], tracks["unseen_s"].copy()
+        place_m = sweep.ground.flatten(np.eye(4), sweep.xyz.take(rows, 0))
+        box = boxes.nearest(outline, place_m, 0.0)
+        rows, place_m = rows[box >= 0], place_m.compress(box >= 0, 0)
+        owner, unseen_s = missed[box[box >= 0]], tracks["unseen_s"].copy()
         is_there = np.bincount(owner, minlength=len(tracks)) >= _STILL_SHARE * tracks["points"]
 
         # One that vanished while it moved is not found again standing: its box may have drifted over a hedge.
@@ -172,7 +176,7 @@ class Tracker:
         is_slow = lengths(tracks["state"][:, VELOCITY]) < _STOPS_M_S + np.minimum(kalman.sigma_m_s(tracks), 0.5)
         stands = (is_there & may_stand & is_slow)[owner]
         if stands.any():
-            self._wait(rows[stands], place_m[rows[stands]], owner[stands])
+            self._wait(rows[stands], place_m.compress(stands, 0), owner[stands])
         is_carried = (is_there & ~is_slow & (unseen_s <= _CARRIED_S) & (tracks["evidence"] >= _CARRIED_EVIDENCE))[owner]
         return rows[stands | is_carried], owner[stands | is_carried]
 
@@ -187,7 +191,7 @@ class Tracker:
 
     def _start(self, movers: Movers, found: Detections, owner: Array) -> Array:
         """Give the detections that have no track a new one, the most confident first. Return all points' tracks."""
-        free = np.unique(movers.detection[owner == NO_TRACK])
+        free = np.flatnonzero(np.bincount(movers.detection[owner == NO_TRACK]))
         free = np.sort(free[np.argsort(-found.confidence[free], kind="stable")[: MAX_TRACKS - len(self._tracks)]])
         if not len(free):
             return owner
@@ -209,12 +213,12 @@ class Tracker:
         is_slow = lengths(kalman.velocity(tracks, self._interval_s)) < 2 * kalman.sigma_m_s(tracks)
         is_doubted = (tracks["evidence"] < 0)[owner]
         is_still = is_doubted | (is_slow & (tracks["waited_s"] > 0))[owner]
-        velocity[rows] = np.where(is_still[:, None], 0, self._velocities(tracks, sweep.xyz[rows, :2], owner))
+        velocity[rows] = np.where(is_still[:, None], 0, self._velocities(tracks, sweep.xyz.take(rows, 0)[:, :2], owner))
         confidence = motion.confidence
         if confidence is not None:
             confidence = confidence.copy()
             confidence[rows[is_doubted]] = 1 - confidence[rows[is_doubted]]
-            is_carried = ~is_still & (motion.velocity[rows] == 0).all(1)
+            is_carried = ~is_still & ~motion.velocity.take(rows, 0).any(1)
             confidence[rows[is_carried]] = tracks["confidence"][owner[is_carried]] / 2
         return motion._replace(velocity=velocity, confidence=confidence)
 
@@ -228,8 +232,7 @@ class Tracker:
 def _owned(movers: Movers, owner: Array) -> tuple[Movers, Array, Array]:
     """Return the points that have a track, the tracks that have points, and each such point's index among those."""
     has_track = owner != NO_TRACK
-    seen, own = np.unique(owner[has_track], return_inverse=True)
-    return Movers(*(column[has_track] for column in movers)), seen, own
+    return Movers(*(column.compress(has_track, 0) for column in movers)), *renumber(owner[has_track])
 
 
 def _is_still(motion: Motion, rows: Array) -> Array:

@@ -11,6 +11,7 @@ from helpers import town_sweeps
 from robots import case_shots, estimate, records
 from uniflow_core import FlowEstimator, State, Sweep
 from uniflow_core.ops.se3 import invert, make_pose
+from uniflow_core.pipeline import self_check
 
 
 def turn(*angles):
@@ -73,6 +74,16 @@ def test_a_fault_is_named_and_costs_confidence(estimator, street, name):
     assert re.search(cause, warning)
     assert flow.confidence.max() <= 0.25
     assert (flow.objects["confidence"] <= 0.25).all()
+
+
+@pytest.mark.parametrize("name", ["frozen odometry", "millimetres", "planar", "world frame"])
+def test_a_fault_that_begins_between_routine_checks_is_named_no_later(estimator, street, name, monkeypatch):
+    sweeps = [*street[:3], *map(FAULTS[name][0], street[3:])]
+    spared = [warnings for _, warnings in run(estimator, sweeps)]
+    monkeypatch.setattr(self_check, "_ROUTINE_PERIOD_S", 0.0)
+    assert spared == [warnings for _, warnings in run(estimator, sweeps)]
+    assert not any(spared[:3])
+    assert spared[-1] or "jumped" in estimator.restart_cause
 
 
 def test_frozen_odometry_is_noticed_at_a_walk(estimator, street):

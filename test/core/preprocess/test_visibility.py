@@ -4,6 +4,7 @@ import pytest
 from uniflow_core.models.lite.features import point_sights
 from uniflow_core.ops.se3 import make_pose
 from uniflow_core.preprocess.prepared import InputSpec, LevelCloud, LidarPart, flatten_window, prepare_sweep
+from uniflow_core.preprocess.visibility import surprise
 
 SPEC = InputSpec(100.0, visibility=True)
 THROUGH, OCCUPIED, HIDDEN = (1, 0), (0, 0), (0, 1)
@@ -73,3 +74,16 @@ def test_each_lidar_sees_from_its_own_place():
 
 def test_an_empty_sweep_has_seen_nothing():
     assert seen_by(LevelCloud.of(np.full((5, 3), np.nan, np.float32), 0), [(8, 0, 1)]).tolist() == [list(HIDDEN)]
+
+
+def test_a_whole_sweeps_surprise_is_what_each_look_gives():
+    origins = np.array([(0, 0, 1.8), (1, 3, 1.0)])
+    clouds = [scan(rings(), origin) for origin in origins]
+    parts = tuple(LidarPart(len(xyz), make_pose(at, (0, 0, 0, 1))) for xyz, at in zip(clouds, origins, strict=True))
+    cloud, pose = LevelCloud(np.vstack(clouds), 0, parts), make_pose((1, -0.5, 0), (0, 0, 0.1, 1))
+    earlier = prepare_sweep(cloud, np.eye(4), SPEC)
+    xyz = np.random.default_rng(0).uniform((-5, -10, 0), (25, 10, 6), (5000, 3)).astype(np.float32)
+    through, hidden = seen_by(cloud, earlier.ground.flatten(np.eye(4), xyz), pose).T
+    assert min(through.mean(), hidden.mean(), (through + hidden == 0).mean()) > 0.005
+    assert np.isclose(surprise(earlier.images, pose, xyz, 0.0), through, atol=0.03).mean() > 0.995
+    assert (surprise(earlier.images, pose, xyz, 0.1)[hidden == 1] == np.float32(0.1)).mean() > 0.995

@@ -144,15 +144,8 @@ def test_icp_stands_in_for_tf_on_real_recordings(data, tmp_path, name):
     assert_icp_costs_little(name, *(score_case(name, velocities_in(each)) for each in (tmp_path / "tf", output)))
 
 
-ONCOMING = pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="ICP costs 0.07 here, in a scene with close oncoming traffic"
-)
-
-
-@pytest.mark.parametrize(
-    ("seed", "compensated"),
-    [(0, True), (1, True), (2, True), pytest.param(0, False, marks=ONCOMING), (1, False), (2, False)],
-)
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("compensated", [True, False])
 def test_icp_stands_in_for_tf_on_a_motorway_in_traffic(tmp_path, seed, compensated):
     options = DriveOptions(9, Place.MOTORWAY, compensated=compensated, speed_m_s=28, **ROOF)
     shots, truths = drive_shots(Drive(3_000_100 + seed, options))

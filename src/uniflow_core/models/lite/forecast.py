@@ -8,6 +8,7 @@ import numpy as np
 from uniflow_core.common.arrays import Float32, Float64, Int32
 from uniflow_core.common.jit import serial
 from uniflow_core.models.flow_model import Forecast
+from uniflow_core.ops.bits import bits_before
 from uniflow_core.ops.pillars import BANDS, CELL_M, HALF_WIDTH_M, SIDE, Pillars, band_of, grid_index
 
 FORECAST_FEATURES = 16
@@ -65,7 +66,8 @@ def _boxes(pillars: Pillars, forecast: Forecast) -> Int32:
         reach_m = math.hypot(along_m, across_m)
         low, high = grid_index(y - reach_m), grid_index(y + reach_m)
         for row in range(grid_index(x - reach_m), grid_index(x + reach_m) + 1):
-            for cell in range(pillars.cells_before[row * SIDE + low], pillars.cells_before[row * SIDE + high + 1]):
+            first = bits_before(pillars.occupied, pillars.words_before, row * SIDE + low)
+            for cell in range(first, bits_before(pillars.occupied, pillars.words_before, row * SIDE + high + 1)):
                 dx = (row + 0.5) * CELL_M - HALF_WIDTH_M - x
                 dy = (pillars.coordinates[cell, 1] + 0.5) * CELL_M - HALF_WIDTH_M - y
                 share = max(abs(cosine * dx + sine * dy) / along_m, abs(cosine * dy - sine * dx) / across_m)

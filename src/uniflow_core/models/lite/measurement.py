@@ -85,12 +85,15 @@ class Measurer:
 
 
 def _shares(objects: Objects, threads: int) -> Array:
-    """Return each thread's objects, padded with -1, dealt out to and fro by their likely cost."""
-    sizes = np.diff(objects.probe_starts)
-    order = np.argsort(-(sizes + 2 * np.minimum(sizes, 32) * (objects.sigma_m > 0.08)))
-    rounds = np.append(order, np.full(-len(order) % threads, -1)).reshape(-1, threads)
-    rounds[1::2] = rounds[1::2, ::-1]
-    return np.ascontiguousarray(rounds.T)
+    """Return each thread's objects, padded with -1. Each goes to the least busy thread, the costliest first."""
+    probes, members = np.diff(objects.probe_starts), np.diff(objects.member_starts)
+    costs = 7 * probes + members + 6 * np.minimum(probes, 32) * (objects.sigma_m > 0.08) + 50  # About microseconds.
+    shares, loads = np.full((threads, len(costs)), -1), [0] * threads
+    for turn, o in enumerate(np.argsort(-costs).tolist()):
+        thread = loads.index(min(loads))
+        shares[thread, turn] = o
+        loads[thread] += costs[o]
+    return shares
 
 
 @threaded

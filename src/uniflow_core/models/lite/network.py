@@ -41,7 +41,12 @@ class LiteConfig(BaseModel):
 
     def input_spec(self, range_m: float = 0.0) -> InputSpec:
         """Return how it wants its sweeps, at its own range unless another is given."""
-        return InputSpec(range_m or self.range_m, self.history, visibility=self.memory)
+        return InputSpec(
+            range_m or self.range_m,
+            self.history,
+            visibility=self.memory,
+            may_be_cropped=self.memory and self.confidence,
+        )
 
 
 @dataclass(frozen=True)

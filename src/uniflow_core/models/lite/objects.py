@@ -7,7 +7,7 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Float32, Int32
 from uniflow_core.common.jit import inline, serial
-from uniflow_core.models.lite.features import SHIFT, SHIFT_X, SHIFT_Y, SIGMA, TO_CENTRE_X, TO_CENTRE_Y
+from uniflow_core.models.lite.features import SHIFT, SHIFT_X, SHIFT_Y, SIGMA, TO_CENTRE, TO_CENTRE_X, TO_CENTRE_Y
 from uniflow_core.ops.pillars import CELL_M, HALF_WIDTH_M, Pillars
 
 _CANDIDATE_LOGIT = -1.5
@@ -43,7 +43,7 @@ def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillar
     members = np.flatnonzero(logit > _CANDIDATE_LOGIT)
     cells, member_cell = np.unique(pillars.cell[members], return_inverse=True)
     position_m = ((pillars.coordinates[cells] + 0.5) * CELL_M - HALF_WIDTH_M).astype(np.float32)
-    group = _link(position_m, guesses[cells])[member_cell]
+    group = _group(position_m, guesses[cells])[member_cell]
     belief = 1 / (1 + np.exp(-logit[members]))
     mass = np.bincount(group, belief**2)
     kept = np.argsort(-mass, kind="stable")[:_MAX_OBJECTS]
@@ -84,6 +84,14 @@ def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillar
     )
 
 
+def _group(position_m: Float32, guesses: Float32) -> Int32:
+    """Label the cells, joining any two that agree on their object's centre and on its shift."""
+    vote_m = position_m + guesses[:, TO_CENTRE]
+    reach_m = 0.25 + 0.12 * np.minimum(np.hypot(guesses[:, TO_CENTRE_X], guesses[:, TO_CENTRE_Y]), _MAX_VOTE_M)
+    slack_m = 0.04 + 0.7 * guesses[:, SIGMA] + 0.1 * np.hypot(guesses[:, SHIFT_X], guesses[:, SHIFT_Y])
+    return _link(np.ascontiguousarray(vote_m), reach_m, slack_m, guesses, np.argsort(vote_m[:, 0]))
+
+
 @inline
 def _root(parent: Int32, i: int) -> int:
     while parent[i] != i:
@@ -93,13 +101,10 @@ def _root(parent: Int32, i: int) -> int:
 
 
 @serial
-def _link(position_m: Float32, guesses: Float32) -> Int32:
-    """Label the cells, joining any two that agree on their object's centre and on its shift."""
-    vote_m = position_m + guesses[:, TO_CENTRE_X : TO_CENTRE_Y + 1]
-    reach_m = 0.25 + 0.12 * np.minimum(np.hypot(guesses[:, TO_CENTRE_X], guesses[:, TO_CENTRE_Y]), _MAX_VOTE_M)
-    slack_m = 0.04 + 0.7 * guesses[:, SIGMA] + 0.1 * np.hypot(guesses[:, SHIFT_X], guesses[:, SHIFT_Y])
-    order = np.argsort(vote_m[:, 0])
-    parent = np.arange(len(order)).astype(np.int32)
+def _link(vote_m: Float32, reach_m: Array, slack_m: Array, guesses: Float32, order: Array) -> Int32:
+    parent = np.empty(len(order), np.int32)
+    for i in range(len(order)):
+        parent[i] = i
     for a in range(len(order)):
         i = order[a]
         for j in order[a + 1 :]:

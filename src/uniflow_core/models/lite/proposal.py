@@ -24,7 +24,7 @@ from uniflow_core.preprocess.visibility import Sight
 
 _LAYERS = ("narrow", "widen", "recall", "head")
 _NARROW, _WIDEN, _RECALL, _HEAD = map(_LAYERS.index, ("narrow", "widen", "recall", "head"))
-_TILE = 96
+_TILE = 48
 
 
 class Proposal(NamedTuple):
@@ -85,8 +85,11 @@ def _enter(
 ) -> None:
     weight, bias = embedding
     own = np.arange(_TILE).astype(np.int32).reshape(_TILE, 1)
-    for tile in prange(-(-len(narrow) // _TILE)):
-        first = plain(tile) * _TILE
+    pairs = -(-len(narrow) // (2 * _TILE))
+    for turn in prange(2 * pairs):  # The even tiles and then the odd ones, as the cells near the sensor cost most.
+        first = (2 * (plain(turn) % pairs) + plain(turn) // pairs) * _TILE
+        if first >= len(narrow):
+            continue
         rows = embedded[first : first + _TILE]
         features = cell_features(pillars, sight, forecast, context, first, first + len(rows))
         convolve_tile(features, weight, bias, own, rows[:0], rows)

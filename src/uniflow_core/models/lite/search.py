@@ -81,7 +81,7 @@ def _vacated(pillars: Pillars) -> Float32:
         own = starts[bin_index(cells, 0, band, 0) :]
         for cell in range(cells):
             by_cell[cell] = _STILL_THERE if own[cell + 1] > own[cell] else by_cell[cell]
-    weights = np.empty(len(pillars.points), np.float32)
+    weights = np.empty(len(pillars.source), np.float32)
     for i in range(len(weights)):
         weights[i] = by_cell[pillars.cell[pillars.source[i]]]
     return weights
@@ -147,9 +147,19 @@ def _describe(
         row[_FROM_GUESS] = math.log1p(math.hypot(x - guess[0], y - guess[1]) / sigma_m)
         row[_ALONG_GUESS] = (x * guess[0] + y * guess[1]) / (length_m * guess_m)
         row[_GUESS_LENGTH] = math.sqrt(guess_m)
-        row[_EXTENT_ALONG] = ((voters[:, 0] * x + voters[:, 1] * y) / length_m).std()
-        row[_EXTENT_ACROSS] = ((voters[:, 1] * x - voters[:, 0] * y) / length_m).std()
+        row[_EXTENT_ALONG] = _deviation(voters, x / length_m, y / length_m)
+        row[_EXTENT_ACROSS] = _deviation(voters, -y / length_m, x / length_m)
         row[_SIGMA] = math.log(sigma_m) / 2 + 1
         row[_VOTER_COUNT] = math.log(len(voters) / 10)
         row[IS_NEAR_GUESS] = k == 0
     return features
+
+
+@serial
+def _deviation(points: Float32, x: float, y: float) -> float:
+    """Return the points' standard deviation along a direction."""
+    total = squares = 0.0
+    for i in range(len(points)):
+        along = (points[i, 0] - points[0, 0]) * x + (points[i, 1] - points[0, 1]) * y
+        total, squares = total + along, squares + along * along
+    return math.sqrt(max(squares / len(points) - (total / len(points)) ** 2, 0.0))

@@ -2,7 +2,6 @@
 
 import numba
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -25,20 +24,19 @@ class RectifiedConvolution:
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         assert bias is not None
         inputs, outputs = (padded(size) - size for size in weight.shape[1:])
-        # PyTorch allocates these and the output, so that no vector straddles two cache lines.
+        # PyTorch allocates these, so that no vector straddles two cache lines.
         self.weight = pad(weight.detach().cpu(), (0, outputs, 0, inputs)).contiguous().clone().numpy()
         self.bias = pad(bias.detach().cpu(), (0, outputs)).clone().numpy()
 
     def __call__(self, features: Float32, reads: Int32, skip: Float32 = _NO_SKIP) -> Float32:
-        out = torch.empty(len(reads), len(self.bias)).numpy()
-        _convolve(features, self.weight, self.bias, reads, skip, numba.get_num_threads(), out)
-        return out
+        return _convolve(features, self.weight, self.bias, reads, skip, numba.get_num_threads())
 
 
 @threaded
-def _convolve(
-    features: Float32, weight: Float32, bias: Float32, reads: Int32, skip: Float32, threads: int, out: Float32
-) -> None:
+def _convolve(features: Float32, weight: Float32, bias: Float32, reads: Int32, skip: Float32, threads: int) -> Float32:
+    memory = np.empty(len(reads) * len(bias) + LANES, np.float32)
+    skew = -(np.int64(memory.ctypes.data) // 4) % LANES  # So that no vector straddles two cache lines.
+    out = memory[skew : skew + len(reads) * len(bias)].reshape(len(reads), len(bias))
     rounds = max(-(-len(out) // (_TILE * threads)), 1)
     size = -(-len(out) // (rounds * threads))
     for thread in prange(threads):
@@ -46,6 +44,7 @@ def _convolve(
             first = (turn * threads + plain(thread)) * size
             rows = slice(first, first + size)
             convolve_tile(features, weight, bias, reads[rows], skip[rows], out[rows])
+    return out
 
 
 @serial
