@@ -29,7 +29,7 @@ def predict(
     """Write a bag with one annotated cloud per input cloud, and the input's transforms."""
     if output.resolve() in (source.resolve(), *source.resolve().parents):
         raise UniflowError(f"the output {output} would replace the input: choose another output")
-    report, wanted = Report(), [topic] if isinstance(topic, str) else list(topic or ())
+    report, wanted = Report(has_hindsight=hindsight), [topic] if isinstance(topic, str) else list(topic or ())
     with (
         open_recording(source, wanted, folder or FolderOptions(), settings, report.omit) as recording,
         writer.staged_bag(output, force) as out,

@@ -36,6 +36,8 @@ class Report:
     """The first one's."""
     omissions: list[str] = field(default_factory=list)
     """What else of the input was left out."""
+    has_hindsight: bool = False
+    """With it, the sweep after a break is estimated too."""
 
     def count(self, step: list[Annotated]) -> None:
         """Count a step's clouds, and keep its shares if it was estimated."""
@@ -79,11 +81,10 @@ class Report:
         if self.skipped:
             total = self.clouds + self.skipped
             lines.append(f"{self.skipped} of {total} clouds are skipped, the first because {self.skip_reason}")
-        lines += [
-            f"{counts[each]} of {self.clouds} clouds are not estimated, because {reasons[each]}"
-            for each in _COSTLY
-            if each in reasons
-        ]
+        for each in (each for each in _COSTLY if each in reasons):
+            is_mended = self.has_hindsight and each is Issue.NO_HISTORY
+            outcome = "follow a break, which no track crosses" if is_mended else "are not estimated"
+            lines.append(f"{counts[each]} of {self.clouds} clouds {outcome}, because {reasons[each]}")
         lines += [
             f"in {counts[each]} of {len(self.seconds)} sweeps, {reason}" if each in FAULTS else reason
             for each, reason in reasons.items()

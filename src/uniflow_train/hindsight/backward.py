@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.models.flow_model import FlowModel
 from uniflow_core.pipeline.motion_stage import MotionStage
@@ -10,13 +12,16 @@ from uniflow_core.preprocess.prepared import InputSpec, PreparedSweep, Window
 from uniflow_train.hindsight.stretch import Pass
 
 
-def run_backwards(sweeps: Sequence[PreparedSweep], model: FlowModel, settings: EstimatorSettings) -> list[Pass]:
-    """Return a pass for each sweep, in their own order."""
+def run_backwards(
+    sweeps: Sequence[PreparedSweep], model: FlowModel, settings: EstimatorSettings, last_id: int = 0
+) -> list[Pass]:
+    """Return a pass for each sweep, in their own order. Its ids count on from one."""
     stage, passes = MotionStage(model), []
     mirrored = [replace(sweep, cloud=sweep.cloud._replace(stamp_ns=-sweep.stamp_ns)) for sweep in reversed(sweeps)]
     for number, sweep in enumerate(mirrored):
         workings = stage.estimate(sweep, _window(mirrored, number, model.spec), settings)
-        passes.append(Pass.of(sweep, workings.measured, workings.tracked, settings.moving_speed_m_s, -1))
+        found = Pass.of(sweep, workings.measured, workings.tracked, settings.moving_speed_m_s, -1)
+        passes.append(found._replace(ids=found.ids + (found.ids > 0) * np.uint32(last_id)))
     return passes[::-1]
 
 

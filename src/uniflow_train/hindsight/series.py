@@ -20,6 +20,9 @@ SWEEPS, MARGIN = 150, 30
 """How many sweeps are settled at a time, and how many more on each side are looked at for that."""
 
 
+_CLOUD_STRIDE = 7  # The whole cloud is most of a sweep's memory. Only the slope of its lowest beam is read again.
+
+
 class Series:
     """`add` each sweep, and `finish`. Together they return one verdict for each, in order."""
 
@@ -42,7 +45,7 @@ class Series:
         if not images:
             spec = self._model.spec._replace(visibility=True)
             images = prepare_sweep(sweep.cloud, sweep.odom_from_level, spec, sweep.ground).images
-        cloud = sweep.cloud._replace(xyz=sweep.cloud.xyz[:0].copy())  # Most of a sweep's memory, and not read again.
+        cloud = sweep.cloud._replace(xyz=sweep.cloud.xyz[::_CLOUD_STRIDE].copy())
         self._sweeps.append(replace(sweep, cloud=cloud, rows=sweep.rows[:0].copy(), images=images))
         self._forward.append(forward)
         return self._settle(len(self) - MARGIN) if len(self) >= len(self._given) + SWEEPS + MARGIN else []
@@ -53,7 +56,8 @@ class Series:
 
     def _settle(self, end: int) -> list[Verdict]:
         start = len(self._given)
-        backward = self._backward + run_backwards(self._sweeps[start:], self._model, self._settings)
+        last_id = max((int(each.ids.max()) for each in self._backward), default=0)
+        backward = self._backward + run_backwards(self._sweeps[start:], self._model, self._settings, last_id)
         stretch = Stretch(self._sweeps, self._forward, backward)
         found = review(stretch)
         ids = self._identify(found.movers)

@@ -11,6 +11,7 @@ _ROUNDS = 6
 _OUTLIER = 2.5  # Standard deviations at which a measurement counts half.
 _MANOEUVRE = 1.5  # Those at which a change of motion starts to cost less than its square.
 _ANCHOR = 1e-2
+_STIFFEST = 1e4  # Stamps that come in bunches would otherwise leave the equations singular.
 
 
 class Displacements(NamedTuple):
@@ -63,7 +64,8 @@ def _changes(times_s: Float64, agility: Agility) -> list[tuple[Array, Float64]]:
         factors = (np.pad(factors[1:], ((0, 0), (1, 0))) - np.pad(factors[:-1], ((0, 0), (0, 1)))) / span_s
         if drift:
             sweeps = np.arange(len(factors))[:, None] + np.arange(order + 1)
-            changes.append((sweeps, factors * np.sqrt(span_s) / drift))
+            scaled = factors * np.sqrt(span_s) / drift
+            changes.append((sweeps, scaled / np.maximum(abs(scaled).max(1, keepdims=True) / _STIFFEST, 1)))
     return changes
 
 

@@ -4,7 +4,7 @@ import fcntl
 import json
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,7 +52,7 @@ def adapt(
     old = _starting_weights(reading.settings.model, output, options.force)
     surveys = lessons.long_enough(label.survey_all(recordings, reading, warn), warn)
     plan = label.label_attributes(reading) | {
-        "recordings": sorted(each.name for each in surveys),
+        "recordings": sorted(f"{each.name} {each.fingerprint}" for each in surveys),
         "steps": options.steps,
         "seed": options.seed,
     }
@@ -112,35 +112,49 @@ def _working_in(folder: Path, plan: dict[str, Any], force: bool) -> Iterator[Pat
                     f"{folder} holds a stopped run with other recordings or options: "
                     "give the same to resume it, or pass --force to start again"
                 )
-            for entry in filter(Path.is_dir, list(folder.iterdir())):
-                shutil.rmtree(entry)
+            _clear(folder)
             file.truncate(0)
             file.write(text)
             file.flush()
         try:
             yield folder
         except lessons.NothingToLearnError:
-            shutil.rmtree(folder, ignore_errors=True)
+            _clear(folder, keeps_plan=False)
             raise
-    shutil.rmtree(folder, ignore_errors=True)
+        _clear(folder, keeps_plan=False)
+
+
+def _clear(folder: Path, keeps_plan: bool = True) -> None:
+    """The plan goes last, as it shows whose folder this is."""
+    for entry in filter(Path.is_dir, list(folder.iterdir())):
+        shutil.rmtree(entry)
+    if not keeps_plan:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _label(
     surveys: Sequence[Survey], folder: Path, reading: Reading, options: Options, warn: Callable[[str], None]
 ) -> tuple[Path, Path]:
     """Return a store to train on and one to keep aside. Scenes are short enough for any recording to give both."""
-    tenth = round(sum(each.duration_s / max(each.interval_s, 0.1) for each in surveys) / 10)
-    sharing = label.Options(
-        workers=options.workers, scene_sweeps=min(max(tenth + 1, _SCENE_SWEEPS[0]), _SCENE_SWEEPS[1])
+    labelled, chosen, stores = (
+        folder / "labelled",
+        folder / "labelled/split.json",
+        (folder / "own", folder / "kept-aside"),
     )
-    failed = label.label(surveys, folder / "labelled", reading, sharing, warn).failed
-    usable = lessons.usable_lessons(folder / "labelled", surveys, {each.path: each.failure for each in failed}, warn)
-    stores = folder / "own", folder / "kept-aside"
-    for store, chosen in zip(stores, lessons.split(usable), strict=True):
+    if not chosen.exists():
+        tenth = round(sum(each.duration_s / max(each.interval_s, 0.1) for each in surveys) / 10)
+        sweeps = min(max(tenth + 1, _SCENE_SWEEPS[0]), _SCENE_SWEEPS[1])
+        failed = label.label(
+            surveys, labelled, reading, label.Options(workers=options.workers, scene_sweeps=sweeps), warn
+        ).failed
+        usable = lessons.usable_lessons(labelled, surveys, {each.path: each.failure for each in failed}, warn)
+        with staged(chosen, force=False) as draft:
+            draft.write_text(json.dumps([[lesson.path.name for lesson in part] for part in lessons.split(usable)]))
+    for store, names in zip(stores, json.loads(chosen.read_text()), strict=True):
         store.mkdir(exist_ok=True)
-        for lesson in chosen:
-            with suppress(FileExistsError):
-                (store / lesson.path.name).symlink_to(Path("../labelled", lesson.path.name))
+        for name in names:
+            if not (store / name).exists():
+                (labelled / name).replace(store / name)
     return stores
 
 

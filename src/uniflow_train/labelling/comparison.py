@@ -1,5 +1,6 @@
 """The model before and after `adapt`, and whether it has become better."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,8 @@ class Comparison(NamedTuple):
     def objection(self) -> str:
         """Why the new weights are no better; empty if they are."""
         (before, after), simulated = self.kept_aside, self.simulation
+        if math.isnan(before.moving_error):
+            return "too little moves in the stretch that was kept aside to tell"
         errs_less = after.moving_error < (1 - _GAIN) * before.moving_error
         sees_fewer_ghosts = (
             after.false_moving < before.false_moving - _MORE_FALSE and after.moving_error <= before.moving_error
@@ -53,7 +56,10 @@ def compare(old: Path, new: Path, kept_aside: Path, simulated: Path, settings: E
     changes = []
     for store, is_live in ((kept_aside, True), (simulated, False)):
         results = evaluate([store], [str(old), str(new)], Setup(shared, is_live=is_live))["results"]
-        changes.append(
-            Change(*(Figures(*(each["objects"][name] or 0.0 for name in Figures._fields)) for each in results))
-        )
+        changes.append(Change(*(_figures(each["objects"]) for each in results)))
     return Comparison(*changes)
+
+
+def _figures(found: dict[str, float | None]) -> Figures:
+    """One for which there were no points is NaN."""
+    return Figures(*(math.nan if value is None else value for value in map(found.get, Figures._fields)))

@@ -64,12 +64,16 @@ def label(
     if store.exists() and not store.is_dir():
         raise UniflowError(f"{store} is a file, and the output is a folder: choose another output")
     attributes = label_attributes(reading)
-    pieces = sorted((piece.name, each.path, piece) for each in surveys for piece in each.pieces())
-    present, stale = _present(store, attributes, [name for name, *_ in pieces] if options.force else [])
+    pieces = sorted(((each, piece) for each in surveys for piece in each.pieces()), key=lambda pair: pair[1].name)
     own = pieces[options.shard[0] :: options.shard[1]]
+    present, stale = _present(store, attributes, surveys, options.force)
     # While scenes made another way remain, a forced run is a change of settings, which resumes like any other.
-    is_redo = options.force and stale.isdisjoint(name for name, *_ in own)
-    missing = [(path, piece) for name, path, piece in own if is_redo or name not in present]
+    is_redo = options.force and not stale
+    missing = [(each, piece) for each, piece in own if is_redo or piece.name not in present]
+    others = tuple({piece.name for _, piece in pieces} - {piece.name for _, piece in own})
+    for path in stale:
+        if not path.stem.startswith(others):  # Another shard may have replaced its own by now.
+            path.unlink(missing_ok=True)
 
     store.mkdir(parents=True, exist_ok=True)
     files = [
@@ -104,8 +108,6 @@ def label_attributes(reading: Reading) -> dict[str, str]:
         else settings.model.strip().lower()
     )
     changed = {name: value for name, value in settings.model_dump(exclude=_SAME_RESULT).items() if value != usual[name]}
-    options = {"topics": list(reading.topics), "poses": reading.folder.poses and reading.folder.poses.name}
-    changed |= {name: value for name, value in options.items() if value}
     return {"source": SOURCE, "labelled_by": weights, "settings": json.dumps(changed) if changed else ""}
 
 
@@ -113,27 +115,40 @@ def _warn_of(path: Path, warn: Callable[[str], None], line: str) -> None:
     warn(f"in {path}, {line}")
 
 
-def _present(store: Path, attributes: dict[str, str], replaceable: Sequence[str]) -> tuple[set[str], set[str]]:
-    """Return the store's scenes that were made this way, and the others, refusing any that may not be replaced."""
-    same, stale = set[str](), set[str]()
+def _present(
+    store: Path, attributes: dict[str, str], surveys: Sequence[Survey], force: bool
+) -> tuple[set[str], list[Path]]:
+    """Return the names of the scenes that were made this way, and the others, refusing any that may not be replaced."""
+    same, stale = set[str](), list[Path]()
     for path in find_scenes(store):
-        with Scene(path) as scene:
-            found = scene.attributes | {"source": scene.source}
-        differing = [name for name, value in attributes.items() if found.get(name) != value]
-        (stale if differing else same).add(path.stem)
-        if differing and not path.stem.startswith(tuple(replaceable)):
-            name, can_replace = differing[0], not replaceable and "source" not in differing
+        try:
+            with Scene(path) as scene:
+                found = scene.attributes | {"source": scene.source}
+        except UniflowError:
+            if path.exists():  # Otherwise another shard has just removed it.
+                raise
+            continue
+        origin = next((each for each in surveys if path.stem.startswith(each.name)), None)
+        wanted = attributes | ({"input": origin.fingerprint} if origin else {})
+        differing = [name for name, value in wanted.items() if found.get(name) != value]
+        if not differing:
+            same.add(path.stem)
+        elif origin and force:
+            stale.append(path)
+        else:
+            name = differing[0]
+            cause = f"has {name} {found.get(name) or 'none'}, and this run has {wanted[name] or 'none'}"
+            cause = "is of the same clouds with other stamps, poses or topics" if name == "input" else cause
             raise UniflowError(
-                f"{path} has {name} {found.get(name) or 'none'}, and this run has {attributes[name] or 'none'}: "
-                f"choose another output{', or pass --force to label it again' * can_replace}"
+                f"{path} {cause}: choose another output{', or pass --force to label it again' * bool(origin)}"
             )
     return same, stale
 
 
-def _jobs(pieces: Sequence[tuple[Path, Piece]], workers: int) -> list[Job]:
+def _jobs(pieces: Sequence[tuple[Survey, Piece]], workers: int) -> list[Job]:
     size, jobs = min(math.ceil(len(pieces) / workers), _PIECES_PER_JOB), list[Job]()
-    for path, piece in pieces:
-        if not jobs or jobs[-1].path != path or len(jobs[-1].pieces) == size:
-            jobs.append(Job(path, []))
+    for each, piece in pieces:
+        if not jobs or jobs[-1].path != each.path or len(jobs[-1].pieces) == size:
+            jobs.append(Job(each.path, [], each.fingerprint))
         jobs[-1].pieces.append(piece)
     return jobs

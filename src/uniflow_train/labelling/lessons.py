@@ -14,6 +14,7 @@ from uniflow_train.labelling.survey import Survey
 MIN_DURATION_S = 3.0
 _KEPT_ASIDE, _MOST_KEPT_ASIDE = 0.2, 600  # Of the sweeps, and in sweeps.
 _MOVING_M_S, _MOVER_POINTS, _MIN_MOVING_SWEEPS = 0.5, 20, 10
+_SCORED_M = 35.0  # The comparison sees no further.
 
 
 class NothingToLearnError(UniflowError):
@@ -97,6 +98,9 @@ def _has_mover(scene: Scene, index: int) -> bool:
     labels = scene.labels(index)
     if not len(rows := np.flatnonzero(labels.is_valid & (labels.track_id > 0))):
         return False
-    flow_m = scene.flow_m(index, scene.xyz(index)[rows], labels.total_flow_m[rows])
-    is_moving = np.linalg.norm(flow_m, axis=1) >= _MOVING_M_S * scene.interval_s(index)
+    xyz = scene.xyz(index)[rows]
+    is_moving = np.linalg.norm(
+        scene.flow_m(index, xyz, labels.total_flow_m[rows]), axis=1
+    ) >= _MOVING_M_S * scene.interval_s(index)
+    is_moving &= np.hypot(*xyz[:, :2].T) < _SCORED_M
     return bool(np.bincount(labels.track_id[rows], is_moving).max() >= _MOVER_POINTS)

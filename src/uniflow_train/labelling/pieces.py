@@ -15,7 +15,8 @@ from uniflow_train.bags.recording import Recording, open_recording
 from uniflow_train.bags.report import Report
 from uniflow_train.datasets.writing import write_scene
 from uniflow_train.hindsight.steps import Reviewed, with_hindsight
-from uniflow_train.labelling.survey import Piece, Playback, Reading
+from uniflow_train.labelling.playback import Playback
+from uniflow_train.labelling.survey import Piece, Reading
 from uniflow_train.labelling.sweeps import scene_sweeps
 from uniflow_train.output import staged
 
@@ -37,6 +38,7 @@ class Job(NamedTuple):
 
     path: Path
     pieces: list[Piece]
+    fingerprint: str
 
 
 class Outcome(NamedTuple):
@@ -56,10 +58,11 @@ class _UnusableError(Exception):
 def label_pieces(target: Target, job: Job) -> list[Outcome]:
     """Write each piece, whole or not at all. It comes out the same whichever others are in the job."""
     reading, outcomes = target.reading, []
+    target = target._replace(attributes=target.attributes | {"input": job.fingerprint})
     with open_recording(job.path, reading.topics, reading.folder, reading.settings, lambda _: None) as recording:
         playback = Playback(recording.events)
         for piece, following in zip(job.pieces, [*job.pieces[1:], None], strict=True):
-            report, failure = Report(), ""
+            report, failure = Report(has_hindsight=True), ""
             try:
                 _label(target, recording._replace(events=playback.play(piece, following)), piece, playback, report)
             except _UnusableError as error:
@@ -93,8 +96,8 @@ def _label(target: Target, recording: Recording, piece: Piece, playback: Playbac
         _check_faults(report)
         if not paths:
             raise _UnusableError(next(iter(report.warnings()), "no two of its sweeps have points off the ground"))
-        for stale in scene_files(target.store, piece.name):
-            stale.unlink()
+        for surplus in set(scene_files(target.store, piece.name)) - set(paths):
+            surplus.unlink()
 
 
 def _check_faults(report: Report) -> None:
@@ -113,8 +116,10 @@ def _blamed(steps: Iterator[list[Annotated]]) -> Iterator[list[Annotated]]:
 
 
 def _is_in(piece: Piece, reviewed: Reviewed, playback: Playback) -> bool:
-    numbers = (playback.number_of(each.posed.received) for each in reviewed.step)
-    return next((number in piece.clouds for number in numbers if number is not None), False)
+    """While the primary LiDAR is out, the others' steps go with its last cloud, and so with the piece that goes on."""
+    received = reviewed.step[0].posed.received
+    number, is_last = playback.number_of(received), piece.context.stop == piece.clouds.stop
+    return number in (piece.clouds if is_last or not received.sensor else piece.clouds[:-1])
 
 
 def _scenes(steps: Iterable[Reviewed], most: int | None) -> Iterator[Iterator[Reviewed]]:

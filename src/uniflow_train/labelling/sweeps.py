@@ -1,6 +1,6 @@
 """Reviewed steps as a store's sweeps."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from uniflow_core.io.cloud import Cloud
 from uniflow_core.ops.se3 import invert, make_pose, transform
 from uniflow_core.preprocess.downsample import GROUND
 from uniflow_core.preprocess.prepared import PreparedSweep
+from uniflow_core.sync.records import PosedCloud
 from uniflow_core.tracking.contact import with_wheels
 from uniflow_train.datasets.categories import Category
 from uniflow_train.datasets.records import FlowLabels, SourceSweep
@@ -18,17 +19,17 @@ from uniflow_train.hindsight.steps import Reviewed
 from uniflow_train.hindsight.verdicts import Verdict
 
 _WALKER_M, _WALKER_M_S, _RIDER_M, _CAR_M = 1.6, 2.5, (2.6, 1.2), 6.5
-_MAX_TRACK_ID = 2**15 - 1
+_MAX_TRACK_ID, _MAX_RINGS = 2**15 - 1, 4096
 
 
 def scene_sweeps(steps: Iterable[Reviewed]) -> Iterator[SourceSweep]:
     """Take consecutive steps of one series. The scene's frame is level, on the ground under the primary LiDAR."""
     held: tuple[SourceSweep, Reviewed] | None = None
-    height_m = None
+    height_m, beams = None, _Beams()
     for reviewed in steps:
         assert reviewed.sweep is not None
         height_m = reviewed.sweep.ground.origin_height_m() if height_m is None else height_m
-        sweep = _unlabelled(reviewed, reviewed.sweep, height_m)
+        sweep = _unlabelled(reviewed, reviewed.sweep, height_m, beams)
         if held:
             yield replace(held[0], labels=_labels(*held, sweep))
         held = sweep, reviewed
@@ -36,18 +37,18 @@ def scene_sweeps(steps: Iterable[Reviewed]) -> Iterator[SourceSweep]:
         yield held[0]
 
 
-def _unlabelled(reviewed: Reviewed, sweep: PreparedSweep, height_m: float) -> SourceSweep:
+def _unlabelled(reviewed: Reviewed, sweep: PreparedSweep, height_m: float, beams: "_Beams") -> SourceSweep:
     frame_from_level, kept = make_pose((0, 0, height_m), (0, 0, 0, 1)), _returns(sweep)
     sizes, mounts = zip(*sweep.cloud.parts, strict=True)
-    clouds = [each.received.cloud for each in reviewed.step[0].parts]
-    intensity, ring = (_column(clouds, name) for name in ("intensity", "ring"))
+    parts = reviewed.step[0].parts
+    intensity, beam_id = _column([each.received.cloud for each in parts], "intensity"), beams.ids(sweep, parts)
     xyz, sensor_id = sweep.cloud.xyz[kept], np.repeat(np.arange(len(sizes), dtype=np.uint8), sizes)[kept]
     return SourceSweep(
         sweep.stamp_ns,
         transform(frame_from_level, xyz),
         sweep.odom_from_level @ invert(frame_from_level),
         intensity=None if intensity is None else intensity[kept],
-        beam_id=None if ring is None else _beam_ids(ring[kept], xyz, sensor_id, np.array(mounts)),
+        beam_id=None if beam_id is None else beam_id[kept],
         sensor_id=sensor_id,
         frame_from_sensor=frame_from_level @ np.array(mounts),
         ground=sweep.rows[kept] == GROUND,
@@ -65,16 +66,42 @@ def _column(clouds: list[Cloud], name: str) -> Float32 | None:
         return None
 
 
-def _beam_ids(ring: Float32, xyz: Float32, sensor_id: UInt8, mounts: Array) -> Array:
-    """Drivers number rings in any order, and a store by elevation."""
-    beam_id = np.zeros(len(ring), np.int16)
-    for sensor, level_from_lidar in enumerate(mounts):
-        own = sensor_id == sensor
-        ray_m = transform(invert(level_from_lidar), xyz[own])
-        _, beam = np.unique(ring[own], return_inverse=True)
-        sines = np.bincount(beam, ray_m[:, 2] / np.linalg.norm(ray_m, axis=1)) / np.bincount(beam)
-        beam_id[own] = sines.argsort().argsort()[beam]
-    return beam_id
+class _Beams:
+    """Drivers number rings in any order, and a store by elevation. A sensor's first cloud decides for the scene."""
+
+    def __init__(self) -> None:
+        self._ranks: dict[int, Array] = {}
+
+    def ids(self, sweep: PreparedSweep, parts: Sequence[PosedCloud]) -> Array | None:
+        ring = _column([each.received.cloud for each in parts], "ring")
+        if ring is None:
+            return None
+        is_return = _returns(sweep)
+        if not ((ring[is_return] >= 0) & (ring[is_return] < _MAX_RINGS)).all():
+            return None
+        beam_id, start = np.where(is_return, ring, 0).astype(np.int16), 0
+        for posed, (size, level_from_lidar) in zip(parts, sweep.cloud.parts, strict=True):
+            rows, sensor, start = (
+                start + np.flatnonzero(is_return[start : start + size]),
+                posed.received.sensor,
+                start + size,
+            )
+            if len(rows):
+                if sensor not in self._ranks:
+                    self._ranks[sensor] = _ranks(
+                        beam_id[rows], transform(invert(level_from_lidar), sweep.cloud.xyz[rows])
+                    )
+                beam_id[rows] = self._ranks[sensor][beam_id[rows]]
+        return beam_id
+
+
+def _ranks(ring: Array, ray_m: Float32) -> Array:
+    """A ring that has no return is put between its neighbours, or if it has a higher number than any, on top."""
+    counts, ranks = np.bincount(ring), np.arange(_MAX_RINGS)
+    seen = np.flatnonzero(counts)
+    sines = np.bincount(ring, ray_m[:, 2] / np.linalg.norm(ray_m, axis=1))[seen] / counts[seen]
+    ranks[: len(counts)] = np.interp(np.arange(len(counts)), seen, sines).argsort(kind="stable").argsort()
+    return ranks
 
 
 def _labels(source: SourceSweep, reviewed: Reviewed, following: SourceSweep) -> FlowLabels:

@@ -76,7 +76,13 @@ def test_short_stretches_hold_few_sweeps_and_keep_the_ids(bags, tmp_path):
         mock.patch.object(series, "review", wraps=series.review) as review,
     ):
         bag = estimated(tmp_path, town()[0])
-    assert max(len(each.args[0]) for each in review.call_args_list) == 13
+    stretches = [each.args[0] for each in review.call_args_list]
+    assert max(map(len, stretches)) == 13
+    for stretch in stretches[1:]:  # Two runs of the backward tracker meet after the margin.
+        before, after = (
+            set(np.concatenate([each.ids for each in part])) for part in (stretch.backward[:4], stretch.backward[4:])
+        )
+        assert before & after == {0}
     assert (
         score_drive((bag, "/flow/points", town()[1]))["moving_error"]
         < score_drive((bags[0], "/flow/points", town()[1]))["moving_error"]
@@ -128,6 +134,12 @@ def test_breaks_lone_sweeps_and_empty_clouds_keep_their_places(tmp_path):
     assert before & after == {0}
 
 
+def test_stamps_that_come_in_bunches_are_borne(tmp_path):
+    shots = town()[0][:12]
+    bunched = [shot._replace(stamp_ns=shots[i // 4 * 4].stamp_ns + i % 4 * 10**6) for i, shot in enumerate(shots)]
+    assert len(clouds_in(estimated(tmp_path, bunched))) == 12
+
+
 def test_a_late_model_gets_its_last_sweep_estimated(drifting, tmp_path):
     clouds = clouds_in(estimated(tmp_path, town()[0][:3], model=str(drifting)))
     assert [(points_of(cloud)["flow_state"] >= State.STATIC).mean() > 0.1 for cloud in clouds] == [True] * 3
@@ -149,6 +161,7 @@ def test_clouds_that_are_cut_between_turns_are_whole(data, tmp_path):
         assert np.mean((before["flow_state"] == State.GROUND) != (after["flow_state"] == State.GROUND)) < 0.01
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_the_command_beats_live_on_a_real_drive(data, tmp_path):
     result = call("predict", DATA / "cases/kitti-16-beams/bag", "-o", tmp_path / "hindsight", "--hindsight")
     assert "with hindsight" in result.stdout

@@ -11,15 +11,19 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from helpers import ROOT, call, read_scene, residual_flow, town_drive
+from helpers import ROOT, call, read_scene, residual_flow, tf_message, town_drive
 from robots import drive_shots, records, write_bag
 from uniflow_core import FlowEstimator
 from uniflow_core.common.errors import UniflowError
+from uniflow_core.io.cloud import Cloud
 from uniflow_core.models.weights import DEFAULT_WEIGHTS, load_weights, serialise
 from uniflow_core.ops.se3 import make_pose
+from uniflow_core.sync.records import ReceivedCloud
+from uniflow_train.bags.recording import Transforms
 from uniflow_train.datasets.categories import groups_of
 from uniflow_train.labelling import adapt, label, lessons, survey
 from uniflow_train.labelling.comparison import Change, Comparison, Figures
+from uniflow_train.labelling.playback import Playback
 from uniflow_train.simulation import generate
 
 
@@ -154,6 +158,49 @@ def test_a_folder_of_scans_without_poses_is_labelled(tmp_path):
         for start, end in ((first["pose"], last["pose"]), (town()[0][0].odom_from_base, town()[0][3].odom_from_base))
     ]
     assert way_m[0] == pytest.approx(way_m[1], abs=0.1)
+
+
+def test_a_folder_at_another_rate_replaces_its_scenes(tmp_path):
+    (folder := tmp_path / "scans").mkdir()
+    for number, shot in enumerate(town()[0][:3]):
+        np.pad(shot.xyz, ((0, 0), (0, 1))).astype("<f4").tofile(folder / f"{number:06d}.bin")
+    call("label", folder, "-o", tmp_path / "store")
+    with pytest.raises(UniflowError, match="the same clouds with other stamps"):
+        call("label", folder, "-o", tmp_path / "store", "--rate", 20)
+    call("label", folder, "-o", tmp_path / "store", "--rate", 20, "--force")
+    (path,) = (tmp_path / "store").glob("*.h5")
+    assert np.diff([sweep["key"] for sweep in read_scene(path)[1]]).tolist() == [50_000_000] * 2
+
+
+def test_a_piece_gets_the_last_mount_however_old_and_the_others_clouds_while_the_primary_is_out():
+    def cloud(sensor, second):
+        return ReceivedCloud(Cloud.from_columns(second * 10**9, "", {"x": np.zeros(1, "f4")}), sensor, second * 10**9)
+
+    old, new = (Transforms("/tf_static", time_ns, tf_message("base", "lidar", 0)) for time_ns in (0, 1))
+    clouds = [cloud(int(second in (31, 32)), second) for second in range(1, 40)]
+    playback = Playback(iter([old, new, *clouds]))
+    played = list(playback.play(survey.Piece("", range(28, 33), range(27, 34)), None))
+    assert played[0] is new
+    assert [playback.number_of(each) for each in played[1:]] == [27, 28, 29, 29, 29, 30, 31, 32, 33]
+
+
+def test_beams_are_numbered_upwards_and_alike_in_every_sweep(tmp_path):
+    items, elevations = [], town_drive(33).rig[0].elevations
+    for number, (topic, time_ns, message) in enumerate(records(town()[0][:3])):
+        if isinstance(message, Cloud):
+            xyz = message.columns(*"xyz")
+            beam = abs(np.arcsin(xyz[:, 2] / np.linalg.norm(xyz, axis=1))[:, None] - elevations).argmin(1)
+            columns = dict(zip("xyz", xyz.T, strict=True)) | {
+                "ring": (31 - beam).astype("u2"),
+                "intensity": beam.astype("f4"),
+            }
+            message = Cloud.from_columns(
+                time_ns, "lidar", {name: each[beam != number] for name, each in columns.items()}
+            )
+        items.append((topic, time_ns, message))
+    call("label", write_bag(tmp_path / "bag", items), "-o", tmp_path / "store")
+    for sweep in read_scene(min((tmp_path / "store").glob("*.h5")))[1]:
+        assert np.array_equal(sweep["beam_id"], sweep["intensity"])
 
 
 def still(shots):
