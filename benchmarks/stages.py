@@ -121,7 +121,7 @@ def main() -> None:
         if index:  # The first sweep has nothing to be compared with.
             rows.append([*(spent[stage] for stage in STAGES), total - sum(spent.values()), total])
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    rate, (device, backend, _) = matrix_product_gmac_s(), flow.pipeline.runtime
+    rate, (device, backend, *_) = matrix_product_gmac_s(), flow.pipeline.runtime
 
     print(f"{len(cloud):,} points, {len(rows)} sweeps, {device} ({backend}),", end=" ")
     print(f"{numba.get_num_threads()} threads, matrix product {rate:.0f} GMAC/s, peak memory {peak_mb:.0f} MB")

@@ -22,12 +22,10 @@ from uniflow_core.tracking.body import Body
 _SIDE = 256  # Tiles of 1 m. The grid wraps round, and is wider than a sweep.
 _TILES = _SIDE**2
 
-_ROUND_S = 1.0  # The sector's time for one turn.
+_ROUND_S = 0.6  # The sector's time for one turn.
 _FEW_POINTS = 2000  # The sector holds about this many at least, so a small cloud is always shown whole.
-_CHANGE, _OVER_USUAL = (
-    4.0,
-    2.0,
-)  # A tile has changed if its surprise exceeds the first, plus the second times its usual.
+# A tile has changed if its surprise exceeds the first, plus the second times its usual.
+_CHANGE, _OVER_USUAL = 3.0, 2.0
 _HABIT = 0.5  # How far the usual follows each time. At 1, a mover that the model misses once would become usual.
 _SPARSE_M, _MAX_WEIGHT = 12.0, 8.0  # Beyond this range a thing has few points, so each counts for more.
 _UNCOVERED = 0.1  # The surprise of a point whose place was hidden, beside one whose place was seen to be free.
