@@ -355,7 +355,7 @@ def _locate(coordinate_m: float, spacing_m: int) -> tuple[int, float]:
     from_edge_m = from_edge_m if from_edge_m > single(0) else single(0)  # NaN too.
     position = (from_edge_m if from_edge_m < most_m else most_m) * single(1 / spacing_m)
     node = np.int32(position)
-    return int(node), position - single(node)
+    return int(node), position - single(node)  # type: ignore[arg-type]
 
 
 @inline
