@@ -3,7 +3,7 @@
 python benchmarks/adaptation.py FOLDER [DRIVE...] [--seeds N] [--steps N] [--student]
 
 A DRIVE holds `bag` and `labels.npz`, as for benchmarks/baselines.py, and is cut in halves. A simulated sensor that the
-shipped model handles badly is always tried. With --student, a narrow DeltaFlow learns from the first halves' labels
+shipped model handles badly is always tried. With --student, a narrow DeltaFlow learns from each first half's labels
 instead. Run it again to resume.
 """
 
@@ -151,13 +151,14 @@ def main() -> None:
 
 def teach(folder: Path, real: list[tuple[str, list[Path], Scorer]], steps: int | None) -> None:
     """Standing still scores 1."""
-    weights, store = folder / "student/model.safetensors", folder / "labelled"
-    run("label", *(bag for _, bags, _ in real for bag in bags), "-o", store)
-    settings = [f"stores={store}", f"output={weights.parent}", *([f"steps={steps}"] if steps else [])]
-    cost = remembered(folder / "student.cost", lambda: run("train", STUDENT, *settings).cpu_s / 60)
-    print(f"Trained in {cost:.1f} CPU minutes")
-    for name, _, scorer in real:
-        print(f"| {name} | {figures(scorer, weights)} |")
+    for name, bags, scorer in real:
+        store, output = folder / f"{name}-labelled", folder / f"{name}-student"
+        run("label", *bags, "-o", store)
+        settings = [f"stores={store}", f"output={output}", *([f"steps={steps}"] if steps else [])]
+        cpu_s, _ = remembered(output.with_suffix(".cost"), partial(run, "train", STUDENT, *settings))
+        print(
+            f"| {name} | {figures(scorer, output / 'model.safetensors')} | {cpu_s / 60:.1f} CPU minutes |", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Time `map` and `export`, and watch their memory, on a recording and on ten times its sweeps of the same place.
+"""Time `map`, `export` and hindsight, and watch their memory, on a recording and on ten times its sweeps.
 
 python benchmarks/long_recordings.py BAG [--sweeps 100]
 
@@ -59,9 +59,10 @@ def main() -> None:
         writer = multiprocessing.Process(target=write_bags, args=(args.bag, folder, args.sweeps))  # To stay small.
         writer.start()
         writer.join()
-        for verb, source, output in (("map", "raw", "map.pcd"), ("export", "flow", "files")):
+        verbs = (("map", "raw", "map.pcd"), ("export", "flow", "files"), ("predict --hindsight", "raw", "bag"))
+        for verb, source, output in verbs:
             short, long = (
-                commands.run(verb, folder / f"{source}-{count}", "-o", folder / f"{count}-{output}")
+                commands.run(*verb.split(), folder / f"{source}-{count}", "-o", folder / f"{count}-{output}")
                 for count in (args.sweeps, 10 * args.sweeps)
             )
             print(

@@ -73,7 +73,7 @@ def adapt(
     rate: Rate = None,
     poses: Poses = None,
     bin_floats: BinFloats = None,
-    steps: Annotated[int, Option(min=1, help="Optimiser steps, of four samples each.")] = 400,
+    steps: Annotated[int, Option(min=1, help="Optimiser steps, of four samples each.")] = 300,
     seed: Annotated[int, Option(min=0, help="Decides the samples.")] = 0,
     workers: Workers = None,
     force: Annotated[bool, Option("--force", help="Replace the output, or a stopped run with other options.")] = False,

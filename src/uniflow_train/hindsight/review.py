@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array
+from uniflow_core.common.arrays import Array, Bool
 from uniflow_train.hindsight import free_space
 from uniflow_train.hindsight.free_space import Views, Votes
 from uniflow_train.hindsight.linking import Sightings, link
@@ -30,18 +30,23 @@ class Review(NamedTuple):
     unproved: list[Track]
     """What neither went anywhere, nor was shown to be part of the static scene."""
     views: list[Views]
+    is_refuted: list[Bool]
+    """For each sweep: the points that were tracked, and shown to be static."""
 
 
 def review(stretch: Stretch) -> Review:
     """Link, smooth, register and judge every track."""
     views, steps = free_space.view_all(stretch), stretch.steps(BASELINES_S)
     movers, unproved = list[Track](), list[Track]()
+    is_refuted = [np.zeros_like(each) for each in stretch.is_estimated]
     for sightings in link(stretch):
         track = Track(stretch, sightings)
         votes = free_space.vote(stretch, track, views, sightings)
         total = Votes(*(each.sum() for each in votes))
         # A lasting ghost is called moving wherever it stands. One point's place may also be filled by a follower.
         if _stays(total._replace(occupied=total.filled), _REFUTING_VOTES) or _is_ring(stretch, track):
+            for number, rows in sightings.items():
+                is_refuted[number][rows] = True
             continue
         if (is_static := _stays(votes, _STATIC_VOTES)).any():
             if not (sightings := _without(track, is_static)):
@@ -57,7 +62,7 @@ def review(stretch: Stretch) -> Review:
             is_free[number][rows] = False
     for track in sorted(movers, key=lambda track: -len(track.points.rows)):
         _complete(stretch, track, views, is_free)
-    return Review(movers, unproved, views)
+    return Review(movers, unproved, views, is_refuted)
 
 
 def _went_somewhere(track: Track) -> bool:

@@ -17,7 +17,8 @@ from uniflow_train.hindsight.track import Track
 
 _STANDS_M_S = 0.15
 _SURE = 0.5
-_SEEN_THROUGH = 2  # By this many sweeps, and more than saw a surface there, a static point may be a missed mover's.
+_STAYED = 0.3  # A point of an unproved track is static if this share of the other sweeps have one there.
+_SEEN_THROUGH = 3  # By this many sweeps, a static point may be a missed mover's.
 _SIGMA_M_S, _SIGMA_SHARE = 0.08, 0.3
 
 
@@ -37,7 +38,8 @@ def verdicts(stretch: Stretch, found: Review, identities: Sequence[tuple[int, fl
     records: dict[int, list[Array]] = {number: [] for number in numbers}
     for track in found.unproved:
         for number in track.sightings.keys() & results:
-            results[number].is_doubtful[track.sightings[number]] = True
+            rows = track.sightings[number]
+            results[number].is_doubtful[rows] = found.views[number].is_occupied[rows].mean(1) < _STAYED
     for index, (track, (track_id, born_s)) in enumerate(zip(found.movers, identities, strict=True)):
         objects = _objects(stretch, track)
         objects["id"], objects["age_s"] = track_id, track.times_s - born_s
@@ -62,9 +64,8 @@ def _static(stretch: Stretch, found: Review, number: int) -> Verdict:
     velocity[~is_estimated] = np.nan
     answers = [each for each in passes if each.is_estimated.any()] or passes
     confidence = np.mean([np.where(each.is_moving, 1 - each.confidence, each.confidence) for each in answers], 0)
-    free, occupied = views.is_free.sum(1), views.is_occupied.sum(1)
-    was_moving = passes[0].is_moving | passes[1].is_moving
-    is_doubtful = ((free >= _SEEN_THROUGH) & (free > occupied)) | (was_moving & (free >= occupied))
+    # What fooled the model has most to teach it, so only a place that was never seen occupied is in doubt.
+    is_doubtful = (views.is_free.sum(1) >= _SEEN_THROUGH) & ~views.is_occupied.any(1) & ~found.is_refuted[number]
     motion = Motion(
         velocity, answers[0].classes, confidence * is_estimated, np.full(len(velocity), NO_OBJECT, np.int32)
     )

@@ -24,7 +24,7 @@ from uniflow_train.training.config import TrainConfig
 from uniflow_train.training.trainer import train
 
 _PLAN = "plan.json"
-_LEARNING_RATE, _BATCH_SIZE, _CHECKPOINT_STEPS = 8e-4, 4, 50
+_LEARNING_RATE, _BATCH_SIZE, _CHECKPOINT_STEPS = 4e-4, 4, 50
 _STEPS_PER_SIMULATED_SCENE, _SIMULATED_SCENES = 4, (4, 1000)
 _REHEARSAL_SEED, _TEST_SEED = 6_000_000, 6_500_000  # The shipped model has seen neither.
 _SCENE_SWEEPS = (6, 100)
@@ -34,7 +34,7 @@ _SCENE_SWEEPS = (6, 100)
 class Options:
     """The options of `uniflow_train adapt`. docs/guides/adapting.md explains them."""
 
-    steps: int = 400
+    steps: int = 300
     seed: int = 0
     workers: int | None = None
     force: bool = False

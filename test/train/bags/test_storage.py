@@ -65,6 +65,14 @@ def test_a_file_of_any_name_is_read_alone_or_if_the_metadata_lists_it(tmp_path):
     assert read(file) == read(tmp_path) == (MESSAGES, [])
 
 
+def test_a_database_whose_index_names_no_table_is_still_read(tmp_path):
+    path = write_storage(tmp_path / "a_0.db3", MESSAGES)
+    path.write_bytes(path.read_bytes().replace(b"ON messages", b"ON messagez"))
+    found, (warning,) = read(path)
+    assert len(found) == len(MESSAGES)
+    assert "damaged" in warning
+
+
 def test_another_programs_database_is_not_called_damaged(tmp_path):
     with closing(sqlite3.connect(tmp_path / "rtabmap.db")) as database:
         database.execute("CREATE TABLE Node(id INTEGER)")

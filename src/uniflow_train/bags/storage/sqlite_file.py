@@ -40,7 +40,7 @@ class SqliteFile(Storage):
         except (sqlite3.DatabaseError, TypeError, ValueError) as error:
             if has_log and ("unable to open" in str(error) or "readonly" in str(error)):
                 raise UniflowError(f"SQLite cannot open {log}: copy the bag into a folder that you can write") from None
-            if "no such table" in str(error) and self._is_another_programs():
+            if str(error).startswith("no such table") and self._is_another_programs():
                 raise UniflowError(f"{path} is another program's SQLite database: give a rosbag2") from None
             self.is_whole = False
         if not self.is_whole:
