@@ -15,7 +15,7 @@ from uniflow_train.datasets.preparation import Recipe, prepare
 from uniflow_train.datasets.readers.common import describe_damage
 from uniflow_train.datasets.records import SourceSweep
 from uniflow_train.datasets.sources import Dataset, Paper, Request, SourceScene
-from uniflow_train.datasets.store import Scene, find_scenes
+from uniflow_train.datasets.store import NewerFormatError, Scene, find_scenes
 from uniflow_train.datasets.writing import write_scene
 from uniflow_train.output import discard_drafts, staged
 from uniflow_train.progress import progress
@@ -136,6 +136,8 @@ def _present(store: Path, attributes: Attributes, replaceable: set[str]) -> tupl
         try:
             with Scene(path) as scene:
                 found = scene.attributes | {"source": scene.source}
+        except NewerFormatError:
+            raise
         except UniflowError as error:
             if path.stem not in replaceable:
                 raise UniflowError(f"{error}; to convert it again, remove it or pass --force") from None

@@ -25,6 +25,10 @@ FOREIGN = "OpenSceneFlow"
 _FOREIGN_UNITS_NS = (1, 1000, 100, 10**6)  # Its converters differ, and none says which it uses.
 
 
+class NewerFormatError(UniflowError):
+    """A scene is whole, but a later release wrote it."""
+
+
 def find_scenes(folder: Path) -> list[Path]:
     """Return a folder's scene files in order, without the hidden twins that macOS leaves on other disks."""
     return sorted(folder.glob("[!.]*.h5"))
@@ -61,7 +65,9 @@ class Scene:
             ) from None
         if (version := self.attributes.get("format_version", 0)) > FORMAT_VERSION:
             self._file.close()
-            raise UniflowError(f"{path} has store format {version}, newer than {FORMAT_VERSION}: upgrade uniflow_ros")
+            raise NewerFormatError(
+                f"{path} has store format {version}, newer than {FORMAT_VERSION}: upgrade uniflow_ros"
+            )
         if not self.keys:
             self._file.close()
             raise UniflowError(f"{path} has no sweeps, which are groups named by their stamps: give a store's scene")
