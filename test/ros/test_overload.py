@@ -15,7 +15,7 @@ from uniflow_core import State
 from uniflow_core.common.diagnostics import Reporter
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
-from uniflow_core.models.flow_model import Motion
+from uniflow_core.models.flow_model import NO_OBJECT, Motion
 from uniflow_core.models.registry import METHODS
 from uniflow_core.pipeline.stream import FlowStream
 from uniflow_core.preprocess.prepared import InputSpec
@@ -220,7 +220,8 @@ def test_a_lidar_that_rejoins_brings_no_objects():
         """All that is near and behind moves, as it may seem to when the sweep before did not see it."""
         xyz = window[0].xyz
         moves = (xyz[:, 0] < -2) & (np.hypot(*xyz[:, :2].T) < 20)
-        return Motion(np.float32(moves[:, None] * [3, 0, 0]), confidence=np.ones(len(xyz), np.float32))
+        objects = np.where(moves, 0, NO_OBJECT).astype(np.int32)  # The shipped model's spec promises them.
+        return Motion(np.float32(moves[:, None] * [3, 0, 0]), confidence=np.ones(len(xyz), np.float32), objects=objects)
 
     rig.stream.pipeline.model.estimate = estimate
     for burst in ([halves[0]], [halves[2]], [halves[5], halves[4]], [halves[7], halves[6]]):
