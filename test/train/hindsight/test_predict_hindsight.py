@@ -157,7 +157,8 @@ def test_clouds_that_are_cut_between_turns_are_whole(data, tmp_path):
     shots = [shot for shot, *_ in ticked(sweeps[-8:], mount, [0.04] * 17, is_snapshot=False)]
     live, hindsight = (clouds_in(estimated(tmp_path, shots, each))[6:-3] for each in (False, True))
     for before, after in zip(map(points_of, live), map(points_of, hindsight), strict=True):
-        assert np.array_equal(*(each["flow_state"] == State.NOT_ESTIMATED for each in (before, after)))
+        is_beyond_body = np.hypot(before["x"], before["y"]) > 3  # Hindsight knows the car's own body sooner.
+        assert np.array_equal(*(each["flow_state"][is_beyond_body] == State.NOT_ESTIMATED for each in (before, after)))
         assert np.mean((before["flow_state"] == State.GROUND) != (after["flow_state"] == State.GROUND)) < 0.01
 
 
