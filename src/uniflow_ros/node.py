@@ -84,7 +84,7 @@ class FlowNode(Node):  # type: ignore[misc]
 
         self._thread = threading.Thread(target=self._work, name="flow", daemon=True)
         self._thread.start()
-        self.get_logger().info(f"ready on {runtime.device} ({runtime.backend}), reading {', '.join(self._topics)}")
+        self.ready_line = f"ready on {runtime.device} ({runtime.backend}), reading {', '.join(self._topics)}"
 
     def stop(self) -> None:
         """Let the worker finish its cloud."""
@@ -229,6 +229,7 @@ def run() -> None:
     try:
         node, executor = FlowNode(on_joined), SingleThreadedExecutor()
         on_signals(stop.set)
+        node.get_logger().info(node.ready_line)  # Only now, so that a signal in answer to it ends the node in order.
         executor.add_node(node)
         gc.freeze()  # A full collection of PyTorch's and Numba's objects would take longer than a sweep.
         try:
