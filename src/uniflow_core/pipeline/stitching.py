@@ -9,9 +9,9 @@ import numpy as np
 from uniflow_core.common.arrays import Float32
 from uniflow_core.common.types import Flow
 from uniflow_core.pipeline.self_check import Quality
-from uniflow_core.sync.records import PosedCloud, ReceivedCloud
+from uniflow_core.sync.records import PosedCloud
 
-PER_POINT = ("velocities", "states", "classes", "confidence", "object_ids")
+_PER_POINT = ("velocities", "states", "classes", "confidence", "object_ids")
 
 
 def own_shares(quality: Quality | None, clouds: Sequence[PosedCloud]) -> Quality | None:
@@ -30,25 +30,26 @@ class Stitcher:
     """Keeps each sensor's last unfinished cloud."""
 
     def __init__(self) -> None:
-        self._begun: dict[int, tuple[tuple[int, int], Flow]] = {}
+        self._begun: dict[int, tuple[tuple[int, int, int], Flow]] = {}
 
     def whole(self, posed: PosedCloud, xyz: Float32, flow: Flow) -> tuple[PosedCloud, Float32, Flow]:
         """Take a cloud as one turn saw it. Add what the turn before saw of it, unless that was skipped."""
         if posed.goes_on:
-            self._begun[posed.received.sensor] = _times_ns(posed.received), flow
+            self._begun[posed.received.sensor] = posed.received.key, flow
         if posed.rows is None or posed.goes_on:
             return posed, xyz, flow
-        times_ns, begun = self._begun.pop(posed.received.sensor, (None, flow))
-        begun = begun if times_ns == _times_ns(posed.received) else flow
+        key, begun = self._begun.pop(posed.received.sensor, (None, flow))
+        begun = begun if key == posed.received.key else flow
         columns: dict[str, Any] = {
             name: np.ascontiguousarray(np.where(posed.rows, getattr(flow, name).T, getattr(begun, name).T).T)
-            for name in PER_POINT
+            for name in _PER_POINT
             if getattr(flow, name) is not None
         }
         flow = replace(flow, **columns)
         return posed._replace(rows=None), posed.received.cloud.columns("x", "y", "z"), flow
 
 
-def _times_ns(received: ReceivedCloud) -> tuple[int, int]:
-    """These tell one sensor's clouds apart, even as copies."""
-    return received.time_ns, received.cloud.stamp_ns
+def part_of(flow: Flow, rows: slice, stamp_ns: int) -> Flow:
+    """Return one cloud's share of a step's flow, without the objects and the pose."""
+    columns = {name: getattr(flow, name)[rows] for name in _PER_POINT if getattr(flow, name) is not None}
+    return Flow(stamp_ns, **columns)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Bool, Float32
+from uniflow_core.common.arrays import Bool, Float32
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.errors import is_out_of_memory
 from uniflow_core.common.settings import Settings
@@ -20,7 +20,7 @@ from uniflow_core.pipeline.catching_up import needed
 from uniflow_core.pipeline.cloud_source import CloudDecoder, CloudSource
 from uniflow_core.pipeline.pipeline import Pipeline, Result, Workings
 from uniflow_core.pipeline.self_check import Quality
-from uniflow_core.pipeline.stitching import Stitcher, own_shares
+from uniflow_core.pipeline.stitching import Stitcher, own_shares, part_of
 from uniflow_core.sync.dropped import DroppedCloud
 from uniflow_core.sync.records import PosedCloud, ReceivedCloud
 from uniflow_core.sync.sectors import SectorAssembler
@@ -252,7 +252,7 @@ class FlowStream:
         parts = [each.source.posed for each in held]
         for source, has_rejoined in held:
             received, xyz = source.posed.received, source.sweep.xyz
-            part = _part(flow, slice(start, start + len(xyz)), received.cloud.stamp_ns)
+            part = part_of(flow, slice(start, start + len(xyz)), received.cloud.stamp_ns)
             if has_rejoined:
                 _withdraw(part)
                 self._reporter.warn(
@@ -279,14 +279,6 @@ def _sensors_of(step: Sequence[PosedCloud]) -> set[int]:
 
 def _stamp_ns(step: Sequence[PosedCloud]) -> int:
     return step[0].received.cloud.stamp_ns - step[0].lateness_ns
-
-
-def _part(flow: Flow, rows: slice, stamp_ns: int) -> Flow:
-    def share(values: Array | None) -> Array | None:
-        return None if values is None else values[rows]
-
-    extras = share(flow.classes), share(flow.confidence), share(flow.object_ids)
-    return Flow(stamp_ns, flow.velocities[rows], flow.states[rows], *extras)
 
 
 def _withdraw(flow: Flow) -> None:

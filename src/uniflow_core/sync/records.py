@@ -13,6 +13,11 @@ class ReceivedCloud(NamedTuple):
     sensor: int
     time_ns: int
 
+    @property
+    def key(self) -> tuple[int, int, int]:
+        """What tells it from other clouds, even as a copy."""
+        return self.sensor, self.time_ns, self.cloud.stamp_ns
+
 
 class PosedCloud(NamedTuple):
     """A cloud, and where its sensor was."""

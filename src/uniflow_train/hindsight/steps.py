@@ -15,7 +15,7 @@ from uniflow_core.models.flow_model import FlowModel
 from uniflow_core.pipeline.motion_stage import Workings
 from uniflow_core.pipeline.point_flow import point_flow
 from uniflow_core.pipeline.self_check import doubted
-from uniflow_core.pipeline.stitching import PER_POINT, Stitcher
+from uniflow_core.pipeline.stitching import Stitcher, part_of
 from uniflow_core.pipeline.stream import Annotated
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking.tracker import Tracked
@@ -111,12 +111,11 @@ class _Reviewer:
         start, published = 0, iter(step)
         for posed in step[0].parts:
             rows, start = slice(start, start + len(posed.received.cloud)), start + len(posed.received.cloud)
-            columns = {name: getattr(flow, name)[rows] for name in PER_POINT if getattr(flow, name) is not None}
-            *_, part = self._stitcher.whole(posed, step[0].xyz, replace(flow, **columns))
+            *_, part = self._stitcher.whole(posed, step[0].xyz, part_of(flow, rows, posed.received.cloud.stamp_ns))
             if not (posed.is_published or posed.goes_on):
                 live = next(published).flow
                 objects = None if live.objects is None else flow.objects
-                yield replace(part, stamp_ns=live.stamp_ns, objects=objects, odom_from_lidar=live.odom_from_lidar)
+                yield replace(part, objects=objects, odom_from_lidar=live.odom_from_lidar)
 
     def _unreviewed(self) -> Reviewed:
         return Reviewed([_annotated(each, each.flow) for each in self._steps.take()])

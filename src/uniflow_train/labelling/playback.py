@@ -23,21 +23,21 @@ class Playback:
 
     def number_of(self, received: ReceivedCloud) -> int:
         """Return the number of one of the present piece's clouds."""
-        return self._numbers[_key(received)]
+        return self._numbers[received.key]
 
     def play(self, piece: Piece, following: Piece | None) -> Iterator[Event]:
         """Yield the transforms that hold at the start of a piece's context, and then that."""
         kept_from, context = following.context.start if following else piece.context.stop + 1, piece.context
         earlier = [(number, event) for number, event in self._clouds if number in context]
         self._clouds = deque(each for each in self._clouds if each[0] >= kept_from)
-        self._numbers = {_key(event): number for number, event in earlier if isinstance(event, ReceivedCloud)}
+        self._numbers = {event.key: number for number, event in earlier if isinstance(event, ReceivedCloud)}
         if has_started := bool(earlier):
             yield from self._with_transforms([event for _, event in earlier])
         while self._count <= context.stop and (event := next(self._events, None)) is not None:
             self._count += is_primary(event)
             if (number := max(self._count - 1, 0)) in context:
                 if isinstance(event, ReceivedCloud):
-                    self._numbers[_key(event)] = number
+                    self._numbers[event.key] = number
                 yield from [event] if has_started else self._with_transforms([event])
                 has_started = True
             self._keep(event, number if number >= kept_from else None)
@@ -56,7 +56,3 @@ class Playback:
             self._moving.append(event)
             while event.time_ns - self._moving[0].time_ns > _KEPT_NS:
                 self._moving.popleft()
-
-
-def _key(received: ReceivedCloud) -> tuple[int, int, int]:
-    return received.sensor, received.time_ns, received.cloud.stamp_ns
