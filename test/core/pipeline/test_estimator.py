@@ -127,15 +127,8 @@ def test_a_stamp_that_freezes_later_on_is_named(estimator):
     assert "stays at" in estimator.restart_cause
 
 
-OTHER_CONTEXT = pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="two viewpoints focus on other tiles, and a car's speed differs a little"
-)
-
-
-@pytest.mark.parametrize("is_focused", [False, pytest.param(True, marks=OTHER_CONTEXT)])
-def test_two_lidars_are_estimated_as_one(estimator, is_focused, monkeypatch):
-    if not is_focused:
-        monkeypatch.setattr(focus, "_FEW_POINTS", np.inf)
+def whole_and_split(estimator):
+    """Return the last sweep's flow, and its velocities when two LiDARs share the points."""
     sweeps, _ = town_sweeps()
     whole = last_flow(estimator, sweeps)
     second = make_pose((0, 0, 0.1), (0, 0, 1, 1))
@@ -145,7 +138,27 @@ def test_two_lidars_are_estimated_as_one(estimator, is_focused, monkeypatch):
         other = Sweep(transform(invert(second), s.xyz[half:]), s.stamp_ns, s.odom_from_lidar @ second)
         flow = estimator.step(replace(s, xyz=s.xyz[:half]), other)
     joined = np.vstack([flow.velocities[:half], flow.velocities[half:] @ second[:3, :3].T])
+    return whole, joined
+
+
+OTHER_CONTEXT = pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="two viewpoints focus on other tiles, and a car's speed differs a little"
+)
+
+
+@pytest.mark.parametrize("is_focused", [False, pytest.param(True, marks=OTHER_CONTEXT)])
+def test_two_lidars_are_estimated_as_one(estimator, is_focused, monkeypatch):
+    if not is_focused:
+        monkeypatch.setattr(focus, "_FEW_POINTS", np.inf)
+    whole, joined = whole_and_split(estimator)
     assert np.isclose(joined, whole.velocities, atol=0.05, equal_nan=True).mean() > 0.995
+
+
+def test_two_lidars_are_as_accurate_as_one_with_the_focus(estimator):
+    """The known failure above would excuse a difference of any size. The limit is that of the docs for a split."""
+    (whole, joined), (sweeps, truths) = whole_and_split(estimator), town_sweeps()
+    one, two = (errors(flow, sweeps[-1], truths[-1])[0] for flow in (whole, replace(whole, velocities=joined)))
+    assert two < one + 0.02
 
 
 def test_icp_takes_a_rounded_mount():
