@@ -1,12 +1,13 @@
 """The node over real DDS, with what robots in the field do to it."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from helpers import clouds_in, points_of, town_drive, velocities_of
-from robots import drive_shots, estimate, records, two_sensors
+from robots import drive_shots, estimate, records, ticked, two_sensors
 from uniflow_core import State
 
 RELIABLE = ("-p", "input_reliability:=reliable")
@@ -61,6 +62,23 @@ def test_a_bag_that_loops_on_simulated_time_repeats_its_results(start, shots):
     results = [velocities_of(cloud) for cloud in session.received["/flow/points"]]
     np.testing.assert_array_equal(np.vstack(results[len(shots) :]), np.vstack(results[:4]))
     assert session.says("the stamp went back by 1.400 s").level == WARN
+
+
+def test_sectors_that_shift_give_what_predict_gives(start, shots, tmp_path):
+    sweeps = [SimpleNamespace(xyz=s.xyz, stamp=s.stamp_ns, pose=s.odom_from_base, labels=None) for s in shots[:6]]
+    items = list(records([shot for shot, _ in ticked(sweeps, shots[0].base_from_lidar, [0.04] * 15, False)]))
+    session, sent = start(*PATIENT, "-p", "max_gap_s:=5"), 0
+    offline = estimate(tmp_path, items, max_gap_s=5)[1]
+    for topic, _, message in items:
+        session.send(topic, message)
+        if topic == "/points":
+            sent += 1
+            session.wait_for("/flow/points", sent - 3)  # A turn's clouds come together.
+    session.wait_for("/flow/points", sent)
+    assert_same(session.received["/flow/points"], offline)
+    assert points_of(session.received["/flow/points"][-2])["flow_state"].max() >= State.STATIC
+    assert "shift from turn to turn" in session.log.read_text()
+    assert session.diagnostics()["lost"] == "0"
 
 
 def small(shots):

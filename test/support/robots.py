@@ -146,11 +146,11 @@ def write_bag(path, items):
     return path
 
 
-def estimate(folder, items, topics=None, **settings):
+def estimate(folder, items, topics=None, hindsight=False, **settings):
     """Run `predict` on some records, and return its report and its bag."""
     number = len(list(folder.iterdir()))
     source, output = write_bag(folder / f"in{number}", items), folder / f"out{number}"
-    return predict(source, output, Settings.checked(**settings), topics), output
+    return predict(source, output, Settings.checked(**settings), topics, hindsight=hindsight), output
 
 
 def velocities_in(bag, topic="/flow/points"):

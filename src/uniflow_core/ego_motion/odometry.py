@@ -13,6 +13,9 @@ from uniflow_core.ops.pillars import Pillars
 from uniflow_core.ops.se3 import invert, pose_of, twist_of
 from uniflow_core.preprocess.prepared import PreparedSweep
 
+JUMPED = "the odometry jumped"
+"""How that cause of a restart begins."""
+
 _TOP_SPEED_M_S, _TOP_TURN_RAD_S = 70.0, 8.0
 _SUDDEN_M, _LEVER_M = 0.25, 10.0  # Odometry that leaves a steady path by this, at that range, is checked.
 _STILL = 5e-4  # No entry of a standing sensor's pose changes by more.
@@ -70,7 +73,7 @@ class OdometrySource:
         step, jump, fit = self._step, "", None
         if step and self._is_jump(step, sweep):
             size = f"{step.apart_m:.2f} m and {np.degrees(step.apart_rad):.1f} degrees"
-            jump = f"the odometry jumped by {size}: choose an odom_frame that never jumps, or set ego_motion to icp"
+            jump = f"{JUMPED} by {size}: choose an odom_frame that never jumps, or set ego_motion to icp"
             self._refined_from_odom = np.eye(4)
         elif step and (len(sweep.xyz) or not self._is_doubtful(step)):
             self._twist = step.twist

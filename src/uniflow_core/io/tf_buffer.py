@@ -45,7 +45,8 @@ class _Link:
     """That of the sample that came last."""
     late: list[_Sample] = field(default_factory=list)
     """Those that have come late since the last that came in time."""
-    is_rewound: bool = False
+    rewound_ns: int | None = None
+    """Its newest stamp when the clouds' clock went back, until its own has followed or gone on."""
     former_parent: str = ""
     reparented_ns: float = -math.inf
     contested_ns: float = -math.inf
@@ -53,7 +54,9 @@ class _Link:
     def insert(self, sample: _Sample, is_static: bool) -> None:
         self._follow_parent(sample)
         behind_ns = self.samples[-1].stamp_ns - sample.stamp_ns
-        if is_static or self.is_static or (self.is_rewound and behind_ns > _LATE_NS):
+        if self.rewound_ns is not None and sample.stamp_ns > self.rewound_ns + _LATE_NS:
+            self.rewound_ns = None  # It was one cloud's stamp that was wrong.
+        if is_static or self.is_static or (self.rewound_ns is not None and behind_ns > _LATE_NS):
             self.is_static = is_static
             self._restart([sample])
             return
@@ -72,7 +75,7 @@ class _Link:
         self.contested_ns = -math.inf
         restarted = [sample for sample in self.late if sample.stamp_ns <= time_ns + _LATE_NS]
         self._restart(restarted or self.samples[-1:])  # The last keeps the tree whole until the first new one comes.
-        self.is_rewound = not restarted
+        self.rewound_ns = None if restarted else self.samples[-1].stamp_ns
 
     def at(self, time_ns: float) -> int:
         """Return the index of the last sample that is not after a time, or else of the first."""
@@ -82,7 +85,7 @@ class _Link:
         return time_ns < self.contested_ns + _RIVALRY_NS
 
     def _restart(self, samples: list[_Sample]) -> None:
-        self.samples, self.late, self.is_rewound = samples, [], False
+        self.samples, self.late, self.rewound_ns = samples, [], None
 
     def _follow_parent(self, sample: _Sample) -> None:
         if sample.parent != self.parent:
@@ -201,11 +204,16 @@ def _why_uncovered(link: _Link, child: str, time_ns: int) -> TransformError:
     if link.is_contested(time_ns):
         return TwoParentsError(_two_parents(child, link))
     first_ns, last_ns = link.samples[0].stamp_ns, link.samples[-1].stamp_ns
-    is_just_before = 0 < first_ns - time_ns < _LATE_NS
+    remedy = "put both on one clock, or raise tf_timeout_s"
+    if 0 < first_ns - time_ns < _LATE_NS:
+        remedy = "start that before the LiDAR"
+    elif last_ns < time_ns and first_ns == last_ns:
+        remedy = f"publish a fixed mount on /tf_static, or else {remedy}"
+    elif last_ns < time_ns:
+        remedy = f"see that it is still published, {remedy}"
     return TransformError(
         f"the cloud is stamped {time_ns / 1e9:.3f} s, but TF from {link.parent!r} to {child!r} covers "
-        f"{first_ns / 1e9:.3f} to {last_ns / 1e9:.3f} s: "
-        + ("start that before the LiDAR" if is_just_before else "put both on one clock, or raise tf_timeout_s")
+        f"{first_ns / 1e9:.3f} to {last_ns / 1e9:.3f} s: {remedy}"
     )
 
 

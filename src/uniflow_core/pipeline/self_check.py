@@ -94,6 +94,7 @@ class SelfCheck:
     def __init__(self) -> None:
         self._odometry: _Verdict | None = None
         self._mount: _Verdict | None = None
+        self._mount_period_s = _MOUNT_PERIOD_S
         self._view: Array | None = None
         self._all_clear: _AllClear | None = None
 
@@ -132,9 +133,14 @@ class SelfCheck:
         return are_sectors(self._view, previous)
 
     def _check_mount(self, sweep: PreparedSweep) -> str:
-        period_s = _BAD_MOUNT_PERIOD_S if self._mount and self._mount.fault else _MOUNT_PERIOD_S
-        if len(sweep.xyz) and not (self._mount and self._mount.stands(sweep.stamp_ns, period_s)):
+        """One sweep may hide a wrong mount, so after a fault the checks grow rare again only by degrees."""
+        if len(sweep.xyz) and not (self._mount and self._mount.stands(sweep.stamp_ns, self._mount_period_s)):
+            was_sound = not (self._mount and self._mount.fault)
             self._mount = _Verdict(sweep.stamp_ns, mount_fault(sweep))
+            if self._mount.fault:
+                self._mount_period_s = _BAD_MOUNT_PERIOD_S
+            elif was_sound:
+                self._mount_period_s = min(2 * self._mount_period_s, _MOUNT_PERIOD_S)
         return self._mount.fault if self._mount else ""
 
     def _check_odometry(self, window: Window, found: Alignment, ego: EgoMotion, ego_source: str) -> str:

@@ -28,6 +28,7 @@ from uniflow_core.sync.synchronizer import Synchronizer
 from uniflow_core.sync.tf_filter import TfFilter
 
 _DEFAULT_BASE = Settings().base_frame
+_OUT_OF_ORDER_NS = 5 * 10**8  # A stamp that goes back by no more is a late cloud's, and no new clock's.
 
 
 class Annotated(NamedTuple):
@@ -116,7 +117,7 @@ class FlowStream:
     def put(self, received: ReceivedCloud) -> None:
         """Add a cloud that has come."""
         stamp_ns = received.cloud.stamp_ns
-        if stamp_ns < self._stamps_ns.get(received.sensor, stamp_ns):
+        if stamp_ns < self._stamps_ns.get(received.sensor, stamp_ns) - _OUT_OF_ORDER_NS:
             self.transforms.rewind(stamp_ns)
         self._stamps_ns[received.sensor] = stamp_ns
         self._synchronizer.put(received)

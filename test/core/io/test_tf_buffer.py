@@ -71,6 +71,25 @@ def test_a_late_sample_joins_the_history_and_a_far_too_late_one_is_ignored():
     assert buffer.find("odom", "lidar", 7 * S) is None
 
 
+def test_one_cloud_with_a_wrong_stamp_does_not_let_a_late_sample_wipe_the_history():
+    buffer = driving()
+    buffer.rewind(0)
+    for second in (13, 14, 15, 16, 13.5):
+        buffer.add(tf_message("odom", "base_link", int(second * S), (second, 0, 0)), is_static=False)
+    assert buffer.lookup("odom", "lidar", 15 * S)[0, 3] == 15
+
+
+def test_a_mount_that_was_sent_once_on_tf_is_told_to_be_static():
+    buffer = TransformBuffer()
+    buffer.add(tf_message("base_link", "lidar", S), is_static=False)
+    with pytest.raises(TransformError, match="publish a fixed mount on /tf_static"):
+        buffer.lookup("base_link", "lidar", 2 * S)
+    buffer.add(tf_message("base_link", "lidar", S), is_static=True)
+    assert buffer.find("base_link", "lidar", 2 * S) is not None
+    with pytest.raises(TransformError, match="see that it is still published"):
+        driving().lookup("odom", "lidar", 20 * S)
+
+
 def test_one_stamp_from_the_far_future_does_not_end_the_link():
     buffer = driving()
     for second in (9000, 13, 14, 15):

@@ -103,6 +103,13 @@ def test_a_warning_ends_with_its_cause(estimator, street):
     assert results[-1][0].confidence.max() == 1
 
 
+def test_a_sweep_that_hides_a_wrong_mount_does_not_silence_its_warning_for_long(estimator, street, monkeypatch):
+    verdicts = iter(["tilted", "", "", "tilted"])
+    monkeypatch.setattr(self_check, "mount_fault", lambda _: next(verdicts, "tilted"))
+    parked = [replace(street[0], stamp_ns=number * 25 * 10**7) for number in range(18)]
+    assert ["tilted" in warnings for _, warnings in run(estimator, parked)] == [True] * 4 + [False] * 12 + [True] * 2
+
+
 def test_sound_input_raises_no_warning(estimator, icp, street):
     for sweeps in (street, *(town_sweeps(seed)[0] for seed in range(3_000_001, 3_000_004))):
         assert not any(warnings for each in (estimator, icp) for _, warnings in run(each, sweeps))

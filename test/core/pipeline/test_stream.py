@@ -1,7 +1,10 @@
 import subprocess
 import sys
 
-from helpers import ROOT, town_drive
+import numpy as np
+import pytest
+
+from helpers import ROOT, tf_message, town_drive
 from robots import records, two_sensors
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
@@ -75,3 +78,13 @@ def test_a_second_lidars_mount_is_waited_for_once():
     assert ready(stream, timeout_ns) == [Drop.NO_TRANSFORM, 1]
     put(stream, clouds[2:4], timeout_ns)
     assert ready(stream, timeout_ns) == [Drop.NO_TRANSFORM, 1]
+
+
+@pytest.mark.parametrize(("back_s", "is_kept"), [(0.1, True), (5, False)])
+def test_a_cloud_out_of_order_keeps_the_transforms_and_a_new_clock_does_not(back_s, is_kept):
+    stream = FlowStream(Settings())
+    for second in range(8, 13):  # The clouds lag by two seconds.
+        stream.transforms.add(tf_message("odom", "lidar", second * 10**9), is_static=False)
+    for stamp_s in (10, 10 - back_s):
+        stream.put(ReceivedCloud(Cloud.from_columns(round(stamp_s * 1e9), "lidar", {"x": np.zeros(0)}), 0, 0))
+    assert (stream.transforms.find("odom", "lidar", 11 * 10**9) is not None) == is_kept

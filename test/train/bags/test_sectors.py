@@ -91,13 +91,13 @@ def test_a_lost_sector_does_not_shift_the_turns(drive, whole, tmp_path):
     assert false_moving <= whole[1] + 0.002
 
 
-def ticks(rate_hz, jitter=0.0):
-    return np.round((1 + jitter * np.random.default_rng(0).uniform(-1, 1, 400)) / rate_hz, 9) - 1e-12
+def ticks(rate_hz, jitter=0.0, seed=0):
+    return np.round((1 + jitter * np.random.default_rng(seed).uniform(-1, 1, 400)) / rate_hz, 9) - 1e-12
 
 
-def ticked_figures(drive, parts, folder, has_odometry=True):
+def ticked_figures(drive, parts, folder, has_odometry=True, hindsight=False):
     """As `figures`. The sensor turns too little during a tick for the labels' axes to matter."""
-    report, bag = estimate(folder, records([shot for shot, _ in parts], has_odometry))
+    report, bag = estimate(folder, records([shot for shot, _ in parts], has_odometry), hindsight=hindsight)
     clouds = clouds_in(bag)
     assert [cloud.width for cloud in clouds] == [len(shot.xyz) for shot, _ in parts]
     found, origins = np.vstack([*map(velocities_of, clouds)]), np.vstack([origins for _, origins in parts])
@@ -142,6 +142,19 @@ def test_snapshots_a_varying_number_of_ticks_apart_are_as_accurate_as_whole_swee
     ]
     print(f"\nwhole {errors[0]:.3f}, snapshots {errors[1]:.3f} and {errors[2]:.3f}")
     assert max(errors[1:]) <= errors[0] + 0.03
+
+
+@pytest.mark.parametrize(("name", "is_snapshot"), [("av1", True), ("kitti-0009", False)])
+def test_hindsight_is_as_accurate_on_sectors_that_shift(data, tmp_path, name, is_snapshot):
+    sweeps, mount = tool("unpack_drives").read(name)
+    drive = sweeps[1:11] if is_snapshot else sweeps[-11:], mount
+    whole, shifting = (
+        ticked_figures(drive, ticked(*drive, ticks(rate_hz), is_snapshot and rate_hz > 10), tmp_path, hindsight=True)
+        for rate_hz in (10, 25)
+    )
+    print(f"\nin hindsight, whole {whole[0]:.3f}, shifting sectors {shifting[0]:.3f}")
+    assert shifting[0] <= whole[0] + 0.03
+    assert shifting[1] <= whole[1] + 0.002
 
 
 def turns_of(steps):
@@ -200,6 +213,19 @@ def test_a_varying_tick_is_not_taken_for_loss_but_a_long_gap_is(jitter):
     monitor, stamps_ns = RateMonitor(), np.cumsum(ticks(30, jitter) * 1e9).astype(int).tolist()
     assert sum(map(monitor.follow, stamps_ns[:300])) == 0
     assert monitor.follow(stamps_ns[310]) == pytest.approx(10, abs=8 * jitter)
+
+
+@pytest.mark.parametrize("jitter", [0.3, 0.5, 0.7])
+def test_the_first_few_varying_ticks_are_not_taken_for_loss(jitter):
+    for seed in range(100):
+        stamps_ns = np.cumsum(ticks(30, jitter, seed)[:60] * 1e9).astype(int).tolist()
+        assert not any(map(RateMonitor().follow, stamps_ns)), seed
+
+
+@pytest.mark.parametrize("jitter", [0, 0.05])
+def test_a_loss_among_the_first_clouds_is_counted_in_the_end(jitter):
+    stamps_ns = np.delete(np.cumsum(ticks(10, jitter)[:60] * 1e9).astype(int), [1, 4, 5]).tolist()
+    assert sum(map(RateMonitor().follow, stamps_ns)) == 3
 
 
 def test_python_callers_are_told_to_join_sectors(estimator):
