@@ -5,12 +5,13 @@ import signal
 import sys
 
 from uniflow_core.common.errors import UniflowError, is_out_of_memory, missing_module
+from uniflow_ros.signals import endings
 
 
 def main() -> None:
-    """Run until SIGINT or SIGTERM, which end the node with status 0."""
+    """Run until SIGINT, SIGTERM or SIGHUP, which end the node with status 0."""
     # While the libraries load there is nothing to finish, and some of them would swallow an exception.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in endings():
         signal.signal(number, lambda *_: os._exit(0))
     try:
         from uniflow_ros.node import run

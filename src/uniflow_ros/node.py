@@ -12,6 +12,7 @@ from functools import partial
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.clock import Clock, ClockType
+from rclpy.exceptions import ParameterException
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
@@ -21,7 +22,7 @@ from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 
 from uniflow_core.common.diagnostics import Issue, Reporter
-from uniflow_core.common.errors import UniflowError
+from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.io.cloud import Cloud, stamp_ns
 from uniflow_core.pipeline.compiling import compiling
 from uniflow_core.pipeline.device_check import describe_check
@@ -39,6 +40,7 @@ from uniflow_ros.outputs import Outputs
 from uniflow_ros.parameters import declare_settings, explain_arguments, follow_changes, misspelt_parameters
 from uniflow_ros.qos import advertise, subscribe, unused_overrides
 from uniflow_ros.settings import NodeSettings
+from uniflow_ros.signals import endings
 from uniflow_ros.silence import explain_silence
 from uniflow_ros.worker import Worker
 
@@ -50,7 +52,10 @@ class FlowNode(Node):  # type: ignore[misc]
 
     def __init__(self, on_joined: Callable[[Node], None] = lambda _: None) -> None:
         """`on_joined` is called once the node is on the network, before the slow part of its start."""
-        super().__init__("flow_node")
+        try:
+            super().__init__("flow_node")
+        except ParameterException as error:  # The only one that rclpy declares itself.
+            raise UniflowError(f"use_sim_time is refused ({brief(error)}): give true or false") from None
         on_joined(self)
         # Only a subclass can list what it was given. Declaring a bad value unchecked would give a traceback.
         given = self._parameter_overrides
@@ -200,11 +205,11 @@ class FlowNode(Node):  # type: ignore[misc]
 
 
 def run() -> None:
-    """Spin the node until SIGINT or SIGTERM. rclpy's signal handlers would close the context under the worker."""
+    """Spin the node until a signal ends it. rclpy's signal handlers would close the context under the worker."""
     stop = threading.Event()
 
     def on_signals(action: Callable[[], None]) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in endings():
             signal.signal(number, lambda *_: action())
 
     def on_joined(node: Node) -> None:

@@ -27,6 +27,8 @@ def explain_arguments(error: RuntimeError) -> str:
     if match := re.search(r"params file: '--params-file (.*)'\. Error: (.*)", cause, re.DOTALL):
         remedy = next((each for sign, each in _FILE_REMEDIES if sign in match[2]), _LAYOUT_REMEDY)
         return f"the parameter file {match[1]} cannot be read ({brief(match[2])}): {remedy}"
+    if re.search(r"(?i)\blog(ging)?\b.*(directory|file)", cause):
+        return f"ROS cannot write its log ({brief(cause)}): set ROS_LOG_DIR to a folder that it can write"
     return f"ROS refuses its arguments or settings ({brief(cause)}): check --ros-args and the ROS_ variables"
 
 

@@ -212,7 +212,8 @@ def test_a_burst_is_skipped_and_counted(start, drive, drifting):
     assert published + skipped == len(burst)  # The newest waits for its successor.
 
 
-def test_an_interrupt_while_it_starts_ends_it_before_it_is_ready(install, tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGHUP])
+def test_an_interrupt_while_it_starts_ends_it_before_it_is_ready(install, tmp_path, ending):
     from live import PATIENCE_S, start_node
 
     log = tmp_path / "log"
@@ -220,7 +221,7 @@ def test_an_interrupt_while_it_starts_ends_it_before_it_is_ready(install, tmp_pa
     while "loading the model" not in log.read_text() and process.poll() is None:
         time.sleep(0.005)
     segments = re.findall(r"(?m)/dev/shm/fast(?:rtps|dds)_[0-9a-f]{16}$", Path(f"/proc/{process.pid}/maps").read_text())
-    process.send_signal(signal.SIGINT)
+    process.send_signal(ending)
     assert process.wait(PATIENCE_S) == 0
     assert "ready" not in log.read_text()
     assert not all(Path(name).exists() for name in segments)  # It may have opened other processes' too.
@@ -236,6 +237,15 @@ def test_a_parameter_file_that_ros_refuses_is_named_in_one_line(install, tmp_pat
     assert "Traceback" not in log
 
 
+def test_a_log_that_cannot_be_written_is_named_in_one_line(install, tmp_path, monkeypatch):
+    from live import PATIENCE_S, start_node
+
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("ROS_LOG_DIR", str(tmp_path / "file/logs"))
+    assert start_node(install, tmp_path / "log").wait(PATIENCE_S) == 1
+    assert "set ROS_LOG_DIR" in (tmp_path / "log").read_text().splitlines()[-1]
+
+
 def test_three_processes_with_the_profile_fit_into_dockers_shared_memory():
     segment_size = int(ElementTree.parse(ROOT / "config/fastdds.xml").findtext(".//{*}segment_size"))
     assert 2 * 6_300_000 < segment_size < 64 * 2**20 / 3 / 1.15  # Two of the largest sweeps; Fast DDS adds its own.
@@ -246,6 +256,7 @@ def test_three_processes_with_the_profile_fit_into_dockers_shared_memory():
     [
         ("model:=/no/such.safetensors", "no weights file"),
         ("ego_motion:=wheels", "ego_motion"),
+        ("use_sim_time:=1", "give true or false"),
         ("cloud_topics:=[a,/a]", "each LiDAR's topic once"),
         ("cloud_topics:=[a-b]", "ROS topic names"),
         ("qos_overrides./flow/points.publisher.reliability:=fast", "`fast`): in its qos_overrides, give reliable or"),
