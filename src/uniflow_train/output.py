@@ -11,7 +11,7 @@ from pathlib import Path
 from uniflow_core.common.errors import UniflowError
 
 _DRAFT_PREFIX = ".uniflow-draft."
-_LOCK = "lock"
+_LOCK, _TEMPORARY = "lock", "temporary"
 
 
 @contextmanager
@@ -43,6 +43,20 @@ def staged(path: Path, force: bool, contents: Sequence[str] = ()) -> Iterator[Pa
 
 
 @contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Yield an empty folder in TMPDIR. If this process is killed, the next to ask for one removes it."""
+    discard_temporary_folders()
+    with _scratch(Path(tempfile.gettempdir()), _TEMPORARY) as scratch:
+        (scratch / "new").mkdir()
+        yield scratch / "new"
+
+
+def discard_temporary_folders() -> None:
+    """Remove those of processes that were killed."""
+    _discard_abandoned(Path(tempfile.gettempdir()), _TEMPORARY)
+
+
+@contextmanager
 def _scratch(folder: Path, name: str) -> Iterator[Path]:
     """Yield a hidden folder, locked for as long as this process lives."""
     with ExitStack() as stack:
@@ -57,7 +71,7 @@ def _scratch(folder: Path, name: str) -> Iterator[Path]:
 def _discard_abandoned(folder: Path, name: str) -> None:
     """Remove an output's drafts whose processes were killed. One without `new` may be about to take its lock."""
     for draft in list(folder.glob(f"{_draft_stem(name)}.*/new")):
-        with suppress(OSError), (draft.parent / _LOCK).open("w") as lock:
+        with suppress(OSError), (draft.parent / _LOCK).open("r+") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             shutil.rmtree(draft.parent, ignore_errors=True)
 
@@ -76,6 +90,12 @@ def _draft_stem(name: str) -> str:
 
 def _entries(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(_DRAFT_PREFIX))
+
+
+def check_is_no_input(output: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an output file that is one of the inputs, which not even `force` may replace."""
+    if output.exists() and any(each.exists() and output.samefile(each) for each in inputs):
+        raise UniflowError(f"the output {output} would replace an input: choose another output")
 
 
 def check_replaceable(path: Path, force: bool, contents: Sequence[str]) -> None:

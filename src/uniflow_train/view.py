@@ -26,7 +26,7 @@ class Selection(NamedTuple):
     range_m: float = 45.0
     topic: str | None = None
     warn: Callable[[str], None] = lambda _: None
-    """Hears what is left out of a bag that is cut off."""
+    """Hears what is left out of a bag that is cut off or malformed."""
 
 
 _DEFAULT = Selection()
@@ -89,7 +89,12 @@ def _bag_shots(source: Path, selection: Selection, limit: int) -> Iterator[Shot]
         bag, sweep = FlowBag(opened, selection.topic), selection.sweep
         # The first sweep has no estimate, and the fourth is the first with a full history.
         chosen = _chosen(source, bag.sweeps, sweep, 1 if limit > 1 else 3, limit)
-        for number, cloud, flow in progress(islice(bag.read(chosen.start), len(chosen)), "Drawing", len(chosen)):
+        sweeps = islice(bag.read(chosen.start), len(chosen))
+        if (first := next(sweeps, None)) is None:
+            raise UniflowError(
+                f"no cloud of {source} can be read from sweep {chosen.start} on: give a lower --sweep, or copy it again"
+            )
+        for number, cloud, flow in progress(chain([first], sweeps), "Drawing", len(chosen)):
             title = f"{bag.topic}, sweep {number}: {len(cloud):,} points in frame {cloud.frame_id}"
             yield Shot(title, cloud.columns("x", "y", "z"), flow)
 

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack
 from multiprocessing.connection import Connection
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ import numba
 from threadpoolctl import threadpool_limits
 
 from uniflow_core.common.errors import UniflowError
+from uniflow_train.output import discard_temporary_folders
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,7 +28,9 @@ def in_workers(
     context = multiprocessing.get_context("spawn")  # A fork cannot use OpenMP once its parent has.
     lifeline, held = context.Pipe(duplex=False)
     count = max(1, min(workers or numba.config.NUMBA_NUM_THREADS, len(items)))
-    with ProcessPoolExecutor(count, context, _start_worker, (lifeline,)) as pool:
+    with ExitStack() as stack:
+        stack.callback(discard_temporary_folders)  # Workers that are stopped cannot remove their own.
+        pool = stack.enter_context(ProcessPoolExecutor(count, context, _start_worker, (lifeline,)))
         try:
             for future in as_completed([pool.submit(function, item) for item in items]):
                 yield future.result()

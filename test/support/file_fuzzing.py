@@ -77,6 +77,14 @@ def pcd(rng, folder):
     _read_folder(folder)
 
 
+def registered(rng, folder):
+    for index in range(3):
+        rows = "".join(f"{90 + row // 2} 5 {row % 2}\n" for row in range(60))
+        text = f"FIELDS x y z\nVIEWPOINT {90 + 3 * index} 0 0 0.8 0 0 0.6\nPOINTS 60\nDATA ascii\n{rows}".encode()
+        (folder / f"{index}.pcd").write_bytes(damaged(rng, text) if rng.random() < 0.4 else text)
+    _read_folder(folder)
+
+
 def ply(rng, folder):
     (folder / "0.ply").write_bytes(damaged(rng, random_ply(rng)[0]))
     _read_folder(folder)
@@ -90,8 +98,9 @@ def raw(rng, folder):
 
 
 def names(rng, folder):
-    pattern = [rng.choice(("", "", ".", "_", "-", ",", "a", "T", "٣", "20240229", "235959")) for _ in range(4)]
-    starts = [rng.choice((0, 1, 12, 10**9, 16 * 10**8, 10 ** rng.randint(1, 22))) for _ in range(3)]
+    texts = ("", "", ".", "_", "-", ",", "a", "T", "٣", "20240229", "235959", "_23-", "_9:59:")
+    pattern = [rng.choice(texts) for _ in range(4)]
+    starts = [rng.choice((0, 1, 12, 58, 10**9, 16 * 10**8, 10 ** rng.randint(1, 22))) for _ in range(3)]
     steps = [rng.choice((0, 1, 1, 5, 10**5, 10**8, 10**12)) for _ in starts]
     for index in range(rng.randint(1, 5)):
         numbers = [
@@ -105,7 +114,9 @@ def names(rng, folder):
 def lists(rng, folder):
     matrices = [f"1 0 0 {i} 0 1 0 0 0 0 1 0\n" for i in range(3)]
     texts = {
-        "times.txt": rng.choice(("0.0\n1e-1\n0.2\n", "".join(f"2011-09-26 13:04:32.{i}\n" for i in range(3)))),
+        "times.txt": rng.choice(
+            ("0.0\n1e-1\n0.2\n", "0\n100\n200\n", "".join(f"2011-09-26 13:04:32.{i}\n" for i in range(3)))
+        ),
         "poses.txt": "".join(rng.choice((matrices, [f"0.{i} {i} 0 0 0 0 0 1\n" for i in range(3)]))),
         "calib.txt": "P0: 7 0 6\nTr: 0 -1 0 0 0 0 -1 0 1 0 0 0\n",
     }
@@ -142,7 +153,7 @@ def flow_files(rng, folder):
     assert all(frame.rows.shape[1] == 4 for frame in image_frames([folder / name], None))
 
 
-TARGETS = {target.__name__: target for target in (pcd, ply, raw, names, lists, bag, tfrecord, flow_files)}
+TARGETS = {target.__name__: target for target in (pcd, registered, ply, raw, names, lists, bag, tfrecord, flow_files)}
 
 
 def attempt(target, seed):

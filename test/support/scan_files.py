@@ -47,7 +47,7 @@ def random_pcd(rng):
     if not is_old:
         rows += [["SIZE", *(kind[1] for kind in kinds)], ["TYPE", *(kind[0].upper() for kind in kinds)]]
         rows += [["COUNT", *counts]] * (set(counts) != {1} or rng.random() < 0.5)
-        rows += [["WIDTH", width], ["HEIGHT", height], ["VIEWPOINT", 0, 0, 0, 1, 0, 0, 0]]
+        rows += [["WIDTH", width], ["HEIGHT", height], ["VIEWPOINT", width - 1, 0, 0, 1, 0, 0, 0]]
     rows += [["POINTS", points], ["DATA", encoding]]
     body = b""
     if encoding == "ascii":

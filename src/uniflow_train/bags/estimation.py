@@ -63,7 +63,7 @@ def _steps(events: Iterable[Event], topics: list[str], stream: FlowStream, repor
             stream.put(event)
         elif isinstance(event, BadCloud):
             report.skipped, report.skip_reason = report.skipped + 1, report.skip_reason or event.reason
-            rates[event.sensor] = RateMonitor()  # Its gap is not the recorder's fault.
+            rates[event.sensor].stamp_ns = None  # Its gap is not the recorder's fault.
         else:
             try:
                 stream.transforms.add(event.message, is_static=event.topic == STATIC_TF_TOPIC)

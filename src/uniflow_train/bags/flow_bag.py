@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
@@ -22,6 +24,8 @@ from uniflow_train.bags.reader import Bag, Record
 _WAIT_NS = 10**9  # Of the bag's time, for what is recorded after its cloud.
 _RESULTS_KEPT = 256  # Both waits' worth, at 100 Hz.
 _SAME_STEP_NS = 10**8  # Of several LiDARs, only the primary shares its stamp with the objects and the odometry.
+
+_JUMP_M, _LEVER_M, _HARDEST_M_S2 = 1.0, 3.0, 10.0  # A turn counts by how far it moves a point at the lever's end.
 
 Stamped = TypeVar("Stamped", StampedObjects, StampedOdometry)
 
@@ -46,7 +50,7 @@ class FlowBag:
             for relative, kind in ((OBJECTS_TOPIC, CLOUD), (ODOMETRY_TOPIC, ODOMETRY))
         )
         self._tolerance_ns = 0 if self.topic.endswith(FLOW_TOPIC) else _SAME_STEP_NS
-        self._transforms = TransformBuffer()
+        self._transforms, self._has_jumped = TransformBuffer(), False
         self._objects = deque[StampedObjects](maxlen=_RESULTS_KEPT)
         self._odometry = deque[StampedOdometry](maxlen=_RESULTS_KEPT)
 
@@ -59,28 +63,50 @@ class FlowBag:
         waiting, count = deque[tuple[int, Record]](), 0
         for record in self._bag.read({self.topic, *results, *roles}):
             while waiting and abs(record.time_ns - waiting[0][1].time_ns) > _WAIT_NS:
-                yield self._sweep(*waiting.popleft())
+                yield from self._sweep(*waiting.popleft())
             if record.topic == self.topic:
                 waiting += [(count, record)] * (count >= first)
                 count += 1
             elif record.topic == self._objects_topic:
-                self._objects.append(StampedObjects.read(Cloud.from_message(record.message)))
+                with self._bag.skipping(record):
+                    self._objects.append(StampedObjects.read(Cloud.from_message(record.message)))
             elif record.topic == self._odometry_topic:
-                self._odometry.append(read_odometry(record.message))
+                with self._bag.skipping(record):
+                    self._odometry.append(read_odometry(record.message))
+                    self._watch_for_jump()
             else:
                 self._add_transforms(record, roles[record.topic] == STATIC_TF_TOPIC)
         while waiting:
-            yield self._sweep(*waiting.popleft())
+            yield from self._sweep(*waiting.popleft())
 
     def _add_transforms(self, record: Record, is_static: bool) -> None:
         with suppress(UniflowError):  # A sweep that needed them has no pose.
             self._transforms.add(record.message, is_static)
 
-    def _sweep(self, number: int, record: Record) -> FlowSweep:
-        cloud = self._bag.flow_cloud(record)
+    def _sweep(self, number: int, record: Record) -> Iterator[FlowSweep]:
+        if (cloud := self._bag.flow_cloud(record)) is None:
+            return
         pose = self._pose(cloud.frame_id, cloud.stamp_ns)
         flow = replace(read_flow(cloud), objects=self._objects_in(cloud, pose), odom_from_lidar=pose)
-        return FlowSweep(number, cloud, flow)
+        yield FlowSweep(number, cloud, flow)
+
+    def _watch_for_jump(self) -> None:
+        """Poses change their origin where ICP hands over to TF, or where the robot's own odometry jumps."""
+        if self._has_jumped or len(self._odometry) < 2:
+            return
+        before, after = self._odometry[-2], self._odometry[-1]
+        interval_s = (after.stamp_ns - before.stamp_ns) / 1e9
+        step = invert(before.odometry.odom_from_child) @ after.odometry.odom_from_child
+        # Either twist may be unknown, and then it is zero.
+        misses = [invert(pose_of(each.odometry.twist * interval_s)) @ step - np.eye(4) for each in (before, after)]
+        miss_m = min(np.linalg.norm(miss[:3, 3]) + _LEVER_M * np.linalg.norm(miss[:3, 0]) for miss in misses)
+        is_comparable = interval_s >= 0 and before.child_frame_id == after.child_frame_id
+        if is_comparable and miss_m > _JUMP_M + _HARDEST_M_S2 * interval_s**2:
+            self._has_jumped = True
+            self._bag.warn(
+                f"the poses jump at {after.stamp_ns / 1e9:.3f} s, so those before and after do not line up: "
+                "for one path, run `uniflow_train predict` with --ego-motion icp, or with an odometry that never jumps"
+            )
 
     def _pose(self, frame_id: str, stamp_ns: int) -> Float64 | None:
         """A bag without the node's odometry may have the robot's own."""

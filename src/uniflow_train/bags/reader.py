@@ -1,6 +1,5 @@
 """Streaming clouds and transforms from a rosbag2 folder, a .db3 or .mcap file, or a ROS 1 bag."""
 
-import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.results import OBJECTS_TOPIC
 from uniflow_train.bags.bag_files import MCAP_START, METADATA, ROS1_START, SQLITE_START, bag_files
 from uniflow_train.bags.messages import CLOUD, FLOW_TOPIC, STATIC_TF_TOPIC, TF, TF_TOPIC, TRUTH_TOPIC, decode, typestore
-from uniflow_train.bags.storage.base import Storage, Stored, raise_unless_damage
+from uniflow_train.bags.storage.base import Storage, Stored, raise_unless_damage, temporary_copy
 from uniflow_train.bags.storage.mcap_file import McapFile
 from uniflow_train.bags.storage.ros1_file import Ros1File
 from uniflow_train.bags.storage.sqlite_file import SqliteFile
@@ -70,8 +69,16 @@ class Bag:
     """An open bag. Only PointCloud2 and TFMessage are decoded, so other types cannot get in the way."""
 
     def __init__(self, path: Path, stack: ExitStack, warn: Callable[[str], None]) -> None:
-        self.path, self._warn = path, warn
-        self._files = {file: _open(file, stack) for file in bag_files(path, warn)}
+        self.path, self.warn = path, warn
+        self._skipped: dict[str, tuple[int, str]] = {}
+        """For each topic, how many messages were malformed, and the first one's fault."""
+        opened = {file: _open(file, stack) for file in bag_files(path, warn)}
+        self._files = {file: storage for file, storage in opened.items() if storage}
+        for file in (each for each in opened if each not in self._files):
+            cause = f"{file} does not start as SQLite, MCAP or a ROS 1 bag of format 2.0 does"
+            if not self._files:
+                raise UniflowError(f"{cause}: give the recording itself")
+            warn(f"{cause}, and is left out: if it is a copy, copy it again")
         self.topics: dict[str, Topic] = {}
         for storage in self._files.values():
             for (topic, kind), messages in storage.counts.items():
@@ -92,7 +99,7 @@ class Bag:
 
     def _warn_of_cut(self, file: Path, whole_ns: int | None, cause: str = "") -> None:
         where = "at its start" if whole_ns is None else f"{(whole_ns - self._start_ns) / 1e9:.2f} s into the recording"
-        self._warn(
+        self.warn(
             f"{file} is cut off or damaged {where}{cause}, and can be read no further: if it is a copy, copy it again"
         )
 
@@ -123,14 +130,30 @@ class Bag:
         usual = (FLOW_TOPIC, *spaced[: len(spaced) == 1], TRUTH_TOPIC)
         return self.cloud_topic(wanted or next((name for name in usual if name in found), None))
 
-    def flow_cloud(self, record: Record) -> Cloud:
-        """Return one of its clouds, which must have flow fields."""
-        cloud = Cloud.from_message(record.message)
-        if not cloud.has("flow_state"):
+    def flow_cloud(self, record: Record) -> Cloud | None:
+        """Return one of its clouds, which must have flow fields, or None for one that is malformed."""
+        cloud = None
+        with self.skipping(record):
+            cloud = Cloud.from_message(record.message)
+        if cloud is not None and not cloud.has("flow_state"):
             raise UniflowError(
                 f"{record.topic} in {self.path} has no flow fields: run `uniflow_train predict` on it first"
             )
         return cloud
+
+    @contextmanager
+    def skipping(self, record: Record) -> Iterator[None]:
+        """Count a message whose decoding fails, and go on. The warning comes as the bag is closed."""
+        try:
+            yield
+        except UniflowError as error:
+            count, first = self._skipped.get(record.topic, (0, f"at {record.time_ns / 1e9:.3f} s {error}"))
+            self._skipped[record.topic] = count + 1, first
+
+    def warn_of_skipped(self) -> None:
+        """Name the topics that had such messages."""
+        for topic, (count, first) in self._skipped.items():
+            self.warn(f"skipped {count} of the messages on {topic}, the first because {first}")
 
     def transform_topics(self, cloud_topic: str) -> dict[str, str]:
         """Map the TF topics that serve a cloud topic to /tf or /tf_static.
@@ -173,29 +196,33 @@ class Bag:
 def open_bag(path: Path, warn: Callable[[str], None] | None = None) -> Iterator[Bag]:
     """Open a bag, given its folder, its metadata.yaml or one file. Without `warn`, one that is not whole is refused."""
     with ExitStack() as stack:
-        yield Bag(path.parent if path.name == METADATA and path.exists() else path, stack, warn or _refuse)
+        bag = Bag(path.parent if path.name == METADATA and path.exists() else path, stack, warn or _refuse)
+        yield bag
+        bag.warn_of_skipped()
 
 
 def _refuse(line: str) -> None:
     raise UniflowError(line)
 
 
-def _open(file: Path, stack: ExitStack) -> Storage:
+def _open(file: Path, stack: ExitStack) -> Storage | None:
     """Go by the first bytes, not by the name. A file that was cut off within them, or never written, is no error."""
     plain = file
     if file.suffix.lower() == ".zstd":
-        plain = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="uniflow-"))) / file.stem
         # The storage finds out for itself where a broken stream ended.
-        with file.open("rb") as source, plain.open("wb") as target, suppress(zstandard.ZstdError):
+        with (
+            temporary_copy(file, stack) as plain,
+            file.open("rb") as source,
+            plain.open("wb") as target,
+            suppress(zstandard.ZstdError),
+        ):
             zstandard.ZstdDecompressor().copy_stream(source, target)
     with plain.open("rb") as source:
         start = source.read(16).rstrip(b"\0")
     for magic, storage in reversed(_STORAGES.items()):
         if start.startswith(magic) or magic.startswith(start):
             return storage(plain, stack)
-    raise UniflowError(
-        f"{file} does not start as SQLite, MCAP or a ROS 1 bag of format 2.0 does: give the recording itself"
-    )
+    return None
 
 
 def _absolute(topic: str) -> str:

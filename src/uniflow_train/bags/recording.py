@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.sync.records import ReceivedCloud
+from uniflow_train.bags.bag_files import NoBagError
 from uniflow_train.bags.folders import Folder, FolderOptions, scan_files
 from uniflow_train.bags.messages import STATIC_TF_TOPIC, TF, TF_TOPIC, transform_message
 from uniflow_train.bags.reader import Bag, Record, open_bag
@@ -55,14 +56,18 @@ def open_recording(
     if files := scan_files(path, warn):
         if topics:
             raise UniflowError(f"{path} has no topics: leave out --topic")
-        if settings.ego_motion == "tf" and not options.poses:
-            raise UniflowError(f"{path} has no TF: give --poses, or leave out --ego-motion tf")
         folder = Folder(files, options)
+        if settings.ego_motion == "tf" and not folder.odometry:
+            raise UniflowError(f"{path} has no TF: give --poses, or leave out --ego-motion tf")
         poses, scans = _poses(folder, settings.odom_frame), _scans(folder, warn)
         events = heapq.merge(poses, scans, key=lambda event: event.time_ns)
         yield Recording(["/points"], len(files), [], events, folder.choices)
         return
-    with open_bag(path, warn) as bag:
+    with ExitStack() as stack:
+        try:
+            bag = stack.enter_context(open_bag(path, warn))
+        except NoBagError as error:
+            raise UniflowError(f"{error}, or a folder of .pcd, .ply or .bin scans") from None
         if options != FolderOptions():
             raise UniflowError(f"{path} is a bag, not a folder of scans: leave out --rate, --bin-floats and --poses")
         chosen = [bag.cloud_topic(name) for name in topics] or [bag.cloud_topic(None)]

@@ -79,7 +79,8 @@ def recording_frames(
             if record.topic != topic:
                 store(record)
                 continue
-            cloud = bag.flow_cloud(record)
+            if (cloud := bag.flow_cloud(record)) is None:
+                continue
             flow, first_ns = read_flow(cloud), record.time_ns if first_ns is None else first_ns
             rows = np.flatnonzero(flow.states >= State.STATIC.value)
             vectors = _rows(_upright(transforms, cloud), cloud.columns(*"xyz"), rows, flow.velocities[rows], recipe)

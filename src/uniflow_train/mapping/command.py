@@ -9,14 +9,15 @@ import numpy as np
 from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
+from uniflow_core.ego_motion.odometry import JUMPED
 from uniflow_train.bags.estimation import estimate, open_stream
-from uniflow_train.bags.folders import FolderOptions
+from uniflow_train.bags.folders import FolderOptions, scan_files
 from uniflow_train.bags.recording import Recording, open_recording
 from uniflow_train.bags.report import Report
 from uniflow_train.export.point_files import write_pcd, write_ply
 from uniflow_train.mapping.static_map import MapPoints, StaticMap
 from uniflow_train.mapping.sweeps import follows_tf, place
-from uniflow_train.output import staged
+from uniflow_train.output import check_is_no_input, staged
 
 _LEAST_VOXEL_M, _MOST_VOXEL_M = 0.02, 2.0
 _FLOAT32_REACH_M = 2**16  # Up to here its steps are under a centimetre.
@@ -47,6 +48,7 @@ def make_map(source: Path, output: Path, settings: Settings, options: Options) -
         raise UniflowError(
             f"--voxel-m cannot be {options.voxel_m:g}: give {_LEAST_VOXEL_M} to {_MOST_VOXEL_M:g} metres"
         )
+    check_is_no_input(output, [source, *scan_files(source, lambda _: None)])
     report = Report()
     with (
         open_recording(source, options.topics, options.folder, settings, report.omit) as recording,
@@ -69,8 +71,10 @@ def make_map(source: Path, output: Path, settings: Settings, options: Options) -
 def _accumulate(recording: Recording, settings: Settings, voxel_m: float, report: Report) -> MapPoints:
     """ICP's poses and TF's are in frames of their own, so a recording that has TF is mapped only where it has."""
     stream, static_map = open_stream(recording, settings, report), StaticMap(voxel_m)
-    with_tf = without_tf = 0
+    with_tf, without_tf, jump = 0, 0, ""
     for step in estimate(recording, stream, report):
+        if with_tf and (cause := report.reasons.get(Issue.NO_HISTORY, "")).startswith(JUMPED):
+            jump = cause
         if (sweep := place(step, settings, recording.topics, stream.transforms)) is None:
             continue
         if follows_tf(step, settings):
@@ -79,6 +83,8 @@ def _accumulate(recording: Recording, settings: Settings, voxel_m: float, report
             without_tf += 1
         if follows_tf(step, settings) or not with_tf:
             static_map.add(sweep)
+    if jump:
+        report.omit(f"the map's parts do not line up, because {jump}")
     if with_tf and without_tf:
         report.omit(
             f"{without_tf} of {with_tf + without_tf} sweeps are not in the map, because TF has no pose for them: "

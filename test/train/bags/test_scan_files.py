@@ -7,6 +7,7 @@ import pytest
 
 import file_fuzzing
 from helpers import town_sweeps
+from robots import tool
 from scan_files import ply_bytes, random_flow_file, random_pcd, random_ply, random_tfrecord
 from uniflow_core import UniflowError
 from uniflow_core.common.settings import Settings
@@ -154,3 +155,33 @@ def test_a_bin_is_read_only_with_its_own_width(tmp_path, width, is_shuffled):
 def test_a_bin_of_float64_is_refused(tmp_path):
     with pytest.raises(UniflowError, match="does not hold float32"):
         cloud_of(tmp_path / "0.bin", town_sweeps()[0][0].xyz[:12_000].astype("<f8").tobytes())
+
+
+def packed(xyz, *kinds):
+    rows = np.zeros(len(xyz), [("xyz", "<f4", 3), *((f"f{number}", kind) for number, kind in enumerate(kinds))])
+    rows["xyz"], rows["f0"] = xyz, np.arange(len(xyz)) % 200
+    return rows
+
+
+@pytest.mark.parametrize("width", [None, 11])
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        (lambda xyz: packed(xyz, "<f4", "<u2", "<f4"), "rows of 22 bytes"),
+        (lambda xyz: packed(xyz, "<f4", "<u4", "<u2", "<u2", "<u2"), "rows of 26 bytes"),
+        (lambda xyz: packed(xyz, "u1"), "rows of 13 bytes"),
+        (lambda xyz: np.c_[xyz, np.ones(len(xyz))].astype("<f4").T, "every x, then every y"),
+        (lambda xyz: np.c_[1000 * xyz, np.ones(len(xyz))].astype("<i4"), "does not hold float32"),
+    ],
+)
+def test_a_bin_of_another_layout_is_refused_whatever_the_width(tmp_path, table, cause, width):
+    with pytest.raises(UniflowError, match=f"{cause}.*or as PCD"):
+        cloud_of(tmp_path / "0.bin", table(town_sweeps()[0][0].xyz[:11_000]).tobytes(), bin_floats=width)
+
+
+@pytest.mark.parametrize("name", ["kitti-0009", "av1", "xt32-factory", "livox-indoors", "ouster-drive", "hesai-40p"])
+@pytest.mark.parametrize("width", [3, 4, 7])
+def test_a_real_scans_bin_is_not_taken_for_another_layout(data, tmp_path, name, width):
+    xyz = tool("unpack_drives").read(name)[0][0].xyz
+    table = np.pad(xyz, ((0, 0), (0, width - 3))).astype("<f4")
+    np.testing.assert_array_equal(cloud_of(tmp_path / "0.bin", table.tobytes(), bin_floats=width).columns(*"xyz"), xyz)

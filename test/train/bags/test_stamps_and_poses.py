@@ -1,6 +1,6 @@
 """A folder's order, stamps and odometry."""
 
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 from random import Random
 
 import numpy as np
@@ -23,6 +23,7 @@ NAMES = {
     "microseconds": lambda ns: f"lidar2-{ns // 1000}",
     "nanoseconds": lambda ns: f"{ns:019}",
     "date": lambda ns: f"{datetime.fromtimestamp(ns // S, timezone.utc):%Y-%m-%d-%H-%M-%S}-{ns % S // 1000:06}",
+    "microseconds apart": lambda ns: f"{ns // S}_{ns % S // 1000:06}",
 }
 
 
@@ -65,6 +66,13 @@ def test_random_times_come_back_from_their_names(tmp_path, form):
         (("1600000000950", "1600000001000"), [50]),
         (("0_1600000000.95", "1_1600000001.00"), [50]),
         (("8", "9", "10", "12"), [100, 100, 200]),
+        (("12.00", "12.02", "12.04"), [20, 20]),
+        (("0_950", "1_000", "1_050"), [50, 50]),
+        (("1600000000950000000", "16000000010", "160000000150000000"), [50, 50]),
+        (("20240517_0930_0098", "20240517_0930_0099", "20240517_0930_0100"), [100, 100]),
+        (("2011_09_26_0001_0001", "2011_09_26_0001_0002"), [100]),
+        (("1600000000_01", "1600000000_02"), [100]),
+        (("run1.01", "run1.02"), [100]),
         (("00_000009", "00_000010"), [100]),
         (("2024-01-01-12-00-00 (Frame 9)", "2024-01-01-12-00-00 (Frame 10)"), [100]),
     ],
@@ -81,11 +89,48 @@ def test_names_give_their_order_and_intervals(tmp_path, names, intervals_ms):
         (("899.911149431", "900.11149431"), "900.11149431.pcd may have lost zeros"),
         (("0", "50", "100"), "pass --rate"),
         (("left_0", "left_1", "right_0", "right_1"), "both left_0.pcd and right_0.pcd"),
+        ([f"lidar{k}_{number}" for k in (1, 2) for number in range(3)], "both lidar1_0.pcd and lidar2_0.pcd"),
+        ([f"os_{k}_{12 + i / 10 + k / 25:.2f}" for k in (1, 2) for i in range(5)], "both os_1_12.04.pcd and os_2_"),
+        ([f"{12 + i / 10 + k / 25:.2f}_lidar{k}" for k in (1, 2) for i in range(5)], "both 12.04_lidar1.pcd and"),
+        (("20240517_093012_000", "20240517_093012_005"), "pass --rate"),
+        ([f"{1600000000 + number // 20}_{number % 20:02}" for number in range(60)], "pass --rate"),
+        ([f"{number}_{1600000000 + number // 20}" for number in range(81)], "far from 10 scans in each: pass --rate"),
+        (("30-59.85", "30-59.95", "31-00.05"), "pass --rate"),
     ],
 )
 def test_ambiguous_names_are_refused(tmp_path, names, cause):
     with pytest.raises(UniflowError, match=cause):
         folder_of(tmp_path, names)
+
+
+@pytest.mark.parametrize(
+    "form", ["%H-%M-%S.%f", "%H%M%S_%f", "%d-%m-%Y_%H-%M-%S.%f", "%y-%-m-%-d-%-H-%-M-%-S-%f", "%Y-%b-%d %Hh%Mm%S.%fs"]
+)
+@pytest.mark.parametrize("start", [datetime(2024, 5, 17, 9, 30, 59), datetime(2024, 5, 30, 23, 59, 59)])
+def test_times_of_day_go_on_past_the_minute_and_past_midnight(tmp_path, form, start):
+    names = [(start + timedelta(milliseconds=13 + 50 * number)).strftime(form) for number in range(40)]
+    folder = folder_of(tmp_path, names)
+    assert [path.stem for path in folder.files] == names
+    assert {*np.diff(folder.stamps_ns)} == {S // 20}
+
+
+def test_one_repeated_stamp_does_not_cost_the_others(tmp_path):
+    stamps_ns = sorted(16 * 10**17 + number * S // 20 for number in (*range(40), 7))
+    names = [f"{number}_{NAMES['padded'](stamp_ns)}" for number, stamp_ns in enumerate(stamps_ns)]
+    folder = folder_of(tmp_path, names)
+    assert (folder.stamps_ns, [path.stem for path in folder.files]) == (stamps_ns, names)
+
+
+@pytest.mark.parametrize("unit_ns", [1, 10**3, 10**6])
+@pytest.mark.parametrize("start_ns", [0, 16 * 10**17])
+def test_listed_whole_numbers_have_the_unit_that_fits(tmp_path, start_ns, unit_ns):
+    stamps_ns = [start_ns + number * S // 20 for number in range(3)]
+    text = "".join(f"{stamp_ns // unit_ns}\n" for stamp_ns in stamps_ns)
+    assert folder_of(tmp_path, "012", {"times.txt": text}).stamps_ns == stamps_ns
+
+
+def test_another_programs_metadata_does_not_make_scans_a_bag(tmp_path):
+    assert len(folder_of(tmp_path, "012", {"metadata.yaml": "sensor: vlp16"}).files) == 3
 
 
 def test_a_rate_settles_names_that_may_count_or_be_times(tmp_path):
@@ -105,6 +150,8 @@ def test_a_map_beside_the_scans_is_left_out_and_named(tmp_path, stray):
     [
         {"poses.txt": kitti(POSES)},
         {"poses.txt": kitti(POSES).encode("utf-16")},
+        {"poses.txt": tum(POSES, (0, 1, 2))},
+        {"poses.txt": tum(POSES, (0, 1, 2)), "times.txt": "1.0\n1.1\n1.2\n"},
         {"poses.txt": "\ufeff" + kitti(POSES, ", ").replace("\n", "\r\n\r\n")},
         {"poses.txt": "# time x y z qx qy qz qw\n" + tum(POSES, (1, 1.1, 1.2))},
         {"poses.txt": tum(POSES, (1, 1.1, 1.2)), "Times.TXT": "1.0\n1.1\n1.2\n"},

@@ -139,8 +139,43 @@ def test_a_listed_file_that_is_missing_is_named(tmp_path):
     assert "lacks a_0.mcap" in warning
 
 
-def test_a_folder_of_several_bags_is_not_taken_for_one(tmp_path):
-    for name in ("monday_0.mcap", "tuesday_0.mcap"):
+@pytest.mark.parametrize("form", ["{0}_run_2026_06_01-10_00_{0:02}.mcap", "run_2019-05-17-09-30-{0:02}_{0}.bag"])
+def test_splits_that_are_each_dated_are_one_recording(tmp_path, form):
+    for number in range(12):
+        write_storage(tmp_path / form.format(number), MESSAGES[5 * number : 5 * number + 5])
+    found, warnings = read(tmp_path)
+    assert found == MESSAGES
+    assert len(warnings) == form.endswith(".mcap")  # ROS 1 writes no metadata.
+
+
+def test_a_split_that_is_not_listed_is_named_and_the_remedy_works(tmp_path):
+    write_storage(tmp_path / "a_0.mcap", MESSAGES[:30])
+    write_storage(tmp_path / "a_1.mcap", MESSAGES[30:])
+    (tmp_path / "metadata.yaml").write_text("rosbag2_bagfile_information: {relative_file_paths: [a_0.mcap]}")
+    found, (warning,) = read(tmp_path)
+    assert (found, "left out a_1.mcap" in warning) == (MESSAGES[:30], True)
+    (tmp_path / "metadata.yaml").unlink()
+    assert read(tmp_path)[0] == MESSAGES
+
+
+def test_a_split_of_garbage_costs_only_itself(tmp_path):
+    write_storage(tmp_path / "a_0.mcap", MESSAGES)
+    (tmp_path / "a_1.mcap").write_bytes(b"\xff" * 99)
+    found, warnings = read(tmp_path)
+    assert found == MESSAGES
+    assert "a_1.mcap does not start as" in warnings[-1]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("monday_0.mcap", "tuesday_0.mcap"),
+        ("run1.bag", "run2.bag"),
+        ("rosbag2_2024_05_17-09_30_12_0.db3", "rosbag2_2024_05_18-09_30_12_0.db3"),
+    ],
+)
+def test_a_folder_of_several_bags_is_not_taken_for_one(tmp_path, names):
+    for name in names:
         write_storage(tmp_path / name, MESSAGES[:1])
     with pytest.raises(UniflowError, match="not one bag's folder"):
         read(tmp_path)

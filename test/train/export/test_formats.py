@@ -1,7 +1,11 @@
 """What `export`, `view` and `predict` write for other tools, read back by other people's libraries."""
 
+import os
+import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -25,6 +29,7 @@ from uniflow_core.ops.se3 import make_pose
 from uniflow_train.choices import Format
 from uniflow_train.export.command import export
 from uniflow_train.pictures import Shot, draw
+from uniflow_train.view import Selection, view
 
 TILT = make_pose((0.1, 0.2, 0), (0.1, 0.2, 0.5, 0.8))
 
@@ -134,6 +139,47 @@ def test_a_bag_without_results_gives_tfs_poses_and_names_the_gaps(shots, tmp_pat
     expected = [np.full(12, np.nan), *(pose[:3].ravel() for pose in poses_of(shots[1:3])), np.full(12, np.nan)]
     np.testing.assert_allclose(np.loadtxt(tmp_path / "out/poses.txt"), expected, atol=1e-6)
     assert len(np.loadtxt(tmp_path / "out/poses_tum.txt")) == 2
+
+
+def test_poses_that_jump_from_icps_to_tfs_are_named_and_the_remedy_works(shots, tmp_path):
+    away = make_pose((100, 50, 0), (0, 0, 0, 1))
+    far = [shot._replace(odom_from_base=away @ shot.odom_from_base) for shot in shots]
+    items = [item for item in records(far) if item[0] != "/tf" or item[1] >= shots[2].stamp_ns]
+    (warning,) = exported(estimate(tmp_path, items, tf_timeout_s=0.05)[1], tmp_path / "mixed")
+    assert "the poses jump" in warning
+    assert not exported(estimate(tmp_path, items, ego_motion="icp")[1], tmp_path / "icp")
+
+
+def spoilt_copy(bag, folder, topic, numbers):
+    (file,) = shutil.copytree(bag, folder).glob("*.db3")
+    with closing(sqlite3.connect(file)) as database, database:
+        query = "SELECT messages.id FROM messages JOIN topics ON topics.id = topic_id WHERE name = ? ORDER BY 1"
+        rows = database.execute(query, (topic,)).fetchall()
+        database.executemany("UPDATE messages SET data = substr(data, 1, 30) WHERE id = ?", [rows[n] for n in numbers])
+    return folder
+
+
+@pytest.mark.parametrize("topic", ["/flow/points", "/flow/objects", "/flow/odometry"])
+def test_a_malformed_message_is_counted_and_skipped(bag, shots, tmp_path, topic):
+    spoilt = spoilt_copy(bag, tmp_path / "bag", topic, [1, 2])
+    warning = f"skipped 2 of the messages on {topic}, the first because at {shots[1].stamp_ns / 1e9:.3f} s"
+    assert exported(spoilt, tmp_path / "out")[0].startswith(warning)
+    assert len([*(tmp_path / "out").glob("*.npz")]) == len(shots) - 2 * (topic == "/flow/points")
+    assert view(spoilt, tmp_path / "a.png") == 1
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.gif"])
+def test_a_view_of_nothing_readable_is_refused(bag, tmp_path, name):
+    with pytest.raises(UniflowError, match="can be read from sweep 2 on: give a lower --sweep"):
+        view(spoilt_copy(bag, tmp_path / "bag", "/flow/points", [2, 3]), tmp_path / name, Selection(2))
+    assert view(tmp_path / "bag", tmp_path / name, Selection(1)) == 1
+
+
+def test_a_cut_off_bag_is_drawn_as_far_as_it_is_whole(bag, tmp_path):
+    (file,), warnings = shutil.copytree(bag, tmp_path / "bag").glob("*.db3"), []
+    os.truncate(file, file.stat().st_size * 7 // 8)
+    assert view(tmp_path / "bag", tmp_path / "a.gif", Selection(warn=warnings.append)) == 2
+    assert ["cut off" in line for line in warnings] == [True]
 
 
 def test_names_stay_text_and_odd_fields_survive(tmp_path):

@@ -79,6 +79,12 @@ def test_a_break_without_odometry_is_named(shots, tmp_path):
     assert any("may not line up" in line for line in mapped(tmp_path, records(parted, odometry=False))[1])
 
 
+def test_a_jump_in_the_odometry_is_named(shots, tmp_path):
+    jump = make_pose((5, 3, 0), (0, 0, 0, 1))
+    parted = [*shots[:3], *(shot._replace(odom_from_base=jump @ shot.odom_from_base) for shot in shots[3:6])]
+    assert any("do not line up, because the odometry jumped" in line for line in mapped(tmp_path, records(parted))[1])
+
+
 def test_a_folder_of_scans_becomes_a_ply_with_intensity_at_the_chosen_size(shots, tmp_path):
     (tmp_path / "scans").mkdir()
     for number, shot in enumerate(shots[:3]):

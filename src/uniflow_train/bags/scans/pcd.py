@@ -9,9 +9,10 @@ from typing import BinaryIO
 import lzf
 import numpy as np
 
-from uniflow_core.common.arrays import Array
+from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.common.types import check_size
+from uniflow_core.ops.se3 import make_pose
 from uniflow_train.bags.scans.tables import Column, ascii_rows, binary_rows, header_lines, text_lines
 
 _KEYS = ("VERSION", "FIELDS", "COLUMNS", "SIZE", "TYPE", "COUNT", "WIDTH", "HEIGHT", "VIEWPOINT", "POINTS", "DATA")
@@ -44,6 +45,17 @@ def read_pcd(path: Path, warn: Callable[[str], None]) -> tuple[dict[str, Array],
         if field.name not in (_PADDING, _UNKNOWN):
             columns.setdefault(field.name, block[:, 0] if field.elements == 1 else block)
     return columns, height
+
+
+def read_viewpoint(path: Path) -> Float64 | None:
+    """Return the sensor's pose, if the header gives a valid one."""
+    try:
+        with path.open("rb") as file:
+            x, y, z, qw, qx, qy, qz = map(float, _header(file).get("VIEWPOINT", ()))
+    except ValueError:
+        return None
+    is_valid = math.hypot(x, y, z) < 1e12 and abs(math.hypot(qw, qx, qy, qz) - 1) < 0.05
+    return make_pose((x, y, z), (qx, qy, qz, qw)) if is_valid else None
 
 
 def _header(file: BinaryIO) -> dict[str, list[str]]:

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.transform import Rotation, Slerp
 
 from uniflow_core.common.arrays import Float64
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.ops.se3 import invert, make_pose
+from uniflow_train.bags.scans.names import SECOND_NS
 from uniflow_train.bags.scans.stamps import parse_stamp, text_rows
 
 _TUM_VALUES = 8
@@ -46,24 +48,40 @@ class Trajectory(NamedTuple):
         return list(zip(stamps_ns, self.poses, strict=True))
 
 
-def read_trajectory(path: Path, calibration: Path | None) -> Trajectory:
+def interpolated(odometry: list[tuple[int, Float64]], stamps_ns: list[int]) -> Float64:
+    """Return the (N, 4, 4) poses at some stamps, as TF would give them. Beyond its ends, they stand still."""
+    known_ns, rows = np.unique([stamp_ns for stamp_ns, _ in odometry], return_index=True)
+    known = np.array([odometry[row][1] for row in rows])
+    poses = np.tile(known[0], (len(stamps_ns), 1, 1))
+    if len(known) > 1:
+        numbers = np.arange(len(known))
+        places = np.interp(np.array(stamps_ns) - known_ns[0], known_ns - known_ns[0], numbers)
+        poses[:, :3, :3] = Slerp(numbers, Rotation.from_matrix(known[:, :3, :3]))(places).as_matrix()
+        poses[:, :3, 3] = np.column_stack([np.interp(places, numbers, axis) for axis in known[:, :3, 3].T])
+    return poses
+
+
+def read_trajectory(path: Path, calibration: Path | None, scans: int) -> Trajectory:
     """Read a pose file. KITTI's own are a camera's, and the `Tr` of its calib.txt leads from the LiDAR to that."""
     if not path.is_file():
         raise UniflowError(f"{path} is not a file: give --poses a KITTI or TUM pose file")
     poses, stamps_ns = _read_poses(path)
+    name = f"{path}"
+    if any(stamps_ns == [(first + number) * SECOND_NS for number in range(scans)] for first in (0, 1)):
+        stamps_ns, name = [], f"{path}, whose times count the scans"  # As KISS-ICP's do, for a folder.
     travel_m = abs(np.einsum("nji,nj->ni", poses[:-1, :3, :3], np.diff(poses[:, :3, 3], axis=0)).sum(0))
     is_along_z = travel_m[2] > max(2 * np.hypot(*travel_m[:2]), _LEAST_TRAVEL_M)
     is_across_z = np.hypot(*travel_m[:2]) > max(2 * travel_m[2], _LEAST_TRAVEL_M)
     posed_from_lidar = _read_mount(calibration) if calibration else None
     if posed_from_lidar is None and is_along_z:
         raise UniflowError(
-            f"the poses in {path} travel along their own z, as a camera's do: put KITTI's calib.txt beside the scans, "
-            "or for a LiDAR's poses one with the line `Tr: 1 0 0 0 0 1 0 0 0 0 1 0`"
+            f"the poses in {path} travel along their own z, as a camera's do: put a calib.txt with KITTI's line `Tr` "
+            "beside the scans, or for a LiDAR's poses one with the line `Tr: 1 0 0 0 0 1 0 0 0 0 1 0`"
         )
     if posed_from_lidar is None or (is_across_z and abs(posed_from_lidar[2, 2]) < 0.5):  # No camera travels so.
-        return Trajectory(path, poses, stamps_ns, f"the LiDAR's, from {path}")
+        return Trajectory(path, poses, stamps_ns, f"the LiDAR's, from {name}")
     poses = invert(posed_from_lidar) @ poses @ posed_from_lidar
-    return Trajectory(path, poses, stamps_ns, f"from {path}, moved to the LiDAR by {calibration}")
+    return Trajectory(path, poses, stamps_ns, f"from {name}, moved to the LiDAR by {calibration}")
 
 
 def _read_poses(path: Path) -> tuple[Float64, list[int]]:

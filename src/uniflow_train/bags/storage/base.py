@@ -1,9 +1,16 @@
 """What every kind of storage file offers."""
 
+import errno
+import tempfile
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import NamedTuple
+
+from uniflow_core.common.errors import UniflowError
+from uniflow_train.output import temporary_folder
 
 
 class Channel(NamedTuple):
@@ -25,6 +32,19 @@ def raise_unless_damage(error: Exception) -> None:
     """A damaged length asks for terabytes. Memory has truly run out only if a modest request fails too."""
     if isinstance(error, MemoryError):
         bytes(2**28)
+
+
+@contextmanager
+def temporary_copy(original: Path, stack: ExitStack) -> Iterator[Path]:
+    """Yield a path to write a file's readable form to. It lasts as long as the stack."""
+    try:
+        yield stack.enter_context(temporary_folder()) / "copy"
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise UniflowError(
+            f"{tempfile.gettempdir()} has no room for a readable copy of {original}: set TMPDIR to a folder that has"
+        ) from None
 
 
 class Storage(ABC):

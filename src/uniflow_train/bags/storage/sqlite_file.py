@@ -3,7 +3,6 @@
 import os
 import shutil
 import sqlite3
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from uniflow_core.common.errors import UniflowError
-from uniflow_train.bags.storage.base import Channel, Storage, Stored
+from uniflow_train.bags.storage.base import Channel, Storage, Stored, temporary_copy
 
 _ROW = np.dtype([("id", np.int64), ("topic_id", np.int64), ("time_ns", np.int64)])
 _ROWS = "SELECT id, topic_id, timestamp FROM messages"
@@ -27,12 +26,15 @@ class SqliteFile(Storage):
         # A killed recorder leaves its last messages in a write-ahead log, which `immutable` ignores.
         log = path.with_name(f"{path.name}-wal")
         has_log = log.exists() and log.stat().st_size > 0
+        readable = path
         if (rest := _partial_page(path)) and not has_log:  # SQLite would fill it up with zeros, and say nothing.
-            copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="uniflow-"))) / path.name
-            path, self.is_whole = shutil.copyfile(path, copy), False
-            os.truncate(path, path.stat().st_size - rest)
+            with temporary_copy(path, stack) as copy:
+                os.truncate(shutil.copyfile(path, copy), path.stat().st_size - rest)
+            readable, self.is_whole = copy, False
         mode = "mode=ro" if has_log else "immutable=1"
-        self._database = stack.enter_context(closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)))
+        self._database = stack.enter_context(
+            closing(sqlite3.connect(f"{readable.resolve().as_uri()}?{mode}", uri=True))
+        )
         self._channels: dict[int, Channel] = {}
         try:
             self._read_channels()
