@@ -14,8 +14,9 @@ from uniflow_train.datasets import index, linefit
 from uniflow_train.datasets.preparation import Recipe, prepare
 from uniflow_train.datasets.readers.common import describe_damage
 from uniflow_train.datasets.records import SourceSweep
+from uniflow_train.datasets.resuming import present_scenes
 from uniflow_train.datasets.sources import Dataset, Paper, Request, SourceScene
-from uniflow_train.datasets.store import NewerFormatError, Scene, find_scenes
+from uniflow_train.datasets.store import find_scenes
 from uniflow_train.datasets.writing import write_scene
 from uniflow_train.output import discard_drafts, staged
 from uniflow_train.progress import progress
@@ -132,15 +133,8 @@ def _chosen(scenes: list[SourceScene], wanted: Sequence[str]) -> list[SourceScen
 def _present(store: Path, attributes: Attributes, replaceable: set[str]) -> tuple[set[str], set[str]]:
     """Return the store's scenes that were made this way, and the others, refusing any that may not be replaced."""
     same, stale = set[str](), set[str]()
-    for path in find_scenes(store):
-        try:
-            with Scene(path) as scene:
-                found = scene.attributes | {"source": scene.source}
-        except NewerFormatError:
-            raise
-        except UniflowError as error:
-            if path.stem not in replaceable:
-                raise UniflowError(f"{error}; to convert it again, remove it or pass --force") from None
+    for path, found in present_scenes(store, lambda path: path.stem in replaceable, "convert"):
+        if found is None:
             stale.add(path.stem)
             continue
         differing = [name for name, value in attributes.items() if found.get(name) != value]

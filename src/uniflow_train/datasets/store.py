@@ -22,11 +22,16 @@ CONTENTS = ("*.h5", "index_*.pkl")
 FOREIGN = "OpenSceneFlow"
 """The source of a scene that another project wrote."""
 
+_PER_POINT = ("lidar", "flow", "flow_is_valid", "flow_category_indices", "flow_instance_id", "ground_mask")
 _FOREIGN_UNITS_NS = (1, 1000, 100, 10**6)  # Its converters differ, and none says which it uses.
 
 
 class NewerFormatError(UniflowError):
     """A scene is whole, but a later release wrote it."""
+
+
+class LockedSceneError(UniflowError):
+    """A scene may be whole, but the system refuses to open it."""
 
 
 def find_scenes(folder: Path) -> list[Path]:
@@ -58,8 +63,10 @@ class Scene:
             """The sweeps' names in the file."""
         except (PermissionError, BlockingIOError) as error:
             cause, remedy = os.strerror(error.errno or 0), "check its permissions, and that no program is writing it"
-            raise UniflowError(f"cannot open the scene {path} ({cause}): {remedy}") from None
+            raise LockedSceneError(f"cannot open the scene {path} ({cause}): {remedy}") from None
         except (OSError, RuntimeError, KeyError) as error:
+            if "signature not found" in str(error) and path.suffix.lower() != ".h5":
+                raise UniflowError(f"{path} is no HDF5 file: give a store, or one of its .h5 scenes") from None
             raise UniflowError(
                 f"cannot open the scene {path} ({brief(error)}): check the path, or write it again"
             ) from None
@@ -74,7 +81,7 @@ class Scene:
         self.is_foreign = not version
         self.is_as_published = self.is_foreign or self.attributes.get("profile") == "paper"
         """Whether its origin is where the paper's code has it, so that the paper's networks take it unshifted."""
-        self.source = FOREIGN if self.is_foreign else str(self.attributes["source"])
+        self.source = FOREIGN if self.is_foreign else str(self.attributes.get("source", "unknown"))
         self.labelled_by = str(self.attributes.get("labelled_by", ""))
         """The weights whose estimate its labels are, if it is model-labelled; else empty."""
         stamps = [int(key) for key in self.keys]
@@ -154,12 +161,24 @@ class Scene:
     def labels(self, index: int) -> FlowLabels:
         """Return a labelled sweep's labels."""
         category, track_id = self._read(index, "flow_category_indices"), self.column(index, "flow_instance_id")
-        return FlowLabels(
+        labels = FlowLabels(
             np.asarray(self._read(index, "flow"), np.float32),
             np.asarray(self._read(index, "flow_is_valid"), bool),
             category.astype(np.uint8),
             np.zeros(len(category), np.int16) if track_id is None else track_id,
         )
+        self._check_lengths(index)
+        return labels
+
+    def _check_lengths(self, index: int) -> None:
+        sweep = self._file[self.keys[index]]
+        shapes = {name: sweep[name].shape for name in _PER_POINT if name in sweep}
+        for name, shape in shapes.items():
+            if shape[:1] != shapes.get("lidar", shape)[:1] or (name == "flow" and shape[1:] != (3,)):
+                raise UniflowError(
+                    f"{self.keys[index]}/{name} in {self.path} has shape {shape}, and its lidar {shapes.get('lidar')}: "
+                    "write the scene again, with a row for each point"
+                )
 
     @property
     def rate_hz(self) -> float:

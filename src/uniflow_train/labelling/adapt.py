@@ -42,7 +42,7 @@ class Options:
 
 def work_folder(output: Path) -> Path:
     """Return where a run keeps what it resumes from."""
-    return output.with_name(f"{output.stem}.adapting")
+    return output.parent.resolve() / f"{output.stem}.adapting"  # Its checkpoint names it, however the output is spelt.
 
 
 def adapt(
@@ -185,6 +185,13 @@ def _fine_tune(old: Weights, stores: list[Path], output: Path, reading: Reading,
         seed=options.seed,
     )
     weights = output / runs.WEIGHTS
-    if not weights.exists() or load_weights(weights).training["step"] < options.steps:
-        train(config)
+    try:
+        if weights.exists() and load_weights(weights).training["step"] >= options.steps:
+            return weights
+        runs.steps_done(config, options.steps)
+    except UniflowError:
+        if not options.force:
+            raise
+        shutil.rmtree(output)
+    train(config)
     return weights

@@ -16,7 +16,8 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.models.loading import open_model
 from uniflow_train.datasets import index
-from uniflow_train.datasets.store import Scene, find_scenes
+from uniflow_train.datasets.resuming import present_scenes
+from uniflow_train.datasets.store import find_scenes
 from uniflow_train.labelling.pieces import Job, Outcome, Target, label_pieces
 from uniflow_train.labelling.survey import Piece, Reading, Survey, survey
 from uniflow_train.output import discard_drafts
@@ -49,12 +50,14 @@ class Labelled(NamedTuple):
 
 def survey_all(recordings: Sequence[Path], reading: Reading, warn: Callable[[str], None]) -> list[Survey]:
     """Read each recording through, so that a bad one is named before any is labelled."""
-    surveys: dict[str, Survey] = {}
-    for path in recordings:
-        found = survey(path, reading, partial(_warn_of, path, warn))
-        if (first := surveys.setdefault(found.name.rpartition("-")[2], found)) is not found:
-            warn(f"{path} is left out, as it holds the same clouds as {first.path}")
-    return list(surveys.values())
+    surveys, kept = [survey(path, reading, partial(_warn_of, path, warn)) for path in recordings], list[Survey]()
+    for found in surveys:
+        whole = max((each for each in surveys if found.hash in each.hashes), key=lambda each: each.clouds)
+        if whole is found:
+            kept.append(found)
+        else:
+            warn(f"{found.path} is left out, as it holds the same clouds as {whole.path}")
+    return kept
 
 
 def label(
@@ -119,16 +122,16 @@ def _present(
     store: Path, attributes: dict[str, str], surveys: Sequence[Survey], force: bool
 ) -> tuple[set[str], list[Path]]:
     """Return the names of the scenes that were made this way, and the others, refusing any that may not be replaced."""
+
+    def origin_of(path: Path) -> Survey | None:
+        return next((each for each in surveys if each.is_origin_of(path.stem)), None)
+
     same, stale = set[str](), list[Path]()
-    for path in find_scenes(store):
-        try:
-            with Scene(path) as scene:
-                found = scene.attributes | {"source": scene.source}
-        except UniflowError:
-            if path.exists():  # Otherwise another shard has just removed it.
-                raise
+    for path, found in present_scenes(store, lambda path: force and bool(origin_of(path)), "label"):
+        if found is None:
+            stale.append(path)
             continue
-        origin = next((each for each in surveys if path.stem.startswith(each.name)), None)
+        origin = origin_of(path)
         wanted = attributes | ({"input": origin.fingerprint} if origin else {})
         differing = [name for name, value in wanted.items() if found.get(name) != value]
         if not differing:
@@ -138,7 +141,13 @@ def _present(
         else:
             name = differing[0]
             cause = f"has {name} {found.get(name) or 'none'}, and this run has {wanted[name] or 'none'}"
-            cause = "is of the same clouds with other stamps, poses or topics" if name == "input" else cause
+            if origin and name == "input":
+                is_whole = path.stem.startswith(origin.name)
+                cause = (
+                    "is of the same clouds with other stamps, poses or topics"
+                    if is_whole
+                    else f"is of a shorter copy of {origin.path}"
+                )
             raise UniflowError(
                 f"{path} {cause}: choose another output{', or pass --force to label it again' * bool(origin)}"
             )

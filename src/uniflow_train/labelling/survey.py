@@ -47,6 +47,18 @@ class Survey(NamedTuple):
     interval_s: float
     fingerprint: str = ""
     """Of all else that decides its labels: stamps, transforms, and the other LiDARs' clouds."""
+    hashes: frozenset[str] = frozenset()
+    """Those that its name would end in, had it been cut off after any of its clouds."""
+
+    @property
+    def hash(self) -> str:
+        """The one that its name ends in."""
+        return self.name.rpartition("-")[2]
+
+    def is_origin_of(self, scene: str) -> bool:
+        """Say whether a scene was made from this recording, or from a copy of it that was cut off."""
+        stem = self.name.removesuffix(self.hash)
+        return scene.startswith(stem) and scene.removeprefix(stem).partition("-")[0] in self.hashes
 
     @property
     def duration_s(self) -> float:
@@ -72,7 +84,7 @@ class Survey(NamedTuple):
 
 def survey(path: Path, reading: Reading, warn: Callable[[str], None]) -> Survey:
     """Read a recording through. One with nothing to compare is refused."""
-    stamps_ns, points, rest = [], hashlib.sha256(), hashlib.sha256()
+    stamps_ns, hashes, points, rest = [], [], hashlib.sha256(), hashlib.sha256()
     with open_recording(path, reading.topics, reading.folder, reading.settings, warn) as recording:
         for event in progress(recording.events, f"Reading {path.name}", None):
             if isinstance(event, Transforms):
@@ -80,6 +92,7 @@ def survey(path: Path, reading: Reading, warn: Callable[[str], None]) -> Survey:
             elif isinstance(event, ReceivedCloud):
                 stamps_ns += [event.cloud.stamp_ns] * is_primary(event)
                 (points if is_primary(event) else rest).update(event.cloud.data.data)
+                hashes.append(points.hexdigest()[:8])
     rest.update(str(stamps_ns).encode())
     intervals_s = np.diff(stamps_ns) / 1e9
     if not (intervals_s > 0).any():
@@ -87,7 +100,7 @@ def survey(path: Path, reading: Reading, warn: Callable[[str], None]) -> Survey:
         raise UniflowError(f"{path} is too short to label, as {cause}: give a longer recording")
     stem = re.sub(r"[^\w-]+", "_", path.resolve().stem, flags=re.ASCII).strip("_-")[:60] or "bag"
     interval_s = float(np.median(intervals_s[intervals_s > 0]))
-    return Survey(path, f"{stem}-{points.hexdigest()[:8]}", len(stamps_ns), interval_s, rest.hexdigest()[:12])
+    return Survey(path, f"{stem}-{hashes[-1]}", len(stamps_ns), interval_s, rest.hexdigest()[:12], frozenset(hashes))
 
 
 def is_primary(event: Event) -> bool:

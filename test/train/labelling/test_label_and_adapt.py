@@ -15,6 +15,7 @@ from helpers import ROOT, call, read_scene, residual_flow, tf_message, town_driv
 from robots import drive_shots, records, write_bag
 from uniflow_core import FlowEstimator
 from uniflow_core.common.errors import UniflowError
+from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.models.weights import DEFAULT_WEIGHTS, load_weights, serialise
 from uniflow_core.ops.se3 import make_pose
@@ -144,6 +145,37 @@ def test_other_weights_need_force_and_a_break_starts_a_scene(tmp_path):
     assert contents(store) == before
     call("label", bag, "-o", store, "--model", other, "--force")
     assert [read_scene(path)[0]["labelled_by"][:5] for path in store.glob("*.h5")] == ["other"] * 2
+
+
+def test_a_whole_copy_replaces_the_scenes_of_one_that_was_cut_off(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    cut, whole, store = bag_of(tmp_path / "a", town()[0][:3]), bag_of(tmp_path / "b", town()[0][:5]), tmp_path / "store"
+    call("label", cut, "-o", store)
+    with pytest.raises(UniflowError, match=r"is of a shorter copy of .* pass --force"):
+        call("label", whole, "-o", store)
+    call("label", cut, whole, "-o", store, "--force")
+    assert [len(read_scene(path)[1]) for path in store.glob("*.h5")] == [5]
+
+
+def test_force_replaces_a_damaged_scene(tmp_path):
+    bag, store = bag_of(tmp_path, town()[0][:3]), tmp_path / "store"
+    call("label", bag, "-o", store)
+    before, (path,) = contents(store), store.glob("*.h5")
+    path.write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(UniflowError, match="remove it or pass --force"):
+        call("label", bag, "-o", store)
+    call("label", bag, "-o", store, "--force")
+    assert contents(store) == before
+
+
+def test_force_trains_again_after_a_damaged_checkpoint(labelled, tmp_path):
+    (run := tmp_path / "run").mkdir()
+    (run / "last.ckpt").write_bytes(b"PK")
+    arguments = load_weights(), [labelled], run, survey.Reading(Settings())
+    with pytest.raises(UniflowError, match=r"damaged.* pass --force"):
+        adapt._fine_tune(*arguments, adapt.Options(steps=1))
+    assert load_weights(adapt._fine_tune(*arguments, adapt.Options(steps=1, force=True))).training["step"] == 1
 
 
 def test_a_folder_of_scans_without_poses_is_labelled(tmp_path):
@@ -283,7 +315,7 @@ def test_better_means_clearly_better_and_nowhere_worse(after, simulated, objecti
     assert bool(found) == bool(objection)
 
 
-def test_a_killed_run_resumes_and_its_weights_run(tmp_path):
+def test_a_killed_run_resumes_and_its_weights_run(tmp_path, monkeypatch):
     shots = [shot._replace(xyz=shot.xyz[::2]) for shot in town()[0]]
     output, work = tmp_path / "new.safetensors", tmp_path / "new.adapting"
     arguments = ["adapt", bag_of(tmp_path, shots), "-o", output, "--workers", 1, "--steps"]
@@ -306,6 +338,8 @@ def test_a_killed_run_resumes_and_its_weights_run(tmp_path):
     with pytest.raises(UniflowError, match="holds a stopped run with other"):
         call(*arguments, 7)
 
+    monkeypatch.chdir(tmp_path)
+    arguments[3] = output.name  # The same file, spelt another way.
     with mock.patch.object(label, "label_pieces") as relabel:
         said = call(*arguments, 6).stdout
     assert not relabel.called
