@@ -1,19 +1,31 @@
-"""Killed commands, exhausted memory, and text that a terminal would obey."""
+"""Killed commands, exhausted memory and disks, slips of the hand, and text that a terminal would obey."""
 
+import errno
+import os
+import shutil
+import signal
 import subprocess
 import sys
+import tempfile
+from random import Random
 from unittest import mock
 
+import h5py
 import numpy as np
 import pytest
 import torch
+import zstandard
 
 from helpers import call, tf_message
+from scan_files import random_messages, write_storage
 from uniflow_core import UniflowError
 from uniflow_core.io.cloud import Cloud
 from uniflow_train import cli
+from uniflow_train.bags.reader import open_bag
 from uniflow_train.bags.writer import create_bag
+from uniflow_train.datasets.store import Scene
 from uniflow_train.output import staged
+from uniflow_train.progress import progress
 
 KILLED = """
 import os, pathlib, sys
@@ -58,3 +70,114 @@ def test_control_characters_are_spelt_out_and_other_text_is_kept(tmp_path):
     spelt = "激光\u00a0\\x1b[31m\\x9b\\n"
     assert call("info", tmp_path / "bag").stdout.count(spelt) == 5
     assert str(UniflowError(name)) == spelt
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    path = tmp_path_factory.mktemp("stores") / "a\x1b[31m"
+    assert "\x1b" not in call("simulate", "-o", path, "--scenes", 1, "--beams", 16, "--sweeps", 3).stdout
+    return path
+
+
+def test_a_paths_control_characters_and_brackets_stay_text(store, monkeypatch, capsys):
+    assert "a\\x1b[31m: 2 sweeps" in call("evaluate", store, "--model", "ego-motion").stdout
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    assert [*progress([1], "[/a]\x1b]0;b", 1)] == [1]
+    assert "[/a]\\x1b]0;b" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("ending", "status"), [(KeyboardInterrupt(), 130), (SystemExit(143), 143)])
+def test_a_signal_within_compiled_code_is_no_traceback(ending, status):
+    error = SystemError("a kernel returned a result with an exception set")
+    error.__cause__ = ending
+    with (
+        mock.patch.object(cli, "app", side_effect=error),
+        mock.patch("signal.signal"),
+        pytest.raises(SystemExit) as exit,
+    ):
+        cli.main()
+    assert exit.value.code == status
+
+
+def test_a_closed_pipe_is_no_error_message(store):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "uniflow_train", "info", store]
+    buffered = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, env=buffered)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (128 + signal.SIGPIPE, b"")
+
+
+@pytest.fixture
+def compressed_bag(tmp_path, monkeypatch):
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    return write_storage(tmp_path / "a.db3.zstd", random_messages(Random(0), 5))
+
+
+def test_a_killed_readers_copy_goes_with_the_next_and_a_running_ones_stays(compressed_bag, tmp_path):
+    code = "import os, pathlib, sys\nfrom uniflow_train.bags.reader import open_bag\n"
+    code += "with open_bag(pathlib.Path(sys.argv[1])): os.kill(os.getpid(), 9)"
+    subprocess.run([sys.executable, "-c", code, compressed_bag])
+    (left,) = (tmp_path / "temporary").iterdir()
+    with open_bag(compressed_bag), open_bag(compressed_bag):
+        assert not left.exists()
+        assert len([*(tmp_path / "temporary").iterdir()]) == 2
+    assert not any((tmp_path / "temporary").iterdir())
+
+
+def test_a_full_temporary_folder_is_named(compressed_bag):
+    with mock.patch.object(zstandard, "ZstdDecompressor") as decompressor:
+        decompressor().copy_stream.side_effect = OSError(errno.ENOSPC, "No space left on device")
+        with pytest.raises(UniflowError, match=r"temporary has no room .*: set TMPDIR"), open_bag(compressed_bag):
+            pass
+
+
+def test_force_never_replaces_an_input(store, tmp_path):
+    (scene,), scan = store.glob("*.h5"), tmp_path / "0.pcd"
+    scan.write_text("a scan")
+    for arguments in (
+        ("evaluate", store, "--json", scene),
+        ("evaluate", store, "--submit", scene),
+        ("map", tmp_path, "-o", scan),
+    ):
+        with pytest.raises(UniflowError, match="would replace an input"):
+            call(*arguments, "--force")
+    assert (h5py.is_hdf5(scene), scan.read_text()) == (True, "a scan")
+
+
+def test_force_works_again_with_the_figures_among_the_plots(store, tmp_path):
+    for _ in range(2):
+        call("evaluate", store, "--model", "ego-motion", "--json", tmp_path / "a.json", "--plots", tmp_path, "--force")
+    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".png"}
+
+
+def test_only_verbs_that_read_scans_ask_for_them(tmp_path):
+    for verb, output in (("predict", "out"), ("export", "out"), ("view", "out.png")):
+        with pytest.raises(UniflowError, match="holds no recording") as refusal:
+            call(verb, tmp_path, "-o", tmp_path / output)
+        assert (".pcd" in str(refusal.value)) == (verb == "predict")
+
+
+@pytest.mark.parametrize("name", ["flow", "flow_is_valid", "ground_mask"])
+def test_a_scene_whose_columns_differ_in_length_says_which(store, tmp_path, name):
+    scene = shutil.copy(min(store.glob("*.h5")), tmp_path)
+    with h5py.File(scene, "r+") as file:
+        sweep = file[min(file)]
+        values = sweep[name][:-1]
+        del sweep[name], file.attrs["source"]
+        sweep[name] = values
+    for arguments in (("evaluate", scene, "--model", "ego-motion"), ("view", scene, "-o", tmp_path / "a.png")):
+        with pytest.raises(UniflowError, match=f"/{name} in .* a row for each point"):
+            call(*arguments)
+
+
+def test_a_file_that_is_no_scene_or_may_not_be_read_is_not_to_be_written_again(tmp_path):
+    with pytest.raises(UniflowError, match="is no HDF5 file: give a store"):
+        Scene(write_storage(tmp_path / "a.mcap", random_messages(Random(0), 5)))
+    refused = mock.patch.object(h5py, "File", side_effect=PermissionError(errno.EACCES, "refused"))
+    with refused, pytest.raises(UniflowError, match="check its permissions"):
+        Scene(tmp_path / "a.h5")

@@ -1,5 +1,6 @@
 """The `uniflow_train` command. Each verb imports what it needs, so that help is quick and extras stay optional."""
 
+import os
 import signal
 import sys
 from collections.abc import Callable
@@ -45,14 +46,34 @@ def main() -> None:
         if signal.getsignal(ending) != signal.SIG_IGN:  # As under nohup.
             signal.signal(ending, lambda number, _: sys.exit(128 + number))  # Unwind, so that drafts are removed.
     try:
-        app(prog_name="uniflow_train")
+        _run()
     except UniflowError as error:
         sys.exit(f"error: {error}")
     except ModuleNotFoundError as error:
         sys.exit(f"error: {missing_module(error, 'install uniflow_ros there with its `train` extra')}")
+    except BrokenPipeError:  # Nobody reads on, as after `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(128 + signal.SIGPIPE)
     except Exception as error:
+        _exit_if_interrupted(error)
         if is_out_of_memory(error):
             sys.exit("error: memory ran out: free some, or use smaller clouds, a smaller batch or fewer workers")
         if isinstance(error, OSError):
             sys.exit(f"error: {printable(str(error))}: check the path, its permissions and the free space")
         raise
+
+
+def _run() -> None:
+    try:
+        app(prog_name="uniflow_train")
+    finally:
+        print(end="", flush=True)  # At the interpreter's exit, a failure would be too late to handle.
+
+
+def _exit_if_interrupted(error: BaseException | None) -> None:
+    """A signal that comes within compiled code leaves it as the cause of a SystemError."""
+    while error := error and (error.__cause__ or error.__context__):
+        if isinstance(error, KeyboardInterrupt):
+            sys.exit(128 + signal.SIGINT)
+        if isinstance(error, SystemExit) and error.code:
+            sys.exit(error.code)

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from uniflow_core.common.errors import UniflowError
 from uniflow_train.choices import Points, Weighting
 from uniflow_train.cli.options import Force
-from uniflow_train.cli.printing import warn
+from uniflow_train.cli.printing import say, warn
 
 
 def coverage(
@@ -55,9 +55,10 @@ def coverage(
         force=force,
     )
     figures = command.coverage(sources, target, output, options)
-    print("rank  target covered  mean distance  source covered  mean distance  source")
+    say("rank  target covered  mean distance  source covered  mean distance  source")
     for pair in figures["pairs"]:
         both = (pair[direction] for direction in ("target_to_source", "source_to_target"))
         cells = "".join(f"{each['coverage']:16.1%}{each['mean_distance']:15.3f}" for each in both)
-        print(f"{pair['rank']:4}{cells}  {pair['source']}")
-    print("", *figures["findings"], f"Open {output / 'index.html'}", sep="\n")
+        say(f"{pair['rank']:4}{cells}  {pair['source']}")
+    for line in ("", *figures["findings"], f"Open {output / 'index.html'}"):
+        say(line)

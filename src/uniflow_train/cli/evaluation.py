@@ -10,7 +10,7 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_train.choices import Convention
 from uniflow_train.cli.options import Force
-from uniflow_train.cli.printing import counted, warn
+from uniflow_train.cli.printing import counted, say, warn
 
 
 class FlowKind(str, Enum):
@@ -70,7 +70,7 @@ def evaluate(
     setup = module.Setup(settings, Options(rate, every_other_beam, every), convention.value, live)
     if submit:
         count = module.submit(stores, models, setup, submit, leaderboard, not self_supervised, force, warn)
-        print(f"Wrote {counted(count, 'sweep')} into {submit}")
+        say(f"Wrote {counted(count, 'sweep')} into {submit}")
     else:
         report = module.evaluate(stores, models, setup, module.Outputs(json, plots, force))
         print_report(report)

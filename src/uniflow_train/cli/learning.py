@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from uniflow_core.common.errors import UniflowError, printable
+from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_train.cli.options import BinFloats, Poses, Rate, Shard, Topics, Workers, parse_shard, with_settings
-from uniflow_train.cli.printing import counted, warn
+from uniflow_train.cli.printing import counted, say, warn
 
 Recordings = Annotated[list[Path], Argument(help="Anything that predict takes: bags, or folders of scans.")]
 
@@ -27,7 +27,7 @@ def train(
     from uniflow_train.training.trainer import train as run
 
     if weights := run(checked, force):
-        print(f"Wrote {weights}")
+        say(f"Wrote {weights}")
 
 
 @with_settings
@@ -56,11 +56,7 @@ def label(
     )
     already = f"; {done.finished} had been labelled before" if done.finished else ""
     if done.written or not done.failed:
-        print(
-            printable(
-                f"Wrote {counted(done.written, 'scene')} into {output}, model-labelled by {done.labelled_by}{already}"
-            )
-        )
+        say(f"Wrote {counted(done.written, 'scene')} into {output}, model-labelled by {done.labelled_by}{already}")
     if done.failed:
         raise UniflowError(f"skipped {counted(len(done.failed), 'scene')}, for the reasons above: fix, and run again")
 
@@ -88,19 +84,17 @@ def adapt(
 
     reading = Reading(checked, topic or (), FolderOptions(rate, bin_floats, poses))
     comparison = module.adapt(bags, output, reading, module.Options(steps, seed, workers, force), warn)
-    print(f"{'':30}{'moving error':>16}{'false moving':>20}")
+    say(f"{'':30}{'moving error':>16}{'false moving':>20}")
     for name, (before, after) in zip(("kept aside (model-labelled)", "simulation"), comparison, strict=True):
         error, false = (
             f"{before.moving_error:.3f} -> {after.moving_error:.3f}",
             f"{before.false_moving:.2%} -> {after.false_moving:.2%}",
         )
-        print(f"{name:30}{error:>16}{false:>20}")
+        say(f"{name:30}{error:>16}{false:>20}")
     if comparison.objection:
-        print(
-            printable(f"Wrote {output}, but the new weights are no better: {comparison.objection}. Keep the old ones.")
-        )
+        say(f"Wrote {output}, but the new weights are no better: {comparison.objection}. Keep the old ones.")
     else:
-        print(printable(f"Wrote {output}. The new weights are better: give them as the node's `model`, or as --model."))
+        say(f"Wrote {output}. The new weights are better: give them as the node's `model`, or as --model.")
 
 
 def _check_poses(bags: list[Path], poses: Path | None) -> None:

@@ -15,25 +15,28 @@ def counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
+def say(line: str) -> None:
+    print(printable(line))
+
+
 def warn(line: str) -> None:
     print(f"warning: {printable(line)}", file=sys.stderr)
 
 
 def tell(report: "Report") -> None:
     for choice in report.choices:
-        print(printable(choice))
+        say(choice)
     for warning in report.warnings():
         warn(warning)
     if report.shares:
         ground, moving, unestimated, aligned = (
             f"{statistics.fmean(each):.1%}" for each in zip(*report.shares, strict=True)
         )
-        print(f"points: {ground} ground, {moving} moving, {unestimated} not estimated; {aligned} of the scene aligns")
+        say(f"points: {ground} ground, {moving} moving, {unestimated} not estimated; {aligned} of the scene aligns")
 
 
 def summarise(report: "Report", output: Path, hindsight: bool = False) -> None:
     tell(report)
     size, median_ms = report.points // report.clouds, 1e3 * statistics.median(report.seconds)
-    name = printable(str(output))
     way = "with hindsight" if hindsight else f"at a median {median_ms:.0f} ms each"
-    print(f"Wrote {report.clouds} clouds of about {size:,} points into {name}, {way}")
+    say(f"Wrote {report.clouds} clouds of about {size:,} points into {output}, {way}")

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from uniflow_core.common.errors import UniflowError, printable
+from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_train.choices import Format
 from uniflow_train.cli.options import BinFloats, FlowTopic, Force, Poses, Rate, Recording, Topics, with_settings
-from uniflow_train.cli.printing import counted, summarise, tell, warn
+from uniflow_train.cli.printing import counted, say, summarise, tell, warn
 
 
 def demo(
@@ -20,7 +20,7 @@ def demo(
     from uniflow_train import demo as module
 
     summarise(module.demo(output, force), output / module.FLOW)
-    print(f"Open {output / module.PICTURE} or {output / module.ANIMATION}; the input is {output / module.DRIVE}")
+    say(f"Open {output / module.PICTURE} or {output / module.ANIMATION}; the input is {output / module.DRIVE}")
 
 
 @with_settings
@@ -64,7 +64,7 @@ def static_map(
     options = Options(voxel_m, topic or (), FolderOptions(rate, bin_floats, poses), force)
     points, removed, report = make_map(bag, output, checked, options)
     tell(report)
-    print(f"Wrote {counted(points, 'point')} into {printable(str(output))}, without {removed:,} that movers left")
+    say(f"Wrote {counted(points, 'point')} into {output}, without {removed:,} that movers left")
 
 
 def export(
@@ -83,7 +83,7 @@ def export(
         raise UniflowError(f"--format cannot be {file_format}: give one of {', '.join(Format)}") from None
     from uniflow_train.export.command import export as run
 
-    print(f"Wrote {counted(run(bag, output, chosen, warn, topic, force), 'sweep')} into {printable(str(output))}")
+    say(f"Wrote {counted(run(bag, output, chosen, warn, topic, force), 'sweep')} into {output}")
 
 
 def view(
@@ -107,6 +107,6 @@ def view(
 
     selection, output = module.Selection(sweep, range_m, topic, warn), output or Path("flow.png")
     if live:
-        print(f"Sent {counted(module.view_live(source, selection), 'sweep')} to Rerun's viewer")
+        say(f"Sent {counted(module.view_live(source, selection), 'sweep')} to Rerun's viewer")
     else:
-        print(f"Drew {counted(module.view(source, output, selection, force), 'sweep')} into {printable(str(output))}")
+        say(f"Drew {counted(module.view(source, output, selection, force), 'sweep')} into {output}")

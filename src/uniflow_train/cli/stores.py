@@ -8,7 +8,7 @@ from typer import Argument, Option
 from uniflow_core.common.errors import UniflowError
 from uniflow_train.choices import Ground, Place, Profile, Source
 from uniflow_train.cli.options import Force, Shard, Workers, parse_shard
-from uniflow_train.cli.printing import counted, warn
+from uniflow_train.cli.printing import counted, say, warn
 
 
 def simulate(
@@ -34,7 +34,7 @@ def simulate(
     kind = layout.Place(place.value) if place else None
     options = DriveOptions(sweeps, kind, beams, height_m, rate, rain=rain, boxy=boxy, hazards=hazards)
     simulate_store(output, range(seed, seed + scenes), options, workers, force)
-    print(f"Wrote {counted(scenes, 'scene')} into {output}")
+    say(f"Wrote {counted(scenes, 'scene')} into {output}")
 
 
 def convert(
@@ -76,7 +76,7 @@ def convert(
     )
     outcome = module.convert(dataset.value, root, output, options, warn)
     already = f"; {outcome.finished} had been converted before" if outcome.finished else ""
-    print(f"Wrote {counted(outcome.written, 'scene')} into {output}{already}")
+    say(f"Wrote {counted(outcome.written, 'scene')} into {output}{already}")
     if outcome.damaged:
         names = ", ".join(outcome.damaged[:5]) + (", ..." if len(outcome.damaged) > 5 else "")
         scenes = counted(len(outcome.damaged), "scene")
@@ -94,4 +94,4 @@ def export_bag(
     """Write a scene as a rosbag2, to replay into the node."""
     from uniflow_train.bags.export import export_bag as run
 
-    print(f"Wrote {counted(run(scene, output, truth, force), 'sweep')} into {output}")
+    say(f"Wrote {counted(run(scene, output, truth, force), 'sweep')} into {output}")

@@ -1,8 +1,9 @@
 """Several models on several stores."""
 
+import glob
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -17,13 +18,13 @@ from uniflow_core.models.registry import find_method
 from uniflow_core.models.weights import load_weights
 from uniflow_core.ops.sparse.backends import resolve_backend
 from uniflow_core.ops.sparse.conv import freeze
-from uniflow_train.datasets.store import Scene
+from uniflow_train.datasets.store import Scene, scene_paths
 from uniflow_train.evaluation import leaderboard, plots
 from uniflow_train.evaluation.mistakes import find_mistakes
 from uniflow_train.evaluation.predictions import Predictions
 from uniflow_train.evaluation.ways import way_of
 from uniflow_train.objectives.objective import objective_for
-from uniflow_train.output import staged
+from uniflow_train.output import check_is_no_input, staged
 from uniflow_train.progress import progress
 from uniflow_train.scoring.live import LivePredictor
 from uniflow_train.scoring.metrics import CONVENTIONS, DEFAULT_CONVENTION
@@ -61,8 +62,13 @@ _NO_OUTPUTS = Outputs()
 def evaluate(stores: Sequence[Path], models: Models, setup: Setup, outputs: Outputs = _NO_OUTPUTS) -> dict[str, Any]:
     """Score each model on each store, and return what the JSON file holds. Every input is checked first."""
     with ExitStack() as stack:
-        json_draft = outputs.json and stack.enter_context(staged(outputs.json, outputs.force))
-        plots_draft = outputs.plots and stack.enter_context(staged(outputs.plots, outputs.force, plots.CONTENTS))
+        json_draft, contents = None, [*plots.CONTENTS]
+        if outputs.json:
+            check_is_no_input(outputs.json, _inputs(stores, models))
+            json_draft = stack.enter_context(staged(outputs.json, outputs.force))
+            if outputs.plots and outputs.json.resolve().parent == outputs.plots.resolve():
+                contents.append(glob.escape(outputs.json.name))
+        plots_draft = outputs.plots and stack.enter_context(staged(outputs.plots, outputs.force, contents))
         sweeps = {str(store): scored_sweeps(store, setup.options) for store in stores}
         warnings = _check_predictions(models, [place for places in sweeps.values() for place in places], setup)
         predictors = dict(_named_predictor(model, setup) for model in models)
@@ -105,6 +111,7 @@ def submit(
         raise UniflowError(
             "an archive holds one model's flow on whole sweeps: give one --model, and nothing to leave out"
         )
+    check_is_no_input(path, _inputs(stores, models))
     with staged(path, force) as draft:
         places = [place for store in stores for place in leaderboard.submitted_sweeps(store, version)]
         for line in _check_predictions(models, places, setup):
@@ -126,6 +133,11 @@ def load_predictor(model: str, settings: EstimatorSettings, is_live: bool = Fals
     predictor = objective_for(network.config).predictor(network.to(device), settings.range_m)
     freeze(network, resolve_backend(settings.backend, device), torch.float32)
     return predictor
+
+
+def _inputs(stores: Sequence[Path], models: Models) -> Iterator[Path]:
+    yield from (path for store in stores for path in scene_paths(store))
+    yield from (Path(model) for model in models if isinstance(model, str))
 
 
 def _named_predictor(model: str | Predictions, setup: Setup) -> tuple[str, Predictor]:

@@ -109,7 +109,7 @@ def _load(path: Path) -> tuple[Float32, Array | None]:
     except (UniflowError, MemoryError, PermissionError):
         raise
     except Exception as error:  # NumPy's, zipfile's and zlib's.
-        cause = "it is, or holds, a pickle" if "pickle" in str(error) else brief(error)
+        cause = "it is no NumPy file, or holds pickled objects" if "pickle" in str(error) else brief(error)
         raise UniflowError(f"cannot read {path} ({cause}): write plain arrays with numpy.save or savez") from None
     if not isinstance(flow, np.ndarray):  # What torch.save writes is a zip file too.
         raise UniflowError(f"{path} holds no NumPy array: write it with numpy.save or savez")

@@ -54,7 +54,9 @@ def print_report(report: dict[str, Any]) -> None:
     stores = {result["store"]: result["sweeps"] for result in report["results"]}
     for store, sweeps in stores.items():
         labels = ", model-labelled" * (store in report["model_labelled"])
-        console.print(f"{store}: {sweeps:,} sweep{'s' * (sweeps > 1)}{labels}\n", style="bold", soft_wrap=True)
+        console.print(
+            f"{printable(store)}: {sweeps:,} sweep{'s' * (sweeps > 1)}{labels}\n", style="bold", soft_wrap=True
+        )
         for title, figures_of in SECTIONS.items():
             own = {each["model"]: figures_of(each) for each in report["results"] if each["store"] == store}
             if any(own.values()):
@@ -70,9 +72,13 @@ def _table(title: str, rows: Mapping[str, Figures], has_own_names: bool) -> Tabl
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, caption=" ")
     table.add_column(Text(title), overflow="fold")
     for name in names:
-        table.add_column(Text(name.replace("_", " ") if has_own_names else name), justify="right", overflow="fold")
+        table.add_column(
+            Text(name.replace("_", " ") if has_own_names else printable(name)), justify="right", overflow="fold"
+        )
     for model, figures in rows.items():
-        table.add_row(Text(model), *("-" if figures[name] is None else f"{figures[name]:.3f}" for name in names))
+        table.add_row(
+            Text(printable(model)), *("-" if figures[name] is None else f"{figures[name]:.3f}" for name in names)
+        )
     return table
 
 

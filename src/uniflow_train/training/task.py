@@ -9,7 +9,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from uniflow_core.common.errors import UniflowError
+from uniflow_core.common.errors import UniflowError, printable
 from uniflow_core.models.network import Network
 from uniflow_core.models.weights import serialise
 from uniflow_train.objectives.objective import Sample, objective_for
@@ -91,7 +91,7 @@ class Task(lightning.LightningModule):
     def _validate(self) -> dict[str, Any]:
         figures = self._validation.run(self.network, self.global_rank, self.trainer.world_size)
         for store, own in figures.get("stores", {}).items():
-            self.print(f"step {self.global_step}, {store}:", *(f"{k} {v:.4f}" for k, v in own.items()))
+            self.print(f"step {self.global_step}, {printable(str(store))}:", *(f"{k} {v:.4f}" for k, v in own.items()))
             sys.stdout.flush()
             self._record({f"validation {store}/{name}": value for name, value in own.items()}, self.global_step)
         overall = {f"validation/{name}": value for name, value in figures.items() if isinstance(value, float)}

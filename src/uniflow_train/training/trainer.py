@@ -15,6 +15,7 @@ from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import DDPStrategy
 
+from uniflow_core.common.errors import printable
 from uniflow_train.objectives.objective import Sample, objective_for
 from uniflow_train.samples.mixture import Samples
 from uniflow_train.training import runs
@@ -54,9 +55,9 @@ def train(config: TrainConfig, force: bool = False) -> Path | None:
 
 def _announce(samples: Samples[Sample], done: int, steps: int) -> None:
     for store, size, chance in zip(samples.stores, samples.sizes, samples.chances, strict=True):
-        print(f"{store.path}: {size:,} labelled sweeps, for {chance:.1%} of the samples")
+        print(f"{printable(str(store.path))}: {size:,} labelled sweeps, for {chance:.1%} of the samples")
     for line in samples.warnings():
-        print(f"warning: {line}", file=sys.stderr)
+        print(f"warning: {printable(line)}", file=sys.stderr)
     print(f"Resuming at step {done:,} of {steps:,}" if done else f"Starting, for {steps:,} steps", flush=True)
 
 
