@@ -11,6 +11,7 @@ from matplotlib.patheffects import withStroke
 from PIL import Image
 
 from uniflow_core.common.arrays import Array, Float32, Float64, UInt8
+from uniflow_core.common.errors import printable
 from uniflow_core.common.types import OBJECT, Flow, State
 from uniflow_core.io.flow_fields import FULL_COLOUR_M_S, colours
 from uniflow_core.ops.se3 import make_pose
@@ -47,7 +48,7 @@ def draw(shot: Shot, range_m: float) -> Image.Image:
     axes.plot(0, 0, "+", color=_INK, markersize=10)
     _draw_tracks(axes, tracks_of(shot), range_m, half_m)
     plate = {"facecolor": np.divide(BACKGROUND, 255), "edgecolor": "none"}
-    figure.text(0.012, 0.968, shot.title, color=_INK, size=11, parse_math=False, bbox=plate)
+    figure.text(0.012, 0.968, printable(shot.title), color=_INK, size=11, parse_math=False, bbox=plate)
     _draw_key(figure.add_axes((0, 0, 0.3, 0.21), facecolor=plate["facecolor"], xticks=[], yticks=[]))
     bar_m = 10 ** np.floor(np.log10(range_m / 2))
     right, low = 0.96 * range_m, -0.95 * half_m

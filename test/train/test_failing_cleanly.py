@@ -20,6 +20,7 @@ from helpers import call, tf_message
 from scan_files import random_messages, write_storage
 from uniflow_core import UniflowError
 from uniflow_core.io.cloud import Cloud
+from uniflow_core.models.weights import DEFAULT_WEIGHTS
 from uniflow_train import cli
 from uniflow_train.bags.reader import open_bag
 from uniflow_train.bags.writer import create_bag
@@ -85,6 +86,15 @@ def test_a_paths_control_characters_and_brackets_stay_text(store, monkeypatch, c
     monkeypatch.setenv("TERM", "xterm")
     assert [*progress([1], "[/a]\x1b]0;b", 1)] == [1]
     assert "[/a]\\x1b]0;b" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("error:Glyph")  # Matplotlib would print the character that its font lacks.
+def test_control_characters_are_spelt_out_in_pictures(store, tmp_path):
+    model = shutil.copy(DEFAULT_WEIGHTS, tmp_path / "b\x1b.safetensors")
+    call("evaluate", store, "--model", model, "--plots", tmp_path / "plots")
+    (scene,) = store.glob("*.h5")
+    call("view", shutil.copy(scene, tmp_path / "c\x1b.h5"), "-o", tmp_path / "view.png")
+    assert {path.name for path in tmp_path.rglob("*.png")} == {"matrix.png", "store-1.png", "view.png"}
 
 
 @pytest.mark.parametrize(("ending", "status"), [(KeyboardInterrupt(), 130), (SystemExit(143), 143)])

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from uniflow_core.common.errors import printable
 from uniflow_train.evaluation.tables import SECTIONS, Figures, matrix
 
 CONTENTS = ("matrix.png", "store-*.png")
@@ -26,8 +27,8 @@ def draw(report: dict[str, Any], folder: Path) -> None:
             figure = Figure((12, 7.5), layout="constrained")
             for axes, title in zip(figure.subplots(2, 2).flat, _DRAWN, strict=True):
                 _bars(axes, title, [SECTIONS[title](result) for result in results])
-            figure.suptitle(f"{store}{labels.get(store, '')} ({note})")
-            figure.legend(axes.containers, list(rows), loc="outside lower center", ncols=2, frameon=False)
+            figure.suptitle(f"{printable(store)}{labels.get(store, '')} ({note})")
+            figure.legend(axes.containers, [*map(printable, rows)], loc="outside lower center", ncols=2, frameon=False)
             figure.savefig(folder / f"store-{number}.png", dpi=120)
 
 
@@ -49,7 +50,8 @@ def _matrix(rows: dict[str, dict[str, float | None]], labels: dict[str, str], no
     for (row, column), value in np.ndenumerate(values):
         ink = "white" if value > 0.75 else "black"
         axes.text(column, row, "-" if np.isnan(value) else f"{value:.3f}", ha="center", va="center", color=ink)
-    axes.set_xticks(range(len(stores)), [store + labels.get(store, "") for store in stores], rotation=20, ha="right")
-    axes.set_yticks(range(len(rows)), list(rows))
+    columns = [printable(store) + labels.get(store, "") for store in stores]
+    axes.set_xticks(range(len(stores)), columns, rotation=20, ha="right")
+    axes.set_yticks(range(len(rows)), [*map(printable, rows)])
     figure.suptitle(f"Dynamic bucket-normalised EPE ({note})")
     return figure

@@ -160,7 +160,7 @@ def test_later_archives_hold_every_points_residual_and_need_no_labels(drive, ver
             lambda store, out: evaluate([store], ["default"], Setup(options=Options(20)), Outputs(out / "a")),
             "has 10 sweeps",
         ),
-        (lambda store, out: evaluate([store], ["default"], Setup(), Outputs(store / "log-0.h5")), "--force"),
+        (lambda store, out: evaluate([store], ["default"], Setup(), Outputs(store / "log-0.h5")), "replace an input"),
         (lambda store, out: submit([store], ["default"], Setup(), out / "a", 1, True, False), "--masks"),
         (
             lambda store, out: submit([store], ["default", "ego-motion"], Setup(), out / "a", 3, True, False),
@@ -172,3 +172,10 @@ def test_a_mistake_is_named_and_writes_nothing(drive, attempt, cause, tmp_path):
     with pytest.raises(UniflowError, match=cause):
         attempt(drive, tmp_path)
     assert not any(tmp_path.iterdir())
+
+
+def test_earlier_figures_are_kept_without_force(drive, tmp_path):
+    (figures := tmp_path / "a.json").write_text("earlier")
+    with pytest.raises(UniflowError, match="--force"):
+        evaluate([drive], ["default"], Setup(), Outputs(figures))
+    assert figures.read_text() == "earlier"

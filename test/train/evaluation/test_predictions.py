@@ -101,7 +101,7 @@ def with_nan(sweep):
         ("residual", lambda s: s["residual"].astype(np.int16), "int16"),
         ("residual", with_nan, "NaN or infinite at 1 of"),
         ("residual", lambda s: s["residual"] + 1e300, "NaN or infinite"),
-        ("residual", lambda s: np.array({"flow": 0}), "a pickle"),
+        ("residual", lambda s: np.array({"flow": 0}), "holds pickled objects"),
         ("residual", lambda s: {"a": s["flow"], "b": s["flow"]}, "holds a, b"),
         ("residual", lambda s: {"flow": s["flow"][:2], "rows": [1, 1]}, "repeats a point"),
         ("residual", lambda s: {"flow": s["flow"][:2], "rows": [-1, 1]}, "not there"),
