@@ -101,3 +101,14 @@ def test_poses_between_and_beyond_those_given():
     start_ns = 16 * 10**17
     found = interpolated([(start_ns, np.eye(4)), (start_ns + 10, quarter)], [start_ns + each for each in (-5, 5, 99)])
     np.testing.assert_allclose(found, [np.eye(4), eighth, quarter], atol=1e-12)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("size", "nan"), [(4, 0x7F800001), (8, 0x7FF0000000000001)])
+def test_a_signalling_nan_is_a_missing_return(tmp_path, size, nan):
+    xyz = np.array([[101, 2, 3], [0, 0, 0]], f"f{size}")
+    xyz.view(f"u{size}")[1] = nan
+    header = f"FIELDS x y z\nSIZE {size} {size} {size}\nTYPE F F F\nVIEWPOINT 100 0 0 1 0 0 0\nPOINTS 2\nDATA binary\n"
+    (tmp_path / "0.pcd").write_bytes(header.encode() + xyz.tobytes())
+    folder = Folder(scan_files(tmp_path, pytest.fail), FolderOptions())
+    np.testing.assert_array_equal(folder.cloud(0, pytest.fail).columns(*"xyz"), [[1, 2, 3], [np.nan] * 3])

@@ -64,5 +64,6 @@ def _returns(xyz: Float64) -> Float64:
     return np.asarray(xyz[_is_return(xyz)])
 
 
+@np.errstate(invalid="ignore")  # Any bytes may come, signalling NaNs too.
 def _is_return(xyz: Float64) -> Bool:
     return np.asarray((abs(xyz) < 1e12).all(1) & xyz.any(1))
