@@ -16,6 +16,7 @@ from uniflow_core.ops.voxel_hash import find_key, first_in_voxels, new_slots, nu
 from uniflow_core.preprocess.downsample import GROUND, UNUSED
 from uniflow_core.preprocess.gravity import find_up
 from uniflow_core.preprocess.prepared import FAR_ORIGIN_M, PreparedSweep, Window, counterpart
+from uniflow_core.preprocess.returns import is_return
 
 _SAMPLE, _MIN_SAMPLE = 400, 30
 _FLAT_M = 0.002  # No scan of a real surface is thinner.
@@ -56,7 +57,7 @@ def alignment(window: Window, sweep: PreparedSweep, motion: Motion) -> Alignment
 def cloud_fault(sweep: Sweep) -> tuple[Issue, str] | None:
     """Look at a cloud as it came."""
     xyz = np.asarray(np.asarray(sweep.xyz)[:: 1 + 2 * (len(sweep.xyz) // (2 * _SAMPLE))], np.float64)
-    xyz = xyz[(abs(xyz) < 1e12).all(1) & xyz.any(1)]
+    xyz = xyz[is_return(xyz)]
     if len(xyz) < _MIN_SAMPLE:
         return None
     arms_m = xyz - np.median(xyz, 0)

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Bool, Float32, Float64
+from uniflow_core.common.arrays import Array, Float32, Float64
 from uniflow_core.ops.se3 import invert
+from uniflow_core.preprocess.returns import is_return
 
 _PAIRS = 4  # Of scans that are compared.
 _TRAVEL_M, _LEVER_M = 2.0, 10.0  # Between a pair's poses. A turn counts by how far it moves a point at that range.
@@ -35,7 +36,7 @@ def are_registered(read_xyz: Callable[[int], Float64], poses: Float64) -> bool:
 
 def in_lidar_frame(xyz: Float64, world_from_lidar: Float64) -> Float32:
     """Undo a scan's registration. Missing returns stay as they are."""
-    moved, rows = xyz.copy(), _is_return(xyz)
+    moved, rows = xyz.copy(), is_return(xyz)
     moved[rows] = (moved[rows] - world_from_lidar[:3, 3]) @ world_from_lidar[:3, :3]
     with np.errstate(over="ignore", invalid="ignore"):
         return moved.astype(np.float32)
@@ -61,9 +62,4 @@ def _upright_cells(xyz: Float64) -> Array:
 
 
 def _returns(xyz: Float64) -> Float64:
-    return np.asarray(xyz[_is_return(xyz)])
-
-
-@np.errstate(invalid="ignore")  # Any bytes may come, signalling NaNs too.
-def _is_return(xyz: Float64) -> Bool:
-    return np.asarray((abs(xyz) < 1e12).all(1) & xyz.any(1))
+    return np.asarray(xyz[is_return(xyz)])
