@@ -58,23 +58,25 @@ def test_without_any_tf_it_says_so_and_gives_what_predict_gives(start, tmp_path)
 
 def test_a_bag_that_loops_on_simulated_time_repeats_its_results(start, shots):
     session = start(*PATIENT, "-p", "use_sim_time:=true")  # No /clock ever comes, so ROS time stands still.
-    session.play([*records(shots), *records(shots[:4], mounts=False)])
+    session.play([*records(shots), *records(shots[:1], mounts=False)])
+    assert session.says("the stamp went back by 1.400 s").level == WARN  # At once: the status keeps it for only 5 s.
+    session.play(records(shots[1:4], mounts=False))
     results = [velocities_of(cloud) for cloud in session.received["/flow/points"]]
     np.testing.assert_array_equal(np.vstack(results[len(shots) :]), np.vstack(results[:4]))
-    assert session.says("the stamp went back by 1.400 s").level == WARN
 
 
 def test_sectors_that_shift_give_what_predict_gives(start, shots, tmp_path):
     sweeps = [SimpleNamespace(xyz=s.xyz, stamp=s.stamp_ns, pose=s.odom_from_base, labels=None) for s in shots[:6]]
     items = list(records([shot for shot, _ in ticked(sweeps, shots[0].base_from_lidar, [0.04] * 15, False)]))
-    session, sent = start(*PATIENT, "-p", "max_gap_s:=5"), 0
+    session = start(*PATIENT, "-p", "max_gap_s:=5")
     offline = estimate(tmp_path, items, max_gap_s=5)[1]
+    # Turns end halfway through clouds 3, 8 and 13, which go out with the next turn, and with clouds 5, 10 and 15.
+    # Each turn is waited for, since the node skips one that is still queued when the next is complete.
+    due_after_each_cloud = iter([1, 1, 2, 2, 5, 5, 5, 7, 7, 10, 10, 10, 12, 12, 15])
     for topic, _, message in items:
         session.send(topic, message)
         if topic == "/points":
-            sent += 1
-            session.wait_for("/flow/points", sent - 3)  # A turn's clouds come together.
-    session.wait_for("/flow/points", sent)
+            session.wait_for("/flow/points", next(due_after_each_cloud))
     assert_same(session.received["/flow/points"], offline)
     assert points_of(session.received["/flow/points"][-2])["flow_state"].max() >= State.STATIC
     assert "shift from turn to turn" in session.log.read_text()
