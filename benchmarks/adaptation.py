@@ -25,7 +25,7 @@ from uniflow_core import Flow, FlowEstimator
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.ops.se3 import invert, make_pose, transform
-from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.bags import writer
 from uniflow_train.bags.estimation import estimate, open_stream
 from uniflow_train.bags.folders import FolderOptions

@@ -20,9 +20,9 @@ from stages import read
 from uniflow_core import Flow, State, Sweep
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.common.types import SweepSource
+from uniflow_core.health.device_check import TOLERANCE_M_S
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
-from uniflow_core.pipeline.device_check import TOLERANCE_M_S
 from uniflow_core.pipeline.pipeline import Pipeline
 from uniflow_train.bags import messages
 

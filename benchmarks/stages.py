@@ -20,12 +20,13 @@ import torch
 from uniflow_core.common.settings import Settings
 from uniflow_core.ego_motion.icp import IcpSource
 from uniflow_core.ego_motion.odometry import OdometrySource
+from uniflow_core.health.self_check import SelfCheck
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.models.lite import measurement, model, proposal
-from uniflow_core.pipeline import focus, frontend, pipeline, stream
-from uniflow_core.pipeline.self_check import SelfCheck
-from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.pipeline import focus, frontend, pipeline
+from uniflow_core.stream import flow_stream
+from uniflow_core.stream.records import ReceivedCloud
 from uniflow_core.tracking.body import Body
 from uniflow_core.tracking.tracker import Tracker
 from uniflow_train.bags import messages
@@ -44,7 +45,7 @@ STAGES = {
     "objects and registration": [(model, "find_objects"), (measurement.Measurer, "__call__")],
     "tracking": [(Tracker, "forecast"), (Tracker, "update"), (Body, "find")],
     "back to points, self-check": [(pipeline, "point_flow"), (SelfCheck, "judge")],
-    "encode": [(stream, "annotate"), (messages, "encode")],
+    "encode": [(flow_stream, "annotate"), (messages, "encode")],
 }
 
 
@@ -99,7 +100,7 @@ def main() -> None:
     options = parser.parse_args()
 
     names = ("model", "device", "backend", "ego_motion")
-    flow = stream.FlowStream(Settings.checked(**{name: getattr(options, name) for name in names}))
+    flow = flow_stream.FlowStream(Settings.checked(**{name: getattr(options, name) for name in names}))
     clouds = read(options.bag, flow.transforms, options.copies)
     spent: dict[str, float] = defaultdict(float)
     for stage, places in STAGES.items():

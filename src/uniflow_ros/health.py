@@ -9,8 +9,8 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple
 
-from uniflow_core.pipeline.self_check import SHARES, Quality
-from uniflow_core.sync.dropped import Drop
+from uniflow_core.health.self_check import SHARES, Quality
+from uniflow_core.stream.dropped import Drop
 
 WINDOW_S = 5.0
 

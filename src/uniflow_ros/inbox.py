@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from uniflow_core.pipeline.stream import FlowStream
-from uniflow_core.sync.dropped import Drop, DroppedCloud
-from uniflow_core.sync.records import PosedCloud, ReceivedCloud
+from uniflow_core.stream.dropped import Drop, DroppedCloud
+from uniflow_core.stream.flow_stream import FlowStream
+from uniflow_core.stream.records import PosedCloud, ReceivedCloud
 
 _POLL_S = 0.02  # How late a deadline may be noticed.
 _TOO_FAST = "clouds come faster than they are processed: free a core, or use a GPU"

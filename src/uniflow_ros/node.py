@@ -23,14 +23,14 @@ from tf2_msgs.msg import TFMessage
 
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.errors import UniflowError, brief
+from uniflow_core.health.device_check import describe_check
 from uniflow_core.io.cloud import Cloud, stamp_ns
 from uniflow_core.pipeline.compiling import compiling
-from uniflow_core.pipeline.device_check import describe_check
-from uniflow_core.pipeline.merging import flow_topics
-from uniflow_core.pipeline.stream import Annotated, FlowStream
-from uniflow_core.sync.dropped import Drop
-from uniflow_core.sync.rate_monitor import RateMonitor
-from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.stream.dropped import Drop
+from uniflow_core.stream.flow_stream import Annotated, FlowStream
+from uniflow_core.stream.merging import flow_topics
+from uniflow_core.stream.rate_monitor import RateMonitor
+from uniflow_core.stream.records import ReceivedCloud
 from uniflow_ros.broadcaster import Broadcaster
 from uniflow_ros.health import Health
 from uniflow_ros.heap import Heap

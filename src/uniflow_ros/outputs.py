@@ -12,9 +12,9 @@ from uniflow_core.common.errors import brief
 from uniflow_core.common.settings import Settings
 from uniflow_core.common.types import State
 from uniflow_core.io.results import OBJECTS_TOPIC, ODOMETRY_TOPIC, StampedObjects
-from uniflow_core.pipeline.merging import merge
-from uniflow_core.pipeline.outputs import objects_of, odometry_of
-from uniflow_core.pipeline.stream import Annotated
+from uniflow_core.stream.flow_stream import Annotated
+from uniflow_core.stream.merging import merge
+from uniflow_core.stream.outputs import objects_of, odometry_of
 from uniflow_ros.broadcaster import Broadcaster
 from uniflow_ros.markers import marker_message
 from uniflow_ros.messages import cloud_message, odometry_message

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from itertools import chain
 
 from uniflow_core.common.errors import brief, is_out_of_memory
-from uniflow_core.pipeline.stream import Annotated, FlowStream
-from uniflow_core.sync.dropped import Drop
-from uniflow_core.sync.records import PosedCloud
+from uniflow_core.stream.dropped import Drop
+from uniflow_core.stream.flow_stream import Annotated, FlowStream
+from uniflow_core.stream.records import PosedCloud
 from uniflow_ros.inbox import Job, is_due
 
 

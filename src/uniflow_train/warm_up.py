@@ -4,9 +4,9 @@ import time
 
 from uniflow_core.common.errors import printable
 from uniflow_core.common.settings import Settings
+from uniflow_core.health.device_check import describe_check
 from uniflow_core.pipeline.compiling import compiling, print_progress
-from uniflow_core.pipeline.device_check import describe_check
-from uniflow_core.pipeline.stream import FlowStream
+from uniflow_core.stream.flow_stream import FlowStream
 
 
 def warm_up(settings: Settings) -> str:

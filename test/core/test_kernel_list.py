@@ -21,7 +21,7 @@ def print_list():
     from toy_method import OneShift
     from uniflow_core.common.settings import Settings
     from uniflow_core.models.registry import METHODS
-    from uniflow_core.pipeline.stream import FlowStream
+    from uniflow_core.stream.flow_stream import FlowStream
 
     METHODS["one-shift"] = OneShift
     FlowStream(Settings(model="one-shift", device="cpu"))

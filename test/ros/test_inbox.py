@@ -8,9 +8,9 @@ import pytest
 from helpers import tf_message
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
-from uniflow_core.pipeline.stream import FlowStream
-from uniflow_core.sync.dropped import Drop
-from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.stream.dropped import Drop
+from uniflow_core.stream.flow_stream import FlowStream
+from uniflow_core.stream.records import ReceivedCloud
 from uniflow_ros.health import Health, Level
 from uniflow_ros.inbox import Inbox
 

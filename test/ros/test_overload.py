@@ -17,10 +17,10 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.models.flow_model import NO_OBJECT, Motion
 from uniflow_core.models.registry import METHODS
-from uniflow_core.pipeline.stream import FlowStream
 from uniflow_core.preprocess.prepared import InputSpec
-from uniflow_core.sync.dropped import Drop
-from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.stream.dropped import Drop
+from uniflow_core.stream.flow_stream import FlowStream
+from uniflow_core.stream.records import ReceivedCloud
 from uniflow_ros.inbox import Inbox
 from uniflow_ros.worker import Worker
 

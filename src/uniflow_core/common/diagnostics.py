@@ -5,7 +5,7 @@ from enum import Enum
 
 
 class Issue(Enum):
-    """What can spoil a cloud's result. For what costs it altogether, see `sync/dropped.py`."""
+    """What can spoil a cloud's result. For what costs it altogether, see `stream/dropped.py`."""
 
     NO_HISTORY = "no_history"
     NO_BASE = "no_base"

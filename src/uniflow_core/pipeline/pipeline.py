@@ -8,10 +8,11 @@ from typing import NamedTuple
 from uniflow_core.common.arrays import Bool, Float64
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.common.types import Flow, SweepSource
+from uniflow_core.health.device_check import open_checked_model
+from uniflow_core.health.self_check import Quality, SelfCheck, Step
 from uniflow_core.io.results import Odometry
 from uniflow_core.pipeline import warm_up
 from uniflow_core.pipeline.compiling import compiling
-from uniflow_core.pipeline.device_check import open_checked_model
 from uniflow_core.pipeline.frontend import Frontend, Prepared
 from uniflow_core.pipeline.history import History
 from uniflow_core.pipeline.motion_stage import MotionStage
@@ -19,7 +20,6 @@ from uniflow_core.pipeline.motion_stage import Workings as Workings
 from uniflow_core.pipeline.odometer import Odometer
 from uniflow_core.pipeline.point_flow import point_flow
 from uniflow_core.pipeline.retiming import RetimedModel
-from uniflow_core.pipeline.self_check import Quality, SelfCheck, Step
 from uniflow_core.tracking.tracker import Tracked
 
 

@@ -15,7 +15,6 @@ from uniflow_core.common.arrays import Array, Float32, Float64
 from uniflow_core.models.flow_model import FlowModel, Forecast, Motion
 from uniflow_core.ops.se3 import invert, transform
 from uniflow_core.preprocess.prepared import PreparedSweep, Window
-from uniflow_core.sync.records import PosedCloud
 
 _KEPT_TURNS = 16
 _LEAST_PERIOD_NS = 10**7  # Steps that are nearer in time are parts of one turn, which a pause has split.
@@ -72,15 +71,14 @@ class RetimedModel:
         self._evidence = 0.0
         """The log odds that clouds are snapshots."""
 
-    def note(self, clouds: Sequence[PosedCloud]) -> None:
-        """Take each step before it is prepared."""
+    def note(self, turn_ns: int | None, stamps_ns: Sequence[int]) -> None:
+        """Take each step's turn time, if its sectors shift, and its sweeps' stamps, before it is prepared."""
         # Such turns' points are followed by their rows, so the model must be given all of them.
-        self.spec = self._model.spec if clouds[0].turn_ns is None else self._model.spec._replace(may_be_cropped=False)
-        if clouds[0].turn_ns is None:
+        self.spec = self._model.spec if turn_ns is None else self._model.spec._replace(may_be_cropped=False)
+        if turn_ns is None:
             self._turns, self._looks, self._last = {}, {}, None
             return
-        stamps_ns = np.array([posed.received.cloud.stamp_ns for posed in clouds])
-        turn = _Turn(clouds[0].turn_ns, (stamps_ns - clouds[0].turn_ns) / 1e9)
+        turn = _Turn(turn_ns, (np.array(stamps_ns) - turn_ns) / 1e9)
         self._turns = dict([*self._turns.items(), (int(stamps_ns[0]), turn)][-_KEPT_TURNS:])
 
     def estimate(self, window: Window, forecast: Forecast) -> Motion:

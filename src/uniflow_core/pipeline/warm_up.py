@@ -7,9 +7,9 @@ import numpy as np
 
 from uniflow_core.common.types import Sweep, SweepSource
 from uniflow_core.ego_motion.scan_matching import ScanMatcher
+from uniflow_core.health.plausibility import alignment
 from uniflow_core.models.flow_model import NO_OBJECT, FlowModel, Motion
 from uniflow_core.ops.se3 import make_pose
-from uniflow_core.pipeline.plausibility import alignment
 from uniflow_core.pipeline.point_flow import point_flow
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking.body import Body

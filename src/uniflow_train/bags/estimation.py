@@ -7,10 +7,10 @@ from contextlib import suppress
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
-from uniflow_core.pipeline.stream import Annotated, FlowStream
-from uniflow_core.sync.dropped import DroppedCloud
-from uniflow_core.sync.rate_monitor import RateMonitor
-from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.stream.dropped import DroppedCloud
+from uniflow_core.stream.flow_stream import Annotated, FlowStream
+from uniflow_core.stream.rate_monitor import RateMonitor
+from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.bags.messages import STATIC_TF_TOPIC
 from uniflow_train.bags.recording import BadCloud, Event, Recording
 from uniflow_train.bags.report import Report

@@ -6,9 +6,9 @@ from pathlib import Path
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.results import OBJECTS_TOPIC, ODOMETRY_TOPIC
-from uniflow_core.pipeline.merging import flow_topics
-from uniflow_core.pipeline.outputs import objects_of, odometry_of
-from uniflow_core.pipeline.stream import Annotated
+from uniflow_core.stream.flow_stream import Annotated
+from uniflow_core.stream.merging import flow_topics
+from uniflow_core.stream.outputs import objects_of, odometry_of
 from uniflow_train.bags import writer
 from uniflow_train.bags.estimation import estimate, open_stream
 from uniflow_train.bags.folders import FolderOptions

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
-from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.bags.bag_files import NoBagError
 from uniflow_train.bags.folders import Folder, FolderOptions, scan_files
 from uniflow_train.bags.messages import STATIC_TF_TOPIC, TF, TF_TOPIC, transform_message

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.errors import UniflowError
-from uniflow_core.pipeline.self_check import FAULTS, SHARES
-from uniflow_core.pipeline.stream import Annotated
-from uniflow_core.sync.dropped import Drop
+from uniflow_core.health.self_check import FAULTS, SHARES
+from uniflow_core.stream.dropped import Drop
+from uniflow_core.stream.flow_stream import Annotated
 
 _COSTLY = (*Drop, Issue.NO_HISTORY)
 _MAX_CHOICES = 20

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.common.types import Flow
+from uniflow_core.health.self_check import doubted
 from uniflow_core.io.flow_fields import annotate
 from uniflow_core.models.flow_model import FlowModel
 from uniflow_core.pipeline.motion_stage import Workings
 from uniflow_core.pipeline.point_flow import point_flow
-from uniflow_core.pipeline.self_check import doubted
-from uniflow_core.pipeline.stitching import Stitcher, part_of
-from uniflow_core.pipeline.stream import Annotated
 from uniflow_core.preprocess.prepared import PreparedSweep
+from uniflow_core.stream.flow_stream import Annotated
+from uniflow_core.stream.stitching import Stitcher, part_of
 from uniflow_core.tracking.tracker import Tracked
 from uniflow_train.hindsight.series import MARGIN, Series
 from uniflow_train.hindsight.spool import Spool

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.errors import UniflowError, brief
-from uniflow_core.pipeline.self_check import FAULTS
-from uniflow_core.pipeline.stream import Annotated
+from uniflow_core.health.self_check import FAULTS
+from uniflow_core.stream.flow_stream import Annotated
 from uniflow_train.bags.estimation import estimate, open_stream
 from uniflow_train.bags.recording import Recording, open_recording
 from uniflow_train.bags.report import Report

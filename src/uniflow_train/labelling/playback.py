@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
-from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.bags.messages import STATIC_TF_TOPIC
 from uniflow_train.bags.recording import BadCloud, Event, Transforms
 from uniflow_train.labelling.survey import Piece, is_primary

@@ -11,7 +11,7 @@ import numpy as np
 
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
-from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.bags.folders import FolderOptions
 from uniflow_train.bags.recording import Event, Transforms, open_recording
 from uniflow_train.progress import progress

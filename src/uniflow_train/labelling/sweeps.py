@@ -11,7 +11,7 @@ from uniflow_core.io.cloud import Cloud
 from uniflow_core.ops.se3 import invert, make_pose, transform
 from uniflow_core.preprocess.downsample import GROUND
 from uniflow_core.preprocess.prepared import PreparedSweep
-from uniflow_core.sync.records import PosedCloud
+from uniflow_core.stream.records import PosedCloud
 from uniflow_core.tracking.contact import with_wheels
 from uniflow_train.datasets.categories import Category
 from uniflow_train.datasets.records import FlowLabels, SourceSweep

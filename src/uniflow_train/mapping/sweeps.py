@@ -13,11 +13,11 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.common.types import State
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.ops.se3 import invert, pose_of
-from uniflow_core.pipeline.cloud_source import CloudDecoder
-from uniflow_core.pipeline.stream import Annotated
 from uniflow_core.preprocess.deskew import SweepGroup, deskew
 from uniflow_core.preprocess.ground import fit_ground
-from uniflow_core.sync.records import PosedCloud
+from uniflow_core.stream.cloud_source import CloudDecoder
+from uniflow_core.stream.flow_stream import Annotated
+from uniflow_core.stream.records import PosedCloud
 from uniflow_core.tracking.objects import moved
 
 _ROAD_M = 0.1

@@ -11,9 +11,9 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer, TransformError
 from uniflow_core.ops.se3 import make_pose, pose_of, rotation_to_z, twist_of
-from uniflow_core.sync.dropped import DroppedCloud
-from uniflow_core.sync.records import ReceivedCloud
-from uniflow_core.sync.tf_filter import TfFilter
+from uniflow_core.stream.dropped import DroppedCloud
+from uniflow_core.stream.records import ReceivedCloud
+from uniflow_core.stream.tf_filter import TfFilter
 
 S = 10**9
 

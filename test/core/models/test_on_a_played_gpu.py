@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from played_gpu import CUDA, PlayedGpu
+from uniflow_core.health.trial_scene import trial_window
 from uniflow_core.models.flow_model import NO_FORECAST
 from uniflow_core.models.registry import ARCHITECTURES
 from uniflow_core.models.weights import load_weights
 from uniflow_core.ops.sparse.conv import SparseConv, freeze
 from uniflow_core.ops.transfer import constant
-from uniflow_core.pipeline.trial_scene import trial_window
 from uniflow_train.objectives.objective import LossSettings, objective_for
 from uniflow_train.objectives.paper_losses import PaperSample
 from uniflow_train.training.optimiser import Muon

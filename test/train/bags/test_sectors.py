@@ -12,9 +12,9 @@ from uniflow_core.common.diagnostics import Reporter
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.ops.se3 import invert, pose_of, twist_of
-from uniflow_core.sync.rate_monitor import RateMonitor
-from uniflow_core.sync.records import PosedCloud, ReceivedCloud
-from uniflow_core.sync.sectors import SectorAssembler
+from uniflow_core.stream.rate_monitor import RateMonitor
+from uniflow_core.stream.records import PosedCloud, ReceivedCloud
+from uniflow_core.stream.sectors import SectorAssembler
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.models.weights import DEFAULT_WEIGHTS, load_weights, serialise
 from uniflow_core.ops.se3 import make_pose
-from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.bags.recording import Transforms
 from uniflow_train.datasets.categories import groups_of
 from uniflow_train.labelling import adapt, label, lessons, survey

@@ -7,10 +7,10 @@ import numpy as np
 from uniflow_core.common.devices import CPU, find_device, find_fault, reject
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.common.settings import EstimatorSettings
+from uniflow_core.health.trial_scene import trial_window
 from uniflow_core.models.flow_model import NO_FORECAST, FlowModel, Motion
 from uniflow_core.models.loading import Comparison, Runtime, open_model
 from uniflow_core.models.registry import find_method
-from uniflow_core.pipeline.trial_scene import trial_window
 from uniflow_core.preprocess.prepared import Window
 
 TOLERANCE_M_S = 0.05

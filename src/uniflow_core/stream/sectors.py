@@ -8,10 +8,7 @@ import numpy as np
 from uniflow_core.common.arrays import Array
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.settings import Settings
-from uniflow_core.sync.cutting import TurnCutter
-from uniflow_core.sync.dropped import Drop, DroppedCloud
-from uniflow_core.sync.records import PosedCloud
-from uniflow_core.sync.views import (
+from uniflow_core.io.views import (
     BINS,
     LEAST_GAP,
     WHOLE,
@@ -20,10 +17,10 @@ from uniflow_core.sync.views import (
     binned,
     sampled_angles,
     shared,
-    view_of,
 )
-
-__all__ = ["SectorAssembler", "are_sectors", "view_of"]
+from uniflow_core.stream.cutting import TurnCutter
+from uniflow_core.stream.dropped import Drop, DroppedCloud
+from uniflow_core.stream.records import PosedCloud
 
 _AGAIN, _COMPLETE = 0.5, 0.96  # Shares of a view's bins.
 _SHIFT_SHARE, _SHIFT_BINS = 0.25, (2, 4)  # A sector has shifted by this share of its bins, within these limits.

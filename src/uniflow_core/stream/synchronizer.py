@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.settings import Settings
-from uniflow_core.sync.dropped import Drop, DroppedCloud
-from uniflow_core.sync.rate_monitor import RateMonitor
-from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.stream.dropped import Drop, DroppedCloud
+from uniflow_core.stream.rate_monitor import RateMonitor
+from uniflow_core.stream.records import ReceivedCloud
 
 CAPACITY = 64
 """A cloud with more than this many behind it stops waiting."""

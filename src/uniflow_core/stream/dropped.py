@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import NamedTuple
 
-from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.stream.records import ReceivedCloud
 
 
 class Drop(Enum):

@@ -8,9 +8,9 @@ from helpers import ROOT, tf_message, town_drive
 from robots import records, two_sensors
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
-from uniflow_core.pipeline.stream import FlowStream
-from uniflow_core.sync.dropped import Drop, DroppedCloud
-from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.stream.dropped import Drop, DroppedCloud
+from uniflow_core.stream.flow_stream import FlowStream
+from uniflow_core.stream.records import ReceivedCloud
 
 SCRIPT = """
 import gc
@@ -18,10 +18,10 @@ from helpers import town_drive
 from robots import DRIVERS, records, two_sensors
 from uniflow_core.common.kernel import Kernel
 from uniflow_core.io.cloud import Cloud
-from uniflow_core.pipeline.merging import merge
-from uniflow_core.sync.records import ReceivedCloud
+from uniflow_core.stream.merging import merge
+from uniflow_core.stream.records import ReceivedCloud
 from uniflow_core.common.settings import Settings
-from uniflow_core.pipeline.stream import FlowStream
+from uniflow_core.stream.flow_stream import FlowStream
 
 def compiled():
     kernels = (each for each in gc.get_objects() if type(each) is Kernel)

@@ -5,10 +5,10 @@ import pytest
 
 from uniflow_core.common.diagnostics import Reporter
 from uniflow_core.common.settings import Settings
-from uniflow_core.sync.dropped import DroppedCloud
-from uniflow_core.sync.rate_monitor import RateMonitor
-from uniflow_core.sync.records import ReceivedCloud
-from uniflow_core.sync.synchronizer import Synchronizer
+from uniflow_core.stream.dropped import DroppedCloud
+from uniflow_core.stream.rate_monitor import RateMonitor
+from uniflow_core.stream.records import ReceivedCloud
+from uniflow_core.stream.synchronizer import Synchronizer
 
 MS = 10**6
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from uniflow_core.common.arrays import Float32
 from uniflow_core.common.types import Flow
-from uniflow_core.pipeline.self_check import Quality
-from uniflow_core.sync.records import PosedCloud
+from uniflow_core.health.self_check import Quality
+from uniflow_core.stream.records import PosedCloud
 
 _PER_POINT = ("velocities", "states", "classes", "confidence", "object_ids")
 

@@ -10,9 +10,9 @@ from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer, TransformError, TwoParentsError
-from uniflow_core.sync.dropped import Drop, DroppedCloud
-from uniflow_core.sync.records import PosedCloud, ReceivedCloud
-from uniflow_core.sync.synchronizer import CAPACITY
+from uniflow_core.stream.dropped import Drop, DroppedCloud
+from uniflow_core.stream.records import PosedCloud, ReceivedCloud
+from uniflow_core.stream.synchronizer import CAPACITY
 
 _DEFAULTS = Settings()
 _PROBATION_NS = 3 * 10**9

@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 from helpers import town_sweeps
 from robots import case_shots, estimate, records
 from uniflow_core import FlowEstimator, State, Sweep
+from uniflow_core.health import self_check
 from uniflow_core.ops.se3 import invert, make_pose
-from uniflow_core.pipeline import self_check
 
 
 def turn(*angles):

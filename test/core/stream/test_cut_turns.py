@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from uniflow_core.common.types import Flow
+from uniflow_core.health.self_check import Quality
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.models.flow_model import NO_FORECAST, Motion
 from uniflow_core.pipeline.retiming import RetimedModel
-from uniflow_core.pipeline.self_check import Quality
-from uniflow_core.pipeline.stitching import Stitcher, own_shares
 from uniflow_core.preprocess.prepared import InputSpec, LevelCloud, PreparedSweep
-from uniflow_core.sync.records import PosedCloud, ReceivedCloud
+from uniflow_core.stream.records import PosedCloud, ReceivedCloud
+from uniflow_core.stream.stitching import Stitcher, own_shares
 
 CAR = np.random.default_rng(0).uniform((20, 1, 0), (21, 2, 1), (60, 3)).astype(np.float32)
 VELOCITY = np.float32([8, 0, 0])
@@ -42,7 +42,7 @@ def test_any_models_speeds_come_right_for_either_kind_of_sensor(is_late, is_snap
     for turn_ns in range(0, 10**9, 10**8):
         stamp_ns = -(-turn_ns // (4 * 10**7)) * 4 * 10**7  # The next tick at 25 Hz.
         xyz = CAR + VELOCITY * np.float32((stamp_ns if is_snapshot else turn_ns) / 1e9)
-        model.note([posed(stamp_ns)._replace(turn_ns=turn_ns)])
+        model.note(turn_ns, [stamp_ns])
         window = [PreparedSweep(LevelCloud.of(xyz, stamp_ns), None, xyz, np.arange(len(xyz)), np.eye(4)), *window[:1]]
         if len(window) == 2:
             velocity = model.estimate(window, NO_FORECAST).velocity

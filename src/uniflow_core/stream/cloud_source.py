@@ -13,7 +13,7 @@ from uniflow_core.common.types import Sweep, SweepSource
 from uniflow_core.io.point_times import read_point_times
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.preprocess.prepared import FAR_ORIGIN_M
-from uniflow_core.sync.records import PosedCloud
+from uniflow_core.stream.records import PosedCloud
 
 
 @dataclass(frozen=True)

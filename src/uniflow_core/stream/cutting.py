@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Bool, Float64
-from uniflow_core.sync.records import PosedCloud
-from uniflow_core.sync.views import Arc, angles_of, sampled_angles, spin_of
+from uniflow_core.io.views import Arc, angles_of, sampled_angles, spin_of
+from uniflow_core.stream.records import PosedCloud
 
 _SLIVER = 3 / 360  # No cloud is cut for less than this.
 _BLIND = 30 / 360

@@ -11,8 +11,8 @@ from uniflow_core.common.types import Flow
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.flow_fields import annotate
 from uniflow_core.ops.se3 import invert, transform
-from uniflow_core.pipeline.stream import Annotated
-from uniflow_core.sync.records import PosedCloud
+from uniflow_core.stream.flow_stream import Annotated
+from uniflow_core.stream.records import PosedCloud
 from uniflow_core.tracking.objects import moved
 
 _OTHER_TOPICS = tuple(

@@ -7,7 +7,7 @@ import numpy as np
 from uniflow_core.common.settings import Settings
 from uniflow_core.common.types import OBJECT
 from uniflow_core.io.results import StampedObjects, StampedOdometry
-from uniflow_core.pipeline.stream import Annotated
+from uniflow_core.stream.flow_stream import Annotated
 from uniflow_core.tracking.objects import moved
 
 

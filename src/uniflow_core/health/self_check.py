@@ -11,10 +11,10 @@ from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.types import Flow, State, SweepSource
 from uniflow_core.ego_motion.source import EgoMotion
+from uniflow_core.health.plausibility import Alignment, alignment, cloud_fault, mount_fault, odometry_fault
+from uniflow_core.io.views import are_sectors, view_of
 from uniflow_core.models.flow_model import Motion
-from uniflow_core.pipeline.plausibility import Alignment, alignment, cloud_fault, mount_fault, odometry_fault
 from uniflow_core.preprocess.prepared import PreparedSweep, Window
-from uniflow_core.sync.sectors import are_sectors, view_of
 
 _DOUBTED = 0.2  # What is left of the confidence while a fault lasts.
 _SUSPECT_ALIGNED, _SUSPECT_MOVING, _SUSPECT_SUPPORT = 0.6, 0.08, 15.0

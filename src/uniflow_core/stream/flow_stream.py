@@ -11,21 +11,21 @@ from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.errors import is_out_of_memory
 from uniflow_core.common.settings import Settings
 from uniflow_core.common.types import Flow, State
+from uniflow_core.health.self_check import Quality
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.flow_fields import annotate
 from uniflow_core.io.point_times import read_point_times
 from uniflow_core.io.results import Odometry
 from uniflow_core.io.tf_buffer import TransformBuffer
-from uniflow_core.pipeline.catching_up import needed
-from uniflow_core.pipeline.cloud_source import CloudDecoder, CloudSource
 from uniflow_core.pipeline.pipeline import Pipeline, Result, Workings
-from uniflow_core.pipeline.self_check import Quality
-from uniflow_core.pipeline.stitching import Stitcher, own_shares, part_of
-from uniflow_core.sync.dropped import DroppedCloud
-from uniflow_core.sync.records import PosedCloud, ReceivedCloud
-from uniflow_core.sync.sectors import SectorAssembler
-from uniflow_core.sync.synchronizer import Synchronizer
-from uniflow_core.sync.tf_filter import TfFilter
+from uniflow_core.stream.catching_up import needed
+from uniflow_core.stream.cloud_source import CloudDecoder, CloudSource
+from uniflow_core.stream.dropped import DroppedCloud
+from uniflow_core.stream.records import PosedCloud, ReceivedCloud
+from uniflow_core.stream.sectors import SectorAssembler
+from uniflow_core.stream.stitching import Stitcher, own_shares, part_of
+from uniflow_core.stream.synchronizer import Synchronizer
+from uniflow_core.stream.tf_filter import TfFilter
 
 _DEFAULT_BASE = Settings().base_frame
 _OUT_OF_ORDER_NS = 5 * 10**8  # A stamp that goes back by no more is a late cloud's, and no new clock's.
@@ -220,7 +220,7 @@ class FlowStream:
         return ""
 
     def _hold(self, clouds: Sequence[PosedCloud]) -> list[CloudSource]:
-        self.pipeline.retimed.note(clouds)
+        self.pipeline.retimed.note(clouds[0].turn_ns, [posed.received.cloud.stamp_ns for posed in clouds])
         sources, known = [self._decoder.decode(posed) for posed in clouds], self._sensors
         self._held.append([_Held(each, bool(known) and each.posed.received.sensor not in known) for each in sources])
         if sensors := _sensors_of(clouds):

@@ -11,12 +11,12 @@ from toy_method import OneShift
 from uniflow_core import FlowEstimator, UniflowError
 from uniflow_core.common import devices
 from uniflow_core.common.settings import EstimatorSettings
+from uniflow_core.health import device_check
+from uniflow_core.health.device_check import describe_check, open_checked_model
+from uniflow_core.health.trial_scene import trial_window
 from uniflow_core.models import loading, registry
 from uniflow_core.models.flow_model import NO_FORECAST
 from uniflow_core.ops.sparse import torch_kernels
-from uniflow_core.pipeline import device_check
-from uniflow_core.pipeline.device_check import describe_check, open_checked_model
-from uniflow_core.pipeline.trial_scene import trial_window
 
 CONVOLVE = torch_kernels.convolve
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device\nFor debugging consider..."

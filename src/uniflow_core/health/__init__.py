@@ -1,0 +1,1 @@
+"""The self-check of each result, and the check of a device."""

@@ -1,0 +1,1 @@
+"""Messages and TF in, results out: pairing clouds, assembling turns, catching up, and splitting results by cloud."""

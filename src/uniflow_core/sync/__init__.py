@@ -1,1 +1,0 @@
-"""Which clouds are estimated together and which are dropped: waiting for other LiDARs and for TF."""
