@@ -26,11 +26,11 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.ops.se3 import invert, make_pose, transform
 from uniflow_core.stream.records import ReceivedCloud
-from uniflow_train.bags import writer
-from uniflow_train.bags.estimation import estimate, open_stream
-from uniflow_train.bags.folders import FolderOptions
-from uniflow_train.bags.recording import Transforms, open_recording
-from uniflow_train.bags.report import Report
+from uniflow_train.recordings import writer
+from uniflow_train.recordings.estimation import estimate, open_stream
+from uniflow_train.recordings.folders import FolderOptions
+from uniflow_train.recordings.recording import Transforms, open_recording
+from uniflow_train.recordings.report import Report
 from uniflow_train.simulation.drive import Drive, DriveOptions
 from uniflow_train.simulation.layout import Place
 

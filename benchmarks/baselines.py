@@ -24,9 +24,9 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.models.registry import METHODS
-from uniflow_train.bags.messages import STATIC_TF_TOPIC, TF
-from uniflow_train.bags.predict import predict
-from uniflow_train.bags.reader import open_bag
+from uniflow_train.recordings.messages import STATIC_TF_TOPIC, TF
+from uniflow_train.recordings.reader import open_bag
+from uniflow_train.results.predict import predict
 
 TITLES = {
     "icp-flow": "ICP-Flow",

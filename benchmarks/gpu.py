@@ -24,7 +24,7 @@ from uniflow_core.health.device_check import TOLERANCE_M_S
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.pipeline.pipeline import Pipeline
-from uniflow_train.bags import messages
+from uniflow_train.recordings import messages
 
 
 def read_sweeps(bag: Path, count: int) -> list[Sweep]:

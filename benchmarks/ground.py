@@ -20,8 +20,8 @@ from uniflow_core.common.arrays import Bool, Float32, Float64
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.ops.se3 import invert, make_pose
 from uniflow_core.preprocess.ground import GROUND_MARGIN_M, GroundPrior, GroundSurface, fit_ground, ground_mask
-from uniflow_train.bags import messages
-from uniflow_train.bags.reader import open_bag
+from uniflow_train.recordings import messages
+from uniflow_train.recordings.reader import open_bag
 
 JUMP, HALF_WINDOW = 0.15, 20
 MIN_RANGE_M = 0.5

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from uniflow_train.objectives.objective import objective_for
-from uniflow_train.objectives.paper_losses import PaperSample
-from uniflow_train.samples.mixture import Mixture, Samples
+from uniflow_train.stores.workers import use_one_thread
 from uniflow_train.training.config import read_config
-from uniflow_train.workers import use_one_thread
+from uniflow_train.training.mixture import Mixture, Samples
+from uniflow_train.training.objectives.objective import objective_for
+from uniflow_train.training.objectives.paper_losses import PaperSample
 
 PARTS = 4
 

@@ -24,10 +24,10 @@ def write_bags(source: Path, folder: Path, sweeps: int) -> None:
     from uniflow_core.common.settings import Settings
     from uniflow_core.io.cloud import Cloud
     from uniflow_core.io.results import Odometry, StampedObjects, StampedOdometry
-    from uniflow_train.bags.flow_bag import FlowBag
-    from uniflow_train.bags.predict import predict
-    from uniflow_train.bags.reader import open_bag
-    from uniflow_train.bags.writer import create_bag
+    from uniflow_train.recordings.flow_bag import FlowBag
+    from uniflow_train.recordings.reader import open_bag
+    from uniflow_train.recordings.writer import create_bag
+    from uniflow_train.results.predict import predict
 
     predict(source, folder / "flow", Settings())
     with open_bag(folder / "flow") as bag:

@@ -20,8 +20,8 @@ from pypcd4 import PointCloud
 import commands
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
-from uniflow_train.bags.reader import open_bag
-from uniflow_train.export.point_files import write_pcd
+from uniflow_train.recordings.reader import open_bag
+from uniflow_train.results.export.point_files import write_pcd
 
 MOVING_M_S, TRAVELLED_M = 0.5, 1.0
 DUFOMAP, DUFOMAP_RANGE_M = (0.15, 0.2, 1), (2.0, 50.0)  # As OpenSceneFlow sets it.

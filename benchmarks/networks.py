@@ -31,7 +31,7 @@ from uniflow_core.ops.sparse.backends import resolve_backend
 from uniflow_core.ops.sparse.conv import SparseConv, freeze
 from uniflow_core.ops.sparse.voxels import voxelise
 from uniflow_core.preprocess.prepared import InputSpec, LevelCloud, prepare_sweep
-from uniflow_train.bags import messages
+from uniflow_train.recordings import messages
 
 NETWORKS = {
     "ssf": ("ssf", {}),

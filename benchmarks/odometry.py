@@ -18,8 +18,8 @@ import commands
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.ops.se3 import invert
-from uniflow_train.bags.reader import open_bag
-from uniflow_train.bags.writer import create_bag
+from uniflow_train.recordings.reader import open_bag
+from uniflow_train.recordings.writer import create_bag
 
 
 def main() -> None:

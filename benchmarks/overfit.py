@@ -14,10 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
-from uniflow_train.datasets.records import SourceSweep
-from uniflow_train.datasets.store import Scene, scene_paths
-from uniflow_train.datasets.writing import write_scene
 from uniflow_train.evaluation.evaluate import BASELINE, Setup, evaluate
+from uniflow_train.stores.records import SourceSweep
+from uniflow_train.stores.store import Scene, scene_paths
+from uniflow_train.stores.writing import write_scene
 from uniflow_train.training.config import read_config
 from uniflow_train.training.trainer import train
 

@@ -14,12 +14,12 @@ from scoring import CONFIDENCE, ESTIMATE, GROUP, RANGE, SPEED, confidence_halves
 from uniflow_core import Flow, FlowEstimator, PointClass, State, Sweep
 from uniflow_core.ops.se3 import make_pose
 from uniflow_core.tracking.objects import CENTRE, VELOCITY, vectors
-from uniflow_train.datasets.categories import groups_of
 from uniflow_train.progress import progress
 from uniflow_train.simulation.drive import Drive, DriveOptions
 from uniflow_train.simulation.layout import Place
 from uniflow_train.simulation.motion import Motion
 from uniflow_train.simulation.sensors import Lidar
+from uniflow_train.stores.categories import groups_of
 
 FIRST_SEED = 4_000_000  # Neither trained, validated nor tuned on.
 NEAR_M = 35

@@ -27,8 +27,8 @@ from visualization_msgs.msg import MarkerArray
 
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
-from uniflow_train.bags import messages
-from uniflow_train.bags.reader import open_bag
+from uniflow_train.recordings import messages
+from uniflow_train.recordings.reader import open_bag
 
 FLOOD_HZ = 25
 WARM_UP, PARTS = 0.1, 9  # Of the soak; the rest is judged in parts.

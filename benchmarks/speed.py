@@ -32,7 +32,7 @@ import uniflow_core
 from uniflow_core import Sweep
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
-from uniflow_train.bags.reader import open_bag
+from uniflow_train.recordings.reader import open_bag
 
 REFERENCE = "KISS-ICP"
 

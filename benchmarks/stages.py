@@ -29,8 +29,8 @@ from uniflow_core.stream import flow_stream
 from uniflow_core.stream.records import ReceivedCloud
 from uniflow_core.tracking.body import Body
 from uniflow_core.tracking.tracker import Tracker
-from uniflow_train.bags import messages
-from uniflow_train.bags.reader import open_bag
+from uniflow_train.recordings import messages
+from uniflow_train.recordings.reader import open_bag
 
 REFERENCE_GMAC_S = 70
 STAGES = {

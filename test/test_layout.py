@@ -61,8 +61,6 @@ def test_a_layer_imports_none_above_it(layer):
         ("uniflow_core", ("uniflow_ros", "uniflow_train", "rclpy")),
         ("uniflow_ros", ("uniflow_train",)),
         ("uniflow_train", ("uniflow_ros", "rclpy")),
-        ("uniflow_train/training", ("uniflow_train.evaluation",)),
-        ("uniflow_train/evaluation", ("uniflow_train.training",)),
     ],
 )
 def test_siblings_keep_apart(folder, forbidden):

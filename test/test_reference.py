@@ -12,7 +12,7 @@ import yaml
 from uniflow_core import __version__
 from uniflow_core.models.weights import load_weights
 from uniflow_ros.settings import NodeSettings
-from uniflow_train.samples.settings import Augmentation
+from uniflow_train.stores.augmentation import Augmentation
 from uniflow_train.training.config import TrainConfig, read_config
 
 ROOT = Path(__file__).parents[1]

@@ -18,7 +18,7 @@ from uniflow_core.preprocess.prepared import FlatWindow
 from uniflow_ros.settings import NodeSettings
 from uniflow_train.cli import app
 from uniflow_train.coverage import vectors
-from uniflow_train.datasets.store import Scene
+from uniflow_train.stores.store import Scene
 from uniflow_train.training import trainer
 from uniflow_train.training.config import read_config
 

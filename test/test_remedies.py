@@ -19,8 +19,8 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.models.weights import load_weights
 from uniflow_train import cli
 from uniflow_train.coverage import images, vectors
-from uniflow_train.datasets import index
 from uniflow_train.datasets.readers import common
+from uniflow_train.stores import index
 from uniflow_train.training import runs
 from uniflow_train.training.config import read_config
 

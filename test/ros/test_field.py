@@ -150,7 +150,7 @@ def test_two_lidars_in_a_namespace_and_one_falls_silent(start, tmp_path):
 
 
 def test_malformed_messages_between_good_ones_change_nothing(start, shots, tmp_path):
-    from uniflow_train.bags.messages import transform_message
+    from uniflow_train.recordings.messages import transform_message
 
     session = start(*PATIENT)
     damages = [{"fields": ()}, {"point_step": 2}, {"height": 9}, {"width": 2**32 - 1}]

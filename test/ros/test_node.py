@@ -15,8 +15,8 @@ import yaml
 from helpers import ROOT, clouds_in, points_of, read_bag, town_drive, velocities_of
 from uniflow_core import State
 from uniflow_core.common.settings import Settings
-from uniflow_train.bags.predict import predict
-from uniflow_train.demo import record_drive
+from uniflow_train.cli.demo import record_drive
+from uniflow_train.results.predict import predict
 
 RELIABLE = ("-p", "input_reliability:=reliable", "-p", "tf_timeout_s:=10")
 

@@ -172,7 +172,7 @@ def test_a_bare_robot_gets_tf_and_its_own_qos_without_the_optional_packages(star
     from tf2_msgs.msg import TFMessage
 
     from live import OUTPUTS
-    from uniflow_train.bags.messages import transform_message
+    from uniflow_train.recordings.messages import transform_message
 
     for package in ("autoware_perception_msgs", "vision_msgs"):  # Empty modules hide the real ones from the node.
         (tmp_path / f"{package}.py").touch()

@@ -25,11 +25,11 @@ from scan_files import (
     write_storage,
 )
 from uniflow_core import UniflowError
-from uniflow_train.bags import messages
-from uniflow_train.bags.folders import Folder, FolderOptions, scan_files
-from uniflow_train.bags.reader import open_bag
 from uniflow_train.coverage.images import image_frames
 from uniflow_train.datasets.readers import waymo_tfrecord
+from uniflow_train.recordings import messages
+from uniflow_train.recordings.folders import Folder, FolderOptions, scan_files
+from uniflow_train.recordings.reader import open_bag
 
 WORDS = (
     b"",

@@ -20,7 +20,7 @@ from uniflow_core.io.point_times import read_point_times
 from uniflow_core.stream.flow_stream import FlowStream
 from uniflow_core.stream.merging import merge
 from uniflow_core.stream.records import ReceivedCloud
-from uniflow_train.bags import messages
+from uniflow_train.recordings import messages
 
 CODES = {1: "b", 2: "B", 3: "h", 4: "H", 5: "i", 6: "I", 7: "f", 8: "d", 9: "q", 10: "Q"}
 NAMES = ("t", "time", "timestamp", "time_sec", "time_nsec", "lidar_sec", "lidar_nsec")

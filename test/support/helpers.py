@@ -158,7 +158,7 @@ def residual_flow(sweep):
 
 def samples_of(stores, shape, augmentation=None, **mixture):
     """Return the samples that training would draw for a network of this shape."""
-    from uniflow_train.objectives.objective import objective_for
-    from uniflow_train.samples.mixture import Mixture, Samples
+    from uniflow_train.training.mixture import Mixture, Samples
+    from uniflow_train.training.objectives.objective import objective_for
 
     return Samples(Mixture(stores, **mixture), objective_for(shape), augmentation)

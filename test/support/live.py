@@ -20,7 +20,7 @@ from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import MarkerArray
 
 from uniflow_core.io.cloud import Cloud
-from uniflow_train.bags import messages
+from uniflow_train.recordings import messages
 
 PATIENCE_S = 300  # Enough for a first start, which compiles, on a busy machine.
 OUTPUTS = {

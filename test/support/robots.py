@@ -13,10 +13,10 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud, stamp_ns
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.ops.se3 import invert, pose_of, transform, twist_of
-from uniflow_train.bags.messages import transform_message
-from uniflow_train.bags.predict import predict
-from uniflow_train.bags.writer import create_bag
-from uniflow_train.datasets.categories import groups_of
+from uniflow_train.recordings.messages import transform_message
+from uniflow_train.recordings.writer import create_bag
+from uniflow_train.results.predict import predict
+from uniflow_train.stores.categories import groups_of
 
 
 def layout(step, order="<", xyz="f4", **others):

@@ -10,8 +10,8 @@ from scipy.spatial import cKDTree
 from uniflow_core.models.flow_model import Motion
 from uniflow_core.models.network import Network
 from uniflow_core.preprocess.prepared import InputSpec, flatten_window
-from uniflow_train.objectives.objective import Objective, Sample
-from uniflow_train.samples.windows import read_window
+from uniflow_train.stores.windows import read_window
+from uniflow_train.training.objectives.objective import Objective, Sample
 
 SPEC = InputSpec(range_m=40.0)
 

@@ -22,8 +22,8 @@ from uniflow_core.models.paper.ssf import Ssf, SsfConfig
 
 NetworkT = TypeVar("NetworkT", bound=Network)
 
-_LITE_OBJECTIVE = "uniflow_train.objectives.lite:LiteObjective"
-_PAPER_OBJECTIVE = "uniflow_train.objectives.paper:PaperObjective"
+_LITE_OBJECTIVE = "uniflow_train.training.objectives.lite:LiteObjective"
+_PAPER_OBJECTIVE = "uniflow_train.training.objectives.paper:PaperObjective"
 
 
 @dataclass(frozen=True)

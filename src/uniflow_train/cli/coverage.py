@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from uniflow_core.common.errors import UniflowError
-from uniflow_train.choices import Points, Weighting
+from uniflow_train.cli.choices import Points, Weighting
 from uniflow_train.cli.options import Force
 from uniflow_train.cli.printing import say, warn
 

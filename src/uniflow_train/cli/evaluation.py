@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
-from uniflow_train.choices import Convention
+from uniflow_train.cli.choices import Convention
 from uniflow_train.cli.options import Force
 from uniflow_train.cli.printing import counted, say, warn
 
@@ -62,8 +62,8 @@ def evaluate(
         raise UniflowError("--submit scores nothing: leave out --json and --plots, or run those by themselves")
     from uniflow_train.evaluation import evaluate as module
     from uniflow_train.evaluation.predictions import Predictions
+    from uniflow_train.evaluation.sweeps import Options
     from uniflow_train.evaluation.tables import print_report
-    from uniflow_train.scoring.sweeps import Options
 
     elsewhere = [Predictions(folder, kind is FlowKind.TOTAL) for folder, kind in zip(folders, kinds, strict=True)]
     models: module.Models = [*elsewhere, *(model or ())] or ["default"]

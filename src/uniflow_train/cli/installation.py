@@ -14,7 +14,7 @@ def info(
     path: Annotated[Path | None, Argument(help="A bag, folder of scans, store, scene or weights file.")] = None,
 ) -> None:
     """Say what a file holds; alone, what this installation runs on."""
-    from uniflow_train.info import describe
+    from uniflow_train.cli.info import describe
 
     rows = [(printable(label), printable(str(value))) for label, value in describe(path, warn)]
     width = max(len(label) for label, _ in rows)
@@ -24,6 +24,6 @@ def info(
 
 def warm_up(model: str = "", device: str = "auto", backend: str = "auto", precision: str = "float32") -> None:
     """Compile every kernel that the node needs, and check the device. The options are as for predict."""
-    from uniflow_train.warm_up import warm_up as run
+    from uniflow_train.cli.warm_up import warm_up as run
 
     print(run(Settings.checked(model=model, device=device, backend=backend, precision=precision)))

@@ -46,9 +46,9 @@ def label(
     """Turn recordings into a store that the model has labelled in hindsight. Run it again to resume."""
     checked, own = Settings.checked(**settings), parse_shard(shard)
     _check_poses(bags, poses)
-    from uniflow_train.bags.folders import FolderOptions
     from uniflow_train.labelling import label as module
     from uniflow_train.labelling.survey import Reading
+    from uniflow_train.recordings.folders import FolderOptions
 
     reading = Reading(checked, topic or (), FolderOptions(rate, bin_floats, poses))
     done = module.label(
@@ -78,9 +78,9 @@ def adapt(
     """Fine-tune the model on your own recordings, and say whether that helped. Run it again to resume."""
     checked = Settings.checked(**settings)
     _check_poses(bags, poses)
-    from uniflow_train.bags.folders import FolderOptions
-    from uniflow_train.labelling import adapt as module
     from uniflow_train.labelling.survey import Reading
+    from uniflow_train.recordings.folders import FolderOptions
+    from uniflow_train.training.adapting import adapt as module
 
     reading = Reading(checked, topic or (), FolderOptions(rate, bin_floats, poses))
     comparison = module.adapt(bags, output, reading, module.Options(steps, seed, workers, force), warn)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from uniflow_core.common.errors import printable
 
 if TYPE_CHECKING:
-    from uniflow_train.bags.report import Report
+    from uniflow_train.recordings.report import Report
 
 
 def counted(count: int, thing: str) -> str:

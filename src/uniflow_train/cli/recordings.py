@@ -8,16 +8,16 @@ from typer import Argument, Option
 
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
-from uniflow_train.choices import Format
 from uniflow_train.cli.options import BinFloats, FlowTopic, Force, Poses, Rate, Recording, Topics, with_settings
 from uniflow_train.cli.printing import counted, say, summarise, tell, warn
+from uniflow_train.results.export.formats import Format
 
 
 def demo(
     output: Annotated[Path, Option("--output", "-o", help="Folder to write.")] = Path("demo"), force: Force = False
 ) -> None:
     """Simulate a drive, estimate its flow, and write the bags and pictures."""
-    from uniflow_train import demo as module
+    from uniflow_train.cli import demo as module
 
     summarise(module.demo(output, force), output / module.FLOW)
     say(f"Open {output / module.PICTURE} or {output / module.ANIMATION}; the input is {output / module.DRIVE}")
@@ -37,8 +37,8 @@ def predict(
 ) -> None:
     """Write a bag with every point's velocity on /flow/points."""
     checked = Settings.checked(**settings)
-    from uniflow_train.bags.folders import FolderOptions
-    from uniflow_train.bags.predict import predict as run
+    from uniflow_train.recordings.folders import FolderOptions
+    from uniflow_train.results.predict import predict as run
 
     report = run(bag, output, checked, topic, force, FolderOptions(rate, bin_floats, poses), hindsight)
     summarise(report, output, hindsight)
@@ -58,8 +58,8 @@ def static_map(
 ) -> None:
     """Join a recording's sweeps into a map, without what moved."""
     checked = Settings.checked(**settings)
-    from uniflow_train.bags.folders import FolderOptions
-    from uniflow_train.mapping.command import Options, make_map
+    from uniflow_train.recordings.folders import FolderOptions
+    from uniflow_train.results.mapping.command import Options, make_map
 
     options = Options(voxel_m, topic or (), FolderOptions(rate, bin_floats, poses), force)
     points, removed, report = make_map(bag, output, checked, options)
@@ -81,7 +81,7 @@ def export(
         chosen = Format(file_format.strip(" .").lower().replace("_", "-").replace("semantickitti", "semantic-kitti"))
     except ValueError:
         raise UniflowError(f"--format cannot be {file_format}: give one of {', '.join(Format)}") from None
-    from uniflow_train.export.command import export as run
+    from uniflow_train.results.export.command import export as run
 
     say(f"Wrote {counted(run(bag, output, chosen, warn, topic, force), 'sweep')} into {output}")
 
@@ -103,7 +103,7 @@ def view(
         raise UniflowError(f"--range-m cannot be {range_m}: give a positive number of metres")
     if live and output:
         raise UniflowError("--live writes no file: leave out either it or --output")
-    from uniflow_train import view as module
+    from uniflow_train.results import view as module
 
     selection, output = module.Selection(sweep, range_m, topic, warn), output or Path("flow.png")
     if live:

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from uniflow_core.common.errors import UniflowError
-from uniflow_train.choices import Ground, Place, Profile, Source
+from uniflow_train.cli.choices import Ground, Place, Profile, Source
 from uniflow_train.cli.options import Force, Shard, Workers, parse_shard
 from uniflow_train.cli.printing import counted, say, warn
 
@@ -92,6 +92,6 @@ def export_bag(
     force: Force = False,
 ) -> None:
     """Write a scene as a rosbag2, to replay into the node."""
-    from uniflow_train.bags.export import export_bag as run
+    from uniflow_train.stores.scene_bag import export_bag as run
 
     say(f"Wrote {counted(run(scene, output, truth, force), 'sweep')} into {output}")

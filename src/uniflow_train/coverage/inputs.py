@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from uniflow_core.common.errors import UniflowError
-from uniflow_train.bags.bag_files import storage_kind
 from uniflow_train.coverage import images, lidar, vectors
 from uniflow_train.coverage.vectors import IMAGES, RECORDING, STORE, Recipe, VectorBag
+from uniflow_train.recordings.bag_files import storage_kind
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from uniflow_core.io.flow_fields import read_flow
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.ops.se3 import invert, rotation_to_z, transform
 from uniflow_core.preprocess.ground import fit_ground
-from uniflow_train.bags.messages import STATIC_TF_TOPIC, TRUTH_TOPIC
-from uniflow_train.bags.reader import Record, open_bag
 from uniflow_train.coverage.vectors import INTERVAL_S, Frame, Recipe
-from uniflow_train.datasets.store import Scene, scene_paths
 from uniflow_train.progress import progress
+from uniflow_train.recordings.messages import STATIC_TF_TOPIC, TRUTH_TOPIC
+from uniflow_train.recordings.reader import Record, open_bag
+from uniflow_train.stores.store import Scene, scene_paths
 
 _STRETCH_NS = 10 * 10**9  # A recording has no scenes, so stretches of it stand in for them.
 _CLEAR_TRAVEL_M = 5.0

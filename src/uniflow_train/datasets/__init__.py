@@ -1,1 +1,1 @@
-"""Labelled sweeps, and the store that holds them."""
+"""`convert`: public datasets into a store."""

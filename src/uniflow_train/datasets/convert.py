@@ -10,17 +10,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from uniflow_core.common.errors import UniflowError, brief
-from uniflow_train.datasets import index, linefit
+from uniflow_train.datasets import linefit
 from uniflow_train.datasets.preparation import Recipe, prepare
 from uniflow_train.datasets.readers.common import describe_damage
-from uniflow_train.datasets.records import SourceSweep
-from uniflow_train.datasets.resuming import present_scenes
 from uniflow_train.datasets.sources import Dataset, Paper, Request, SourceScene
-from uniflow_train.datasets.store import find_scenes
-from uniflow_train.datasets.writing import write_scene
 from uniflow_train.output import discard_drafts, staged
 from uniflow_train.progress import progress
-from uniflow_train.workers import in_workers
+from uniflow_train.stores import index
+from uniflow_train.stores.records import SourceSweep
+from uniflow_train.stores.resuming import present_scenes
+from uniflow_train.stores.store import find_scenes
+from uniflow_train.stores.workers import in_workers
+from uniflow_train.stores.writing import write_scene
 
 Attributes = dict[str, str | float]
 

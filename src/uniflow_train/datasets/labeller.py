@@ -8,7 +8,7 @@ import numpy as np
 from uniflow_core.common.arrays import Array, Float32, Float64
 from uniflow_core.common.jit import serial
 from uniflow_core.ops.se3 import invert, transform
-from uniflow_train.datasets.records import Boxes, FlowLabels, SourceSweep
+from uniflow_train.stores.records import Boxes, FlowLabels, SourceSweep
 
 _OWN_LABELS_S = 0.15  # A source's own velocities describe one 10 Hz step; over longer ones, boxes follow the turns.
 

@@ -11,8 +11,8 @@ from uniflow_core.ops.se3 import invert, transform
 from uniflow_core.preprocess.ground import ground_mask
 from uniflow_train.datasets import linefit
 from uniflow_train.datasets.labeller import label
-from uniflow_train.datasets.records import SourceSweep
 from uniflow_train.datasets.sources import Dataset, Paper, PaperFrame, SourceScene
+from uniflow_train.stores.records import SourceSweep
 
 
 @dataclass(frozen=True)

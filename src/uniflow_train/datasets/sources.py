@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from uniflow_train.datasets.labeller import BoxRule
-from uniflow_train.datasets.records import SourceSweep
+from uniflow_train.stores.records import SourceSweep
 
 PaperFrame = Literal["vehicle", "sensor", "sensor_points", "raised_points"]
 """Everything in the vehicle's frame, or the first sensor's; or only the points in that sensor's, or at its height."""

@@ -18,18 +18,18 @@ from uniflow_core.models.registry import find_method
 from uniflow_core.models.weights import load_weights
 from uniflow_core.ops.sparse.backends import resolve_backend
 from uniflow_core.ops.sparse.conv import freeze
-from uniflow_train.datasets.store import Scene, scene_paths
 from uniflow_train.evaluation import leaderboard, plots
+from uniflow_train.evaluation.live import LivePredictor
+from uniflow_train.evaluation.metrics import CONVENTIONS, DEFAULT_CONVENTION
 from uniflow_train.evaluation.mistakes import find_mistakes
+from uniflow_train.evaluation.networks import predictor_for
 from uniflow_train.evaluation.predictions import Predictions
+from uniflow_train.evaluation.predictors import ModelPredictor, Predictor, ego_motion
+from uniflow_train.evaluation.sweeps import Options, Place, score, scored_sweeps
 from uniflow_train.evaluation.ways import way_of
-from uniflow_train.objectives.objective import objective_for
 from uniflow_train.output import check_is_no_input, staged
 from uniflow_train.progress import progress
-from uniflow_train.scoring.live import LivePredictor
-from uniflow_train.scoring.metrics import CONVENTIONS, DEFAULT_CONVENTION
-from uniflow_train.scoring.predictors import ModelPredictor, Predictor, ego_motion
-from uniflow_train.scoring.sweeps import Options, Place, score, scored_sweeps
+from uniflow_train.stores.store import Scene, scene_paths
 
 BASELINE = "ego-motion"
 
@@ -130,7 +130,7 @@ def load_predictor(model: str, settings: EstimatorSettings, is_live: bool = Fals
         return ModelPredictor(method(settings), has_weights=False)
     device, network = resolve_device(settings.device, settings.backend), load_weights(model).network
     # The predictor comes first, as it may copy weights that freezing would pack.
-    predictor = objective_for(network.config).predictor(network.to(device), settings.range_m)
+    predictor = predictor_for(network.to(device), settings.range_m)
     freeze(network, resolve_backend(settings.backend, device), torch.float32)
     return predictor
 

@@ -11,11 +11,11 @@ from pyarrow import feather
 
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.ops.se3 import pose_flow
-from uniflow_train.datasets.store import Scene, scene_paths
+from uniflow_train.evaluation.metrics import DYNAMIC_M
+from uniflow_train.evaluation.predictors import Predictor
+from uniflow_train.evaluation.sweeps import Options, Place, estimates, scored_sweeps
 from uniflow_train.progress import progress
-from uniflow_train.scoring.metrics import DYNAMIC_M
-from uniflow_train.scoring.predictors import Predictor
-from uniflow_train.scoring.sweeps import Options, Place, estimates, scored_sweeps
+from uniflow_train.stores.store import Scene, scene_paths
 
 _EVERY = 5  # Version 2 scores these sweeps of each log, from its first.
 

@@ -9,10 +9,10 @@ import numpy as np
 from uniflow_core.common.arrays import Array
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.ops.se3 import pose_flow
-from uniflow_train.datasets.store import Scene
+from uniflow_train.evaluation.metrics import DYNAMIC_M
 from uniflow_train.evaluation.predictions import Predictions
-from uniflow_train.scoring.metrics import DYNAMIC_M
-from uniflow_train.scoring.sweeps import Place
+from uniflow_train.evaluation.sweeps import Place
+from uniflow_train.stores.store import Scene
 
 _SWEEPS, _POINTS = 32, 2000  # Looked at: evenly spaced, and of each sweep's still and moving points.
 _LEAST_EGO_M = 0.02  # Below this, the two kinds of flow cannot be told apart.

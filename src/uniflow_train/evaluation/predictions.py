@@ -11,10 +11,10 @@ import numpy as np
 from uniflow_core.common.arrays import Array, Float32
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.ops.se3 import pose_flow
-from uniflow_train.datasets.store import Scene
-from uniflow_train.samples.variation import Variation
-from uniflow_train.scoring.predictors import Estimate
-from uniflow_train.scoring.sweeps import Place
+from uniflow_train.evaluation.predictors import Estimate
+from uniflow_train.evaluation.sweeps import Place
+from uniflow_train.stores.store import Scene
+from uniflow_train.stores.variation import Variation
 
 _SUFFIXES = (".npy", ".npz")
 _FLOW, _ROWS = "flow", "rows"

@@ -1,8 +1,8 @@
 """The ways in which flow comes to be scored. Figures from different ways answer different questions."""
 
+from uniflow_train.evaluation.live import LivePredictor
 from uniflow_train.evaluation.predictions import Predictions
-from uniflow_train.scoring.live import LivePredictor
-from uniflow_train.scoring.predictors import Predictor, ego_motion
+from uniflow_train.evaluation.predictors import Predictor, ego_motion
 
 WAYS = {
     "backwards": "Run backwards in time, as it looks back and labels look ahead",

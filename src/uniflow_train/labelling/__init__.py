@@ -1,1 +1,1 @@
-"""Learning from recordings that have no labels: `label` and `adapt`."""
+"""`label`: recordings into a store of model-labelled scenes."""

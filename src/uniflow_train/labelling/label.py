@@ -15,14 +15,14 @@ import numba
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.models.loading import open_model
-from uniflow_train.datasets import index
-from uniflow_train.datasets.resuming import present_scenes
-from uniflow_train.datasets.store import find_scenes
 from uniflow_train.labelling.pieces import Job, Outcome, Target, label_pieces
 from uniflow_train.labelling.survey import Piece, Reading, Survey, survey
 from uniflow_train.output import discard_drafts
 from uniflow_train.progress import progress
-from uniflow_train.workers import in_workers
+from uniflow_train.stores import index
+from uniflow_train.stores.resuming import present_scenes
+from uniflow_train.stores.store import find_scenes
+from uniflow_train.stores.workers import in_workers
 
 SOURCE = "recordings"
 _PIECES_PER_JOB = 16  # Each job reads its recording from the start.

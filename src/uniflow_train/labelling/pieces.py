@@ -10,15 +10,15 @@ from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.health.self_check import FAULTS
 from uniflow_core.stream.flow_stream import Annotated
-from uniflow_train.bags.estimation import estimate, open_stream
-from uniflow_train.bags.recording import Recording, open_recording
-from uniflow_train.bags.report import Report
-from uniflow_train.datasets.writing import write_scene
-from uniflow_train.hindsight.steps import Reviewed, with_hindsight
 from uniflow_train.labelling.playback import Playback
 from uniflow_train.labelling.survey import Piece, Reading
 from uniflow_train.labelling.sweeps import scene_sweeps
 from uniflow_train.output import staged
+from uniflow_train.recordings.estimation import estimate, open_stream
+from uniflow_train.recordings.recording import Recording, open_recording
+from uniflow_train.recordings.report import Report
+from uniflow_train.results.hindsight.steps import Reviewed, with_hindsight
+from uniflow_train.stores.writing import write_scene
 
 _MOST_FAULTY = 0.5  # Of a piece's sweeps. Up to this share, only their own labels are made invalid.
 

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Iterator
 
 from uniflow_core.stream.records import ReceivedCloud
-from uniflow_train.bags.messages import STATIC_TF_TOPIC
-from uniflow_train.bags.recording import BadCloud, Event, Transforms
 from uniflow_train.labelling.survey import Piece, is_primary
+from uniflow_train.recordings.messages import STATIC_TF_TOPIC
+from uniflow_train.recordings.recording import BadCloud, Event, Transforms
 
 _KEPT_NS = 10**10  # Of transforms; and of the other LiDARs' clouds, after the primary has fallen silent.
 

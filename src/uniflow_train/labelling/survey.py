@@ -12,9 +12,9 @@ import numpy as np
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.stream.records import ReceivedCloud
-from uniflow_train.bags.folders import FolderOptions
-from uniflow_train.bags.recording import Event, Transforms, open_recording
 from uniflow_train.progress import progress
+from uniflow_train.recordings.folders import FolderOptions
+from uniflow_train.recordings.recording import Event, Transforms, open_recording
 
 PIECE_S, MARGIN_S = 15.0, 2.0
 

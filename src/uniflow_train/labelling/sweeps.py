@@ -13,10 +13,10 @@ from uniflow_core.preprocess.downsample import GROUND
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.stream.records import PosedCloud
 from uniflow_core.tracking.contact import with_wheels
-from uniflow_train.datasets.categories import Category
-from uniflow_train.datasets.records import FlowLabels, SourceSweep
-from uniflow_train.hindsight.steps import Reviewed
-from uniflow_train.hindsight.verdicts import Verdict
+from uniflow_train.results.hindsight.steps import Reviewed
+from uniflow_train.results.hindsight.verdicts import Verdict
+from uniflow_train.stores.categories import Category
+from uniflow_train.stores.records import FlowLabels, SourceSweep
 
 _WALKER_M, _WALKER_M_S, _RIDER_M, _CAR_M = 1.6, 2.5, (2.6, 1.2), 6.5
 _MAX_TRACK_ID, _MAX_RINGS = 2**15 - 1, 4096

@@ -2,8 +2,8 @@
 
 from random import Random
 
-from uniflow_train.datasets.categories import Category
 from uniflow_train.simulation.shapes import Shape, block, either_way, wheels
+from uniflow_train.stores.categories import Category
 
 
 def long_vehicle(rng: Random) -> Shape:

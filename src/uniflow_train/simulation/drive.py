@@ -10,7 +10,6 @@ from scipy.spatial.transform import Rotation
 
 from uniflow_core.common.arrays import Array, Bool, Float64
 from uniflow_core.ops.se3 import invert, pose_flow
-from uniflow_train.datasets.records import Boxes, FlowLabels, SourceSweep
 from uniflow_train.simulation.ground_filter import GroundFilter
 from uniflow_train.simulation.hazards import Hazard, draw_hazards, stream, suitable_place
 from uniflow_train.simulation.layout import Conditions, Place
@@ -20,6 +19,7 @@ from uniflow_train.simulation.reflections import Reflections, Scan, mirror_in_gl
 from uniflow_train.simulation.scene import make_world
 from uniflow_train.simulation.sensors import Lidar, make_opposed_pair, make_rig
 from uniflow_train.simulation.world import displacements, poses_at, top_speed
+from uniflow_train.stores.records import Boxes, FlowLabels, SourceSweep
 
 _FIRST_STAMP_NS = 1_700_000_000 * 10**9
 

@@ -4,13 +4,13 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from uniflow_train.datasets import store
-from uniflow_train.datasets.index import write_index
-from uniflow_train.datasets.writing import write_scene
 from uniflow_train.output import staged
 from uniflow_train.progress import progress
 from uniflow_train.simulation.drive import Drive, DriveOptions
-from uniflow_train.workers import in_workers
+from uniflow_train.stores import store
+from uniflow_train.stores.index import write_index
+from uniflow_train.stores.workers import in_workers
+from uniflow_train.stores.writing import write_scene
 
 
 def simulate_store(

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Float64
-from uniflow_train.datasets.categories import Category
 from uniflow_train.simulation import shapes
 from uniflow_train.simulation.motion import Motion, phases_of
 from uniflow_train.simulation.shapes import Shape, ShapeMaker
@@ -24,6 +23,7 @@ from uniflow_train.simulation.world import (
     World,
     collides,
 )
+from uniflow_train.stores.categories import Category
 
 MAX_SPEED_M_S = 40.0
 _VIEW_M = 80.0

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
 
-from uniflow_train.datasets.categories import Category
 from uniflow_train.simulation.world import Solid
+from uniflow_train.stores.categories import Category
 
 
 class Shape(NamedTuple):

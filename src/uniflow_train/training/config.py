@@ -19,9 +19,9 @@ from pydantic import (
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.common.settings import explain
 from uniflow_core.models.registry import ARCHITECTURES, DEFAULT_ARCHITECTURE
-from uniflow_train.objectives.objective import LossSettings
-from uniflow_train.samples.mixture import Mixture
-from uniflow_train.samples.settings import Augmentation, Section, Store
+from uniflow_train.stores.augmentation import Augmentation, Section, Store
+from uniflow_train.training.mixture import Mixture
+from uniflow_train.training.objectives.objective import LossSettings
 
 
 class TrainConfig(Section):

@@ -11,8 +11,8 @@ from uniflow_core.models.network import Network
 from uniflow_core.models.registry import ARCHITECTURES, architecture_of
 from uniflow_core.models.weights import load_weights
 from uniflow_core.ops.sparse.conv import Norm
-from uniflow_train.objectives.objective import objective_for
 from uniflow_train.training.config import TrainConfig
+from uniflow_train.training.objectives.objective import objective_for
 
 
 def initial_network(config: TrainConfig) -> Network:

@@ -12,17 +12,17 @@ from torch.utils.data import DataLoader, Dataset
 from uniflow_core.common.errors import UniflowError, printable
 from uniflow_core.models.network import Network
 from uniflow_core.models.weights import serialise
-from uniflow_train.objectives.objective import Sample, objective_for
 from uniflow_train.output import staged
-from uniflow_train.samples.mixture import Samples
+from uniflow_train.stores.workers import use_one_thread
 from uniflow_train.training import runs
 from uniflow_train.training.batches import Batch, SharedBatch
 from uniflow_train.training.config import TrainConfig
+from uniflow_train.training.mixture import Samples
 from uniflow_train.training.networks import hasten_norms
+from uniflow_train.training.objectives.objective import Sample, objective_for
 from uniflow_train.training.optimiser import Muon
 from uniflow_train.training.schedule import Schedule
 from uniflow_train.training.validation import Validation, gathered
-from uniflow_train.workers import use_one_thread
 
 _LOG_STEPS = 20
 

@@ -16,12 +16,12 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import DDPStrategy
 
 from uniflow_core.common.errors import printable
-from uniflow_train.objectives.objective import Sample, objective_for
-from uniflow_train.samples.mixture import Samples
 from uniflow_train.training import runs
 from uniflow_train.training.config import TrainConfig
 from uniflow_train.training.launchers import find_launch
+from uniflow_train.training.mixture import Samples
 from uniflow_train.training.networks import initial_network, synchronise_norms
+from uniflow_train.training.objectives.objective import Sample, objective_for
 from uniflow_train.training.runs import BEST, CHECKPOINT, WEIGHTS
 from uniflow_train.training.schedule import Schedule
 from uniflow_train.training.task import Task

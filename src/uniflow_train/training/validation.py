@@ -10,9 +10,9 @@ from torch import distributed
 
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.models.network import Network
-from uniflow_train.objectives.objective import objective_for
-from uniflow_train.scoring.metrics import CONVENTIONS, Tally
-from uniflow_train.scoring.sweeps import Options, score, scored_sweeps
+from uniflow_train.evaluation.metrics import CONVENTIONS, Tally
+from uniflow_train.evaluation.networks import predictor_for
+from uniflow_train.evaluation.sweeps import Options, score, scored_sweeps
 from uniflow_train.training.config import TrainConfig
 
 Item = TypeVar("Item")
@@ -41,7 +41,7 @@ class Validation:
         """Return figures over all the stores, each store's under `stores`, and under `score` the one to minimise."""
         if not self._sweeps:
             return {}
-        predictor, convention = objective_for(network.config).predictor(network.eval()), CONVENTIONS[self._convention]
+        predictor, convention = predictor_for(network.eval()), CONVENTIONS[self._convention]
         own: list[Tally] | UniflowError
         try:
             own = [score(predictor, sweeps[rank::processes], convention, Options()) for sweeps in self._sweeps.values()]

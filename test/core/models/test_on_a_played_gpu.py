@@ -11,8 +11,9 @@ from uniflow_core.models.registry import ARCHITECTURES
 from uniflow_core.models.weights import load_weights
 from uniflow_core.ops.sparse.conv import SparseConv, freeze
 from uniflow_core.ops.transfer import constant
-from uniflow_train.objectives.objective import LossSettings, objective_for
-from uniflow_train.objectives.paper_losses import PaperSample
+from uniflow_train.evaluation.networks import predictor_for
+from uniflow_train.training.objectives.objective import LossSettings, objective_for
+from uniflow_train.training.objectives.paper_losses import PaperSample
 from uniflow_train.training.optimiser import Muon
 
 SHAPES = {
@@ -70,7 +71,7 @@ def test_a_sweep_is_one_upload_and_one_download_and_gives_the_cpus_result(name):
 def test_training_the_papers_networks_downloads_nothing_but_counts(name):
     rng, network, settings = np.random.default_rng(0), fresh(name), LossSettings("deltaflow")
     objective = objective_for(network.config)
-    objective.predictor(network, 5)  # Shrinks the grid.
+    predictor_for(network, 5)  # Shrinks the grid.
 
     def sample():
         clouds = [rng.normal(0, 2, (300, 3)).astype(np.float32) for _ in range(network.config.frames)]

@@ -3,7 +3,7 @@ import json
 import numpy as np
 
 from natives.drive import ExactDrive, lidar, pose_of, wxyz
-from uniflow_train.datasets.categories import Category
+from uniflow_train.stores.categories import Category
 
 NAMES = ("front_wide_lidar", "rear_wide_lidar", "left_lidar", "right_lidar")
 CLASSES = {

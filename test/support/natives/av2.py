@@ -3,7 +3,7 @@ import pyarrow as pa
 from pyarrow import feather
 
 from natives.drive import ExactDrive, lidar, pose_of, wxyz
-from uniflow_train.datasets.categories import Category
+from uniflow_train.stores.categories import Category
 
 LASER_OF_BEAM = np.random.default_rng(0).permutation(32)
 

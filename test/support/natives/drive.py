@@ -7,11 +7,11 @@ from functools import cache
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from uniflow_train.datasets.categories import Category
 from uniflow_train.simulation.drive import Drive, DriveOptions
 from uniflow_train.simulation.raycast import NOTHING
 from uniflow_train.simulation.sensors import Lidar
 from uniflow_train.simulation.world import BODY, SOLID, Solid, Terrain, World, displacements
+from uniflow_train.stores.categories import Category
 
 UTM_M = (691_234.5, 5_334_567.25, 0.0)
 HOVER_M = 0.6

@@ -9,7 +9,7 @@ from PIL import Image
 from pypcd4 import Encoding, PointCloud
 
 from natives.drive import ExactDrive, lidar, pose_of, wxyz
-from uniflow_train.datasets.categories import Category
+from uniflow_train.stores.categories import Category
 
 NUSCENES_KEYFRAMES = (2, 11, 22)  # Real ones are 9 to 11 sweeps apart.
 TRUCK_KEYFRAMES = (0, 5, 10)

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from natives.drive import UTM_M, ExactDrive, lidar, pose_of
-from uniflow_train.datasets.categories import Category
+from uniflow_train.stores.categories import Category
 
 KINDS = {Category.REGULAR_VEHICLE: 1, Category.TRUCK: 1, Category.PEDESTRIAN: 2, Category.BICYCLIST: 4}
 _SCHEMA = {

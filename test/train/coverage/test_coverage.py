@@ -13,15 +13,15 @@ from helpers import ROOT, converted, run, samples_of, town_drive
 from uniflow_core import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
-from uniflow_train.bags.predict import predict
-from uniflow_train.bags.writer import create_bag
+from uniflow_train.cli.demo import record_drive
 from uniflow_train.coverage.command import Options, coverage
 from uniflow_train.coverage.inputs import Input, Reading
 from uniflow_train.coverage.vectors import Recipe
-from uniflow_train.datasets.writing import write_scene
-from uniflow_train.demo import record_drive
+from uniflow_train.recordings.writer import create_bag
+from uniflow_train.results.predict import predict
 from uniflow_train.simulation.drive import Drive, DriveOptions
 from uniflow_train.simulation.layout import Place
+from uniflow_train.stores.writing import write_scene
 from uniflow_train.training.config import read_config
 
 TOWN = """<img src=x onerror="document.write('run')"> & {{ 1 }} $x^$: 'town'"""

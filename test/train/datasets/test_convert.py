@@ -17,8 +17,9 @@ import pytest
 from helpers import Bomb, call, converted, run
 from natives import aeva, av2, token_tables, waymo
 from uniflow_core import UniflowError
-from uniflow_train.datasets import convert, index
+from uniflow_train.datasets import convert
 from uniflow_train.datasets.preparation import resample
+from uniflow_train.stores import index
 
 LOGS = 8
 

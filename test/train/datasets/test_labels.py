@@ -11,7 +11,7 @@ from helpers import converted, read_scene, residual_flow
 from natives.drive import moved, pose_of
 from uniflow_train.datasets.labeller import label
 from uniflow_train.datasets.readers import aeva, av2, nuscenes, truckscenes, waymo
-from uniflow_train.datasets.records import Boxes, SourceSweep
+from uniflow_train.stores.records import Boxes, SourceSweep
 
 SIZE_M = (4.0, 2.0, 1.5)
 CORE = np.zeros((12, 3))

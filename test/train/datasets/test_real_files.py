@@ -12,8 +12,8 @@ from helpers import converted, residual_flow
 from natives import token_tables
 from natives.drive import moved
 from uniflow_core import UniflowError
-from uniflow_train.datasets import index
 from uniflow_train.datasets.readers import common, nuscenes, truckscenes, waymo_frames, waymo_parquet, waymo_tfrecord
+from uniflow_train.stores import index
 
 
 @pytest.fixture(scope="module")

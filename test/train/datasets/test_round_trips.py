@@ -8,8 +8,8 @@ import pytest
 from helpers import converted, residual_flow
 from natives import aeva, av2, token_tables, waymo
 from natives.drive import moved
-from uniflow_train.datasets.categories import groups_of
 from uniflow_train.datasets.readers import truckscenes
+from uniflow_train.stores.categories import groups_of
 
 # How far points may be off: Argoverse 2 holds them in float16, and Waymo the pose of each in float32.
 POINTS_M = {

@@ -17,11 +17,11 @@ from natives import av2
 from uniflow_core import FlowEstimator, State, Sweep, UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.models.paper.deltaflow import DeltaFlowConfig
-from uniflow_train.datasets.store import Scene
 from uniflow_train.evaluation.evaluate import Outputs, Setup, evaluate, load_predictor, submit
-from uniflow_train.objectives.paper import paper_input
-from uniflow_train.samples.variation import Variation
-from uniflow_train.scoring.sweeps import Options, estimates, scored_sweeps
+from uniflow_train.evaluation.sweeps import Options, estimates, scored_sweeps
+from uniflow_train.stores.store import Scene
+from uniflow_train.stores.variation import Variation
+from uniflow_train.training.objectives.paper import paper_input
 
 
 @pytest.fixture(scope="module")

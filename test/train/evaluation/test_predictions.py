@@ -14,7 +14,7 @@ from uniflow_core import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_train.evaluation.evaluate import Setup, evaluate, load_predictor
 from uniflow_train.evaluation.predictions import Predictions
-from uniflow_train.scoring.sweeps import Options, estimates, scored_sweeps
+from uniflow_train.evaluation.sweeps import Options, estimates, scored_sweeps
 
 
 @pytest.fixture(scope="module")

@@ -20,12 +20,13 @@ from uniflow_core.io.cloud import Cloud
 from uniflow_core.models.weights import DEFAULT_WEIGHTS, load_weights, serialise
 from uniflow_core.ops.se3 import make_pose
 from uniflow_core.stream.records import ReceivedCloud
-from uniflow_train.bags.recording import Transforms
-from uniflow_train.datasets.categories import groups_of
-from uniflow_train.labelling import adapt, label, lessons, survey
-from uniflow_train.labelling.comparison import Change, Comparison, Figures
+from uniflow_train.labelling import label, survey
 from uniflow_train.labelling.playback import Playback
+from uniflow_train.recordings.recording import Transforms
 from uniflow_train.simulation import generate
+from uniflow_train.stores.categories import groups_of
+from uniflow_train.training.adapting import adapt, lessons
+from uniflow_train.training.adapting.comparison import Change, Comparison, Figures
 
 
 @cache
@@ -319,7 +320,7 @@ def test_a_killed_run_resumes_and_its_weights_run(tmp_path, monkeypatch):
     shots = [shot._replace(xyz=shot.xyz[::2]) for shot in town()[0]]
     output, work = tmp_path / "new.safetensors", tmp_path / "new.adapting"
     arguments = ["adapt", bag_of(tmp_path, shots), "-o", output, "--workers", 1, "--steps"]
-    code = "from uniflow_train import cli; from uniflow_train.labelling import adapt; "
+    code = "from uniflow_train import cli; from uniflow_train.training.adapting import adapt; "
     code += "adapt._CHECKPOINT_STEPS = 1; cli.main()"
     with subprocess.Popen(
         [sys.executable, "-c", code, *map(str, arguments), "6"], stdout=subprocess.DEVNULL

@@ -6,11 +6,11 @@ import pytest
 from scipy.spatial import cKDTree
 
 from uniflow_core.ops.se3 import invert, transform
-from uniflow_train.datasets.categories import Category
-from uniflow_train.datasets.store import Scene
 from uniflow_train.simulation.drive import Drive, DriveOptions
 from uniflow_train.simulation.generate import simulate_store
 from uniflow_train.simulation.layout import Place
+from uniflow_train.stores.categories import Category
+from uniflow_train.stores.store import Scene
 
 
 @pytest.mark.parametrize("place", [Place.TOWN, Place.MOTORWAY])

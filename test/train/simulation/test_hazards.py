@@ -10,13 +10,13 @@ from typer.testing import CliRunner
 
 from uniflow_core.ops.se3 import invert, make_pose, transform
 from uniflow_train import cli
-from uniflow_train.datasets.categories import Category
 from uniflow_train.simulation import generate
 from uniflow_train.simulation.drive import Drive, DriveOptions
 from uniflow_train.simulation.hazards import Hazard, draw_hazards
 from uniflow_train.simulation.layout import Place
 from uniflow_train.simulation.motion import Motion
 from uniflow_train.simulation.sensors import Lidar
+from uniflow_train.stores.categories import Category
 
 HEIGHT_M, COLUMNS = 1.8, 900
 ELEVATIONS = np.radians(np.linspace(-20, 4, 49))

@@ -14,13 +14,13 @@ from played_gpu import PlayedGpu
 from uniflow_core import UniflowError
 from uniflow_core.models.weights import load_weights
 from uniflow_core.ops.transfer import constant
-from uniflow_train.objectives.lite import LiteObjective
-from uniflow_train.objectives.objective import LossSettings
-from uniflow_train.samples.settings import Augmentation
 from uniflow_train.simulation.drive import DriveOptions
 from uniflow_train.simulation.generate import simulate_store
 from uniflow_train.simulation.layout import Place
+from uniflow_train.stores.augmentation import Augmentation
 from uniflow_train.training.batches import SharedBatch
+from uniflow_train.training.objectives.lite import LiteObjective
+from uniflow_train.training.objectives.objective import LossSettings
 
 
 @pytest.fixture(scope="module")

@@ -11,17 +11,17 @@ from uniflow_core.models.lite.objects import find_objects
 from uniflow_core.models.lite.proposal import Proposal, Proposer
 from uniflow_core.models.weights import load_weights
 from uniflow_core.ops.pillars import make_pillars
-from uniflow_train.datasets.store import Scene
-from uniflow_train.objectives import lite
-from uniflow_train.objectives.lite_losses import lite_losses
-from uniflow_train.samples.settings import Augmentation
-from uniflow_train.samples.variation import Variation
 from uniflow_train.simulation.drive import DriveOptions
 from uniflow_train.simulation.generate import simulate_store
 from uniflow_train.simulation.layout import Place
+from uniflow_train.stores.augmentation import Augmentation
+from uniflow_train.stores.store import Scene
+from uniflow_train.stores.variation import Variation
 from uniflow_train.training import trainer
 from uniflow_train.training.config import TrainConfig
 from uniflow_train.training.networks import initial_network
+from uniflow_train.training.objectives import lite
+from uniflow_train.training.objectives.lite_losses import lite_losses
 from uniflow_train.training.optimiser import _orthogonalise
 
 SMALL = LiteConfig(widths=(16, 32, 32), steps=1, range_m=30)

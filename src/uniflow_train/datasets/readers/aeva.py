@@ -10,11 +10,11 @@ import numpy as np
 
 from uniflow_core.common.arrays import Float64
 from uniflow_core.ops.se3 import transform
-from uniflow_train.datasets.categories import Category
 from uniflow_train.datasets.labeller import PADDED
 from uniflow_train.datasets.readers import common
-from uniflow_train.datasets.records import SourceSweep
 from uniflow_train.datasets.sources import Dataset, Paper, Pending, Request, SourceScene, Split
+from uniflow_train.stores.categories import Category
+from uniflow_train.stores.records import SourceSweep
 
 _LIDARS = tuple(
     f"{place}_lidar" for place in ("front_wide", "front_narrow", "rear_wide", "rear_narrow", "left", "right")

@@ -12,11 +12,11 @@ from pyarrow import feather
 
 from uniflow_core.common.arrays import Array, Bool, Float32, Float64
 from uniflow_core.common.errors import UniflowError
-from uniflow_train.datasets.categories import Category
 from uniflow_train.datasets.labeller import PADDED, BoxRule
 from uniflow_train.datasets.readers import common
-from uniflow_train.datasets.records import Boxes, SourceSweep
 from uniflow_train.datasets.sources import Dataset, Paper, Pending, Request, SourceScene, Split
+from uniflow_train.stores.categories import Category
+from uniflow_train.stores.records import Boxes, SourceSweep
 
 Table = dict[str, Array]
 

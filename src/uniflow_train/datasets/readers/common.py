@@ -15,8 +15,8 @@ from scipy.spatial.transform import Rotation
 from uniflow_core.common.arrays import Array, Float32, Float64
 from uniflow_core.common.damage import is_damage
 from uniflow_core.common.errors import UniflowError, brief
-from uniflow_train.datasets.records import Boxes, SourceSweep
 from uniflow_train.datasets.sources import Request
+from uniflow_train.stores.records import Boxes, SourceSweep
 
 _SYNONYMS = {"training": "train", "validation": "val", "valid": "val", "testing": "test"}
 _DEPTH = 3

@@ -16,8 +16,8 @@ from uniflow_train.datasets.readers.token_tables import (
     SceneTables,
     read_split,
 )
-from uniflow_train.datasets.records import SourceSweep
 from uniflow_train.datasets.sources import Dataset, Paper, Pending, Request, SourceScene, Split
+from uniflow_train.stores.records import SourceSweep
 
 _CHANNEL = "LIDAR_TOP"
 _BODY_M = (0.865, 2.042)  # Half the car's extent in the sensor's frame, whose y is forward.

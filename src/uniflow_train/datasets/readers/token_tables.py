@@ -14,11 +14,11 @@ import numpy as np
 from uniflow_core.common.arrays import Float64
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.ops.se3 import invert
-from uniflow_train.datasets.categories import Category
 from uniflow_train.datasets.readers import common
-from uniflow_train.datasets.records import Boxes
 from uniflow_train.datasets.sources import Request
 from uniflow_train.progress import progress
+from uniflow_train.stores.categories import Category
+from uniflow_train.stores.records import Boxes
 
 CATEGORIES = {
     "animal": Category.ANIMAL,

@@ -8,7 +8,6 @@ from pypcd4 import PointCloud
 
 from uniflow_core.common.arrays import Array, Float32, Float64, UInt8
 from uniflow_core.ops.se3 import transform
-from uniflow_train.datasets.categories import Category
 from uniflow_train.datasets.labeller import BoxRule
 from uniflow_train.datasets.readers import common
 from uniflow_train.datasets.readers.token_tables import (
@@ -19,9 +18,10 @@ from uniflow_train.datasets.readers.token_tables import (
     SceneTables,
     read_split,
 )
-from uniflow_train.datasets.records import SourceSweep
 from uniflow_train.datasets.sources import Dataset, Paper, Pending, Request, SourceScene, Split
 from uniflow_train.datasets.trajectory import Trajectory
+from uniflow_train.stores.categories import Category
+from uniflow_train.stores.records import SourceSweep
 
 _LIDARS = tuple(f"LIDAR_{place}" for place in ("LEFT", "RIGHT", "TOP_FRONT", "TOP_LEFT", "TOP_RIGHT", "REAR"))
 _BODY_M = (7, 2)  # Half the truck's extent in its own frame.

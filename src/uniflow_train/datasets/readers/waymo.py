@@ -9,8 +9,8 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_train.datasets.labeller import PADDED
 from uniflow_train.datasets.readers import common, waymo_parquet, waymo_tfrecord
 from uniflow_train.datasets.readers.waymo_frames import WaymoFrame, to_sweep
-from uniflow_train.datasets.records import SourceSweep
 from uniflow_train.datasets.sources import Dataset, Paper, Pending, Request, SourceScene, Split
+from uniflow_train.stores.records import SourceSweep
 
 
 def find(request: Request) -> Split:

@@ -8,9 +8,9 @@ from scipy.spatial.transform import Rotation
 
 from uniflow_core.common.arrays import Float32, Float64
 from uniflow_core.ops.se3 import invert
-from uniflow_train.datasets.categories import Category
 from uniflow_train.datasets.readers import common
-from uniflow_train.datasets.records import Boxes, SourceSweep
+from uniflow_train.stores.categories import Category
+from uniflow_train.stores.records import Boxes, SourceSweep
 
 TOP = 1
 """The number of the roof's LiDAR. The other four reach only 20 m, and have no flow in any benchmark."""

@@ -1,0 +1,238 @@
+"""Streaming clouds and transforms from a rosbag2 folder, a .db3 or .mcap file, or a ROS 1 bag."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import zstandard
+
+from uniflow_core.common.errors import UniflowError, brief
+from uniflow_core.io.cloud import Cloud
+from uniflow_core.io.results import OBJECTS_TOPIC
+from uniflow_train.recordings.bag_files import MCAP_START, METADATA, ROS1_START, SQLITE_START, bag_files
+from uniflow_train.recordings.messages import (
+    CLOUD,
+    FLOW_TOPIC,
+    STATIC_TF_TOPIC,
+    TF,
+    TF_TOPIC,
+    TRUTH_TOPIC,
+    decode,
+    typestore,
+)
+from uniflow_train.recordings.storage.base import Storage, Stored, raise_unless_damage, temporary_copy
+from uniflow_train.recordings.storage.mcap_file import McapFile
+from uniflow_train.recordings.storage.ros1_file import Ros1File
+from uniflow_train.recordings.storage.sqlite_file import SqliteFile
+
+_STORAGES: dict[bytes, Callable[[Path, ExitStack], Storage]] = {
+    SQLITE_START: SqliteFile,
+    MCAP_START: McapFile,
+    ROS1_START: Ros1File,
+}
+_ALIASES = {"sensor_msgs/PointCloud2": CLOUD, "tf2_msgs/TFMessage": TF, "tf/tfMessage": TF, "tf/msg/tfMessage": TF}
+
+
+class Topic(NamedTuple):
+    """A topic's message type, and how many messages it has."""
+
+    kind: str
+    messages: int
+
+
+@dataclass(frozen=True)
+class Record:
+    """A message, with the time at which it was recorded."""
+
+    topic: str
+    time_ns: int
+    kind: str
+    data: bytes
+    is_ros1: bool
+
+    @cached_property
+    def message(self) -> Any:
+        """It is decoded only now, so that a reader can go on after one that is malformed."""
+        try:
+            data = self.data
+            if not self.is_ros1 and data.startswith(zstandard.FRAME_HEADER):  # No CDR message starts so.
+                data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
+            return decode(data, self.kind, is_ros1=True) if self.is_ros1 else _from_cdr(data, self.kind)
+        except Exception as error:  # The decoder and the decompressor have errors of their own.
+            raise_unless_damage(error)
+            raise UniflowError(f"a message's bytes are no {self.kind}: copy or record the bag again") from None
+
+
+def _from_cdr(data: bytes, kind: str) -> Any:
+    """ROS ignores whatever follows a message, such as the rest of its buffer. `deserialize_cdr` would refuse that."""
+    store = typestore()
+    definition = store.get_msgdef(kind)
+    read = {b"\0\0": definition.deserialize_cdr_be, b"\0\1": definition.deserialize_cdr_le}[data[:2]]
+    return read(data[4:], 0, definition.cls, store)[0]
+
+
+class Bag:
+    """An open bag. Only PointCloud2 and TFMessage are decoded, so other types cannot get in the way."""
+
+    def __init__(self, path: Path, stack: ExitStack, warn: Callable[[str], None]) -> None:
+        self.path, self.warn = path, warn
+        self._skipped: dict[str, tuple[int, str]] = {}
+        """For each topic, how many messages were malformed, and the first one's fault."""
+        opened = {file: _open(file, stack) for file in bag_files(path, warn)}
+        self._files = {file: storage for file, storage in opened.items() if storage}
+        for file in (each for each in opened if each not in self._files):
+            cause = f"{file} does not start as SQLite, MCAP or a ROS 1 bag of format 2.0 does"
+            if not self._files:
+                raise UniflowError(f"{cause}: give the recording itself")
+            warn(f"{cause}, and is left out: if it is a copy, copy it again")
+        self.topics: dict[str, Topic] = {}
+        for storage in self._files.values():
+            for (topic, kind), messages in storage.counts.items():
+                before = self.topics.get(_absolute(topic), Topic(_ALIASES.get(kind, kind), 0))
+                if before.kind == _ALIASES.get(kind, kind):
+                    self.topics[_absolute(topic)] = Topic(before.kind, before.messages + messages)
+                elif kind in (CLOUD, TF) or not before.messages:  # One name can carry several types.
+                    self.topics[_absolute(topic)] = Topic(_ALIASES.get(kind, kind), messages)
+        filled = [storage for storage in self._files.values() if storage.counts.total()]
+        self._start_ns = min((storage.start_ns for storage in filled), default=0)
+        self.duration_s = (max((storage.end_ns for storage in filled), default=0) - self._start_ns) / 1e9
+        for file, storage in self._files.items():
+            if storage.is_whole:
+                continue
+            if not filled:
+                raise UniflowError(f"{file} is cut off or damaged before its first message: copy or record it again")
+            self._warn_of_cut(file, storage.end_ns if storage.counts.total() else None)
+
+    def _warn_of_cut(self, file: Path, whole_ns: int | None, cause: str = "") -> None:
+        where = "at its start" if whole_ns is None else f"{(whole_ns - self._start_ns) / 1e9:.2f} s into the recording"
+        self.warn(
+            f"{file} is cut off or damaged {where}{cause}, and can be read no further: if it is a copy, copy it again"
+        )
+
+    def topics_of(self, kind: str) -> list[str]:
+        """Return the topics of one type that have messages."""
+        return sorted(name for name, topic in self.topics.items() if topic.kind == kind and topic.messages)
+
+    def cloud_topic(self, wanted: str | None) -> str:
+        """Return the named cloud topic, or the only one that holds neither objects nor an exported scene's labels."""
+        found = self.topics_of(CLOUD)
+        if not found:
+            others = ", ".join(f"{name} ({topic.kind}, {topic.messages})" for name, topic in self.topics.items())
+            raise UniflowError(
+                f"{self.path} has no PointCloud2 messages: record a cloud topic (it has {others or 'none'})"
+            )
+        sensors = [name for name in found if name != TRUTH_TOPIC and not name.endswith(f"/{OBJECTS_TOPIC}")] or found
+        if wanted is None and len(sensors) == 1:
+            return sensors[0]
+        if wanted is None or _absolute(wanted) not in found:
+            cause = "has several cloud topics" if wanted is None else f"has no clouds on {wanted}"
+            raise UniflowError(f"{self.path} {cause}: choose one of {', '.join(found)} with --topic")
+        return _absolute(wanted)
+
+    def flow_topic(self, wanted: str | None) -> str:
+        """Return the named cloud topic, or the one with estimates, in any namespace, or an exported scene's labels."""
+        found = self.topics_of(CLOUD)
+        spaced = [name for name in found if name.endswith(FLOW_TOPIC)]
+        usual = (FLOW_TOPIC, *spaced[: len(spaced) == 1], TRUTH_TOPIC)
+        return self.cloud_topic(wanted or next((name for name in usual if name in found), None))
+
+    def flow_cloud(self, record: Record) -> Cloud | None:
+        """Return one of its clouds, which must have flow fields, or None for one that is malformed."""
+        cloud = None
+        with self.skipping(record):
+            cloud = Cloud.from_message(record.message)
+        if cloud is not None and not cloud.has("flow_state"):
+            raise UniflowError(
+                f"{record.topic} in {self.path} has no flow fields: run `uniflow_train predict` on it first"
+            )
+        return cloud
+
+    @contextmanager
+    def skipping(self, record: Record) -> Iterator[None]:
+        """Count a message whose decoding fails, and go on. The warning comes as the bag is closed."""
+        try:
+            yield
+        except UniflowError as error:
+            count, first = self._skipped.get(record.topic, (0, f"at {record.time_ns / 1e9:.3f} s {error}"))
+            self._skipped[record.topic] = count + 1, first
+
+    def warn_of_skipped(self) -> None:
+        """Name the topics that had such messages."""
+        for topic, (count, first) in self._skipped.items():
+            self.warn(f"skipped {count} of the messages on {topic}, the first because {first}")
+
+    def transform_topics(self, cloud_topic: str) -> dict[str, str]:
+        """Map the TF topics that serve a cloud topic to /tf or /tf_static.
+
+        They are those in the namespaces that enclose it, or else those of the only namespace that has any.
+        """
+        found = {name: name.rpartition("/") for name in self.topics_of(TF)}
+        spaces = {name: space for name, (space, _, last) in found.items() if f"/{last}" in (TF_TOPIC, STATIC_TF_TOPIC)}
+        is_only = len(set(spaces.values())) == 1
+        return {
+            name: name.removeprefix(space)
+            for name, space in spaces.items()
+            if is_only or cloud_topic.startswith(f"{space}/")
+        }
+
+    def read(self, topics: Collection[str]) -> Iterator[Record]:
+        """Yield the messages of some cloud and TF topics, in the order of recording."""
+        for file, storage in self._files.items():
+            for (topic, _), time_ns, data in self._stored(file, topics):
+                yield Record(_absolute(topic), time_ns, self.topics[_absolute(topic)].kind, data, storage.is_ros1)
+
+    def _stored(self, file: Path, topics: Collection[str]) -> Iterator[Stored]:
+        storage, kinds = self._files[file], {(topic, self.topics[topic].kind) for topic in topics}
+        channels = {
+            each for each in storage.counts if (_absolute(each.topic), _ALIASES.get(each.kind, each.kind)) in kinds
+        }
+        missing, last_ns = sum(storage.counts[each] for each in channels), None
+        try:
+            for stored in storage.read(channels) if missing else ():
+                missing, last_ns = missing - 1, stored.time_ns
+                yield stored
+            if missing > 0:
+                raise ValueError(f"{missing} of its messages are missing")
+        except Exception as error:  # Each reader, database and decompressor has errors of its own.
+            raise_unless_damage(error)
+            self._warn_of_cut(file, last_ns, f" ({brief(error)})")
+
+
+@contextmanager
+def open_bag(path: Path, warn: Callable[[str], None] | None = None) -> Iterator[Bag]:
+    """Open a bag, given its folder, its metadata.yaml or one file. Without `warn`, one that is not whole is refused."""
+    with ExitStack() as stack:
+        bag = Bag(path.parent if path.name == METADATA and path.exists() else path, stack, warn or _refuse)
+        yield bag
+        bag.warn_of_skipped()
+
+
+def _refuse(line: str) -> None:
+    raise UniflowError(line)
+
+
+def _open(file: Path, stack: ExitStack) -> Storage | None:
+    """Go by the first bytes, not by the name. A file that was cut off within them, or never written, is no error."""
+    plain = file
+    if file.suffix.lower() == ".zstd":
+        # The storage finds out for itself where a broken stream ended.
+        with (
+            temporary_copy(file, stack) as plain,
+            file.open("rb") as source,
+            plain.open("wb") as target,
+            suppress(zstandard.ZstdError),
+        ):
+            zstandard.ZstdDecompressor().copy_stream(source, target)
+    with plain.open("rb") as source:
+        start = source.read(16).rstrip(b"\0")
+    for magic, storage in reversed(_STORAGES.items()):
+        if start.startswith(magic) or magic.startswith(start):
+            return storage(plain, stack)
+    return None
+
+
+def _absolute(topic: str) -> str:
+    return "/" + topic.lstrip("/")

@@ -1,0 +1,1 @@
+"""What is made of a run: flow bags, hindsight, maps, exports and pictures."""

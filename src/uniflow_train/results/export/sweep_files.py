@@ -1,0 +1,71 @@
+"""One sweep in each of `export`'s formats. Every point is kept, in its order."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from uniflow_core.common.types import State
+from uniflow_train.recordings.flow_bag import FlowSweep
+from uniflow_train.results.export.formats import Format
+from uniflow_train.results.export.point_files import columns_of, records_of, write_pcd, write_ply
+
+SCANS, LABELS, CALIBRATION = "velodyne", "labels", "calib.txt"
+CONTENTS = (*(f"{'[0-9]' * 6}*.{suffix}" for suffix in ("pcd", "ply", "npz")), SCANS, LABELS, CALIBRATION)
+
+_MOS_LABELS = {State.NOT_ESTIMATED: 0, State.GROUND: 9, State.STATIC: 9, State.MOVING: 251}
+_MAX_INSTANCE = 2**16 - 1
+
+
+def write_sweep(folder: Path, sweep: FlowSweep, file_format: Format) -> None:
+    """Write a sweep under its number."""
+    _WRITERS[file_format](folder, f"{sweep.number:06}", sweep)
+
+
+def _pcd(folder: Path, stem: str, sweep: FlowSweep) -> None:
+    write_pcd(folder / f"{stem}.pcd", columns_of(sweep.cloud), sweep.cloud.height)
+
+
+def _ply(folder: Path, stem: str, sweep: FlowSweep) -> None:
+    write_ply(folder / f"{stem}.ply", columns_of(sweep.cloud))
+
+
+def _npz(folder: Path, stem: str, sweep: FlowSweep) -> None:
+    _, cloud, flow = sweep
+    arrays: dict[str, Any] = {
+        "points": records_of(columns_of(cloud)),
+        "stamp_ns": cloud.stamp_ns,
+        "frame_id": cloud.frame_id,
+        "objects": flow.objects,
+        "odom_from_lidar": flow.odom_from_lidar,
+    }
+    np.savez(folder / f"{stem}.npz", **{name: value for name, value in arrays.items() if value is not None})
+
+
+def _semantic_kitti(folder: Path, stem: str, sweep: FlowSweep) -> None:
+    """A label's lower half is its class, and its upper half its instance. KITTI's tools expect no NaN."""
+    _, cloud, flow = sweep
+    if not (folder / CALIBRATION).exists():  # The poses are the LiDAR's own, not a camera's.
+        (folder / CALIBRATION).write_text("Tr: 1 0 0 0 0 1 0 0 0 0 1 0\n")
+        (folder / SCANS).mkdir()
+        (folder / LABELS).mkdir()
+    brightness = next(filter(cloud.has, ("intensity", "reflectivity")), None)
+    scan = np.zeros((len(cloud), 4), "<f4")
+    scan[:, :3], scan[:, 3:] = cloud.columns("x", "y", "z"), cloud.columns(brightness) if brightness else 0
+    scan[~np.isfinite(scan[:, :3]).all(axis=1)] = 0
+    labels = np.zeros(len(cloud), "<u4")
+    for state, label in _MOS_LABELS.items():
+        labels[flow.states == state.value] = label
+    if (ids := flow.object_ids) is not None:
+        labels[ids > 0] |= (ids[ids > 0] - 1) % _MAX_INSTANCE + 1 << 16
+    (folder / SCANS / f"{stem}.bin").write_bytes(scan.data)
+    (folder / LABELS / f"{stem}.label").write_bytes(labels.data)
+
+
+_WRITERS: dict[Format, Callable[[Path, str, FlowSweep], None]] = {
+    Format.PLY: _ply,
+    Format.PCD: _pcd,
+    Format.NPZ: _npz,
+    Format.SEMANTIC_KITTI: _semantic_kitti,
+}

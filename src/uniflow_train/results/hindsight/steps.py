@@ -1,0 +1,136 @@
+"""The stream's annotated steps, annotated again in hindsight."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from uniflow_core.common.settings import EstimatorSettings
+from uniflow_core.common.types import Flow
+from uniflow_core.health.self_check import doubted
+from uniflow_core.io.flow_fields import annotate
+from uniflow_core.models.flow_model import FlowModel
+from uniflow_core.pipeline.motion_stage import Workings
+from uniflow_core.pipeline.point_flow import point_flow
+from uniflow_core.preprocess.prepared import PreparedSweep
+from uniflow_core.stream.flow_stream import Annotated
+from uniflow_core.stream.stitching import Stitcher, part_of
+from uniflow_core.tracking.tracker import Tracked
+from uniflow_train.results.hindsight.series import MARGIN, Series
+from uniflow_train.results.hindsight.spool import Spool
+from uniflow_train.results.hindsight.stretch import Pass
+from uniflow_train.results.hindsight.verdicts import Verdict
+
+
+class Reviewed(NamedTuple):
+    """A step whose clouds and flow are hindsight's. One that nothing could be compared with has no more than that."""
+
+    step: list[Annotated]
+    sweep: PreparedSweep | None = None
+    verdict: Verdict | None = None
+    series: int = 0
+    """Counts up at each break, across which poses mean nothing."""
+
+
+def with_hindsight(
+    steps: Iterable[list[Annotated]], model: FlowModel, settings: EstimatorSettings, scratch: Path
+) -> Iterator[Reviewed]:
+    """Yield every step, in order and some seconds late. They wait on the disk of the folder `scratch`."""
+    with closing(_Reviewer(model, settings, scratch)) as reviewer:
+        for step in steps:
+            yield from reviewer.add(step)
+        yield from reviewer.end_series()
+
+
+class _Reviewer:
+    def __init__(self, model: FlowModel, settings: EstimatorSettings, scratch: Path) -> None:
+        self._model, self._settings, self._ids = model, settings, count(1)
+        self._steps, self._sweeps = Spool[list[Annotated]](scratch), Spool[PreparedSweep](scratch)
+        self._stitcher, self._is_member = Stitcher(), deque[bool]()
+        """For each waiting step, whether it has a sweep in the series."""
+        self._series, self._number, self._strays = Series(model, settings, self._ids), 0, 0
+        self._last: Workings | None = None
+        """The newest member's, which joins the series once the next shows what became of it."""
+
+    def close(self) -> None:
+        self._steps.close()
+        self._sweeps.close()
+
+    def add(self, step: list[Annotated]) -> Iterator[Reviewed]:
+        workings = self._workings_of(step)
+        self._strays = 0 if workings else self._strays + 1
+        if workings and self._last and self._are_joined(self._last, workings):
+            yield from self._release(self._admit(_deskewed(self._last, workings)))
+        elif workings or self._strays > MARGIN:
+            yield from self.end_series()
+        self._last = workings or self._last
+        self._steps.put([each._replace(cloud=each.posed.received.cloud, workings=None) for each in step])
+        self._is_member.append(workings is not None)
+
+    def end_series(self) -> Iterator[Reviewed]:
+        if self._last and len(self._series):
+            yield from self._release(self._admit(self._last) + self._series.finish())
+        while self._is_member:
+            self._is_member.popleft()
+            yield self._unreviewed()
+        self._series, self._number, self._last = Series(self._model, self._settings, self._ids), self._number + 1, None
+
+    def _workings_of(self, step: list[Annotated]) -> Workings | None:
+        workings, last = step[0].workings, self._last
+        if workings is None and step[0].flow.objects is not None and self._model.spec.is_late and last and last.window:
+            workings = _unestimated(last.window[0])  # A late model's last sweep.
+        return workings if workings and len(workings.sweep.xyz) else None
+
+    def _are_joined(self, earlier: Workings, later: Workings) -> bool:
+        return bool(earlier.window if self._model.spec.is_late else later.window)
+
+    def _admit(self, workings: Workings) -> list[Verdict]:
+        sweep, measured, tracked, _ = workings
+        self._sweeps.put(replace(sweep, images=()))
+        return self._series.add(sweep, Pass.of(sweep, measured, tracked, self._settings.moving_speed_m_s, 1))
+
+    def _release(self, verdicts: list[Verdict]) -> Iterator[Reviewed]:
+        for verdict in verdicts:
+            while not self._is_member.popleft():
+                yield self._unreviewed()
+            step, sweep = self._steps.take(), self._sweeps.take()
+            flow = point_flow(sweep, verdict.tracked, self._model, self._settings.moving_speed_m_s)
+            flow = doubted(flow) if step[0].quality and step[0].quality.faults else flow
+            yield Reviewed(
+                [_annotated(*each) for each in zip(step, self._shares(flow, step), strict=True)],
+                sweep,
+                verdict,
+                self._number,
+            )
+
+    def _shares(self, flow: Flow, step: list[Annotated]) -> Iterator[Flow]:
+        """Divide a step's flow among its clouds, as the stream does."""
+        start, published = 0, iter(step)
+        for posed in step[0].parts:
+            rows, start = slice(start, start + len(posed.received.cloud)), start + len(posed.received.cloud)
+            *_, part = self._stitcher.whole(posed, step[0].xyz, part_of(flow, rows, posed.received.cloud.stamp_ns))
+            if not (posed.is_published or posed.goes_on):
+                live = next(published).flow
+                objects = None if live.objects is None else flow.objects
+                yield replace(part, objects=objects, odom_from_lidar=live.odom_from_lidar)
+
+    def _unreviewed(self) -> Reviewed:
+        return Reviewed([_annotated(each, each.flow) for each in self._steps.take()])
+
+
+def _unestimated(sweep: PreparedSweep) -> Workings:
+    unknown = Tracked.unknown(sweep)
+    return Workings(sweep, unknown.motion, unknown, [])
+
+
+def _deskewed(workings: Workings, following: Workings) -> Workings:
+    """A series' first sweep is deskewed only when the second has given the sensor's speed."""
+    again = [sweep for sweep in following.window if sweep.stamp_ns == workings.sweep.stamp_ns]
+    return _unestimated(again[0]) if again and not workings.window else workings
+
+
+def _annotated(annotated: Annotated, flow: Flow) -> Annotated:
+    return annotated._replace(cloud=annotate(annotated.posed.received.cloud, flow), flow=flow)

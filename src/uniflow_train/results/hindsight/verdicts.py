@@ -1,0 +1,110 @@
+"""Each sweep's share of a review: its points' velocities and doubts, and its objects."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from uniflow_core.common.arrays import Array, Bool, Float32, Float64
+from uniflow_core.common.types import OBJECT
+from uniflow_core.models.flow_model import NO_OBJECT, Motion
+from uniflow_core.ops.se3 import invert
+from uniflow_core.tracking.tracker import Tracked
+from uniflow_train.results.hindsight.boxes import fit_boxes
+from uniflow_train.results.hindsight.review import Review
+from uniflow_train.results.hindsight.stretch import Stretch, as_pairs
+from uniflow_train.results.hindsight.track import Track
+
+_STANDS_M_S = 0.15
+_SURE = 0.5
+_STAYED = 0.3  # A point of an unproved track is static if this share of the other sweeps have one there.
+_SEEN_THROUGH = 3  # By this many sweeps, a static point may be a missed mover's.
+_SIGMA_M_S, _SIGMA_SHARE = 0.08, 0.3
+
+
+class Verdict(NamedTuple):
+    """The result for a prepared sweep's M points."""
+
+    tracked: Tracked
+    """As the pipeline gives it: velocities are those since the previous sweep, or in the first until the next."""
+    onward: Float32
+    """(M, 3) m/s until the next sweep."""
+    is_doubtful: Bool
+
+
+def verdicts(stretch: Stretch, found: Review, identities: Sequence[tuple[int, float]], numbers: range) -> list[Verdict]:
+    """Return the results for some of a stretch's sweeps, given each mover's id and when it was first seen."""
+    results = {number: _static(stretch, found, number) for number in numbers}
+    records: dict[int, list[Array]] = {number: [] for number in numbers}
+    for track in found.unproved:
+        for number in track.sightings.keys() & results:
+            rows = track.sightings[number]
+            results[number].is_doubtful[rows] = found.views[number].is_occupied[rows].mean(1) < _STAYED
+    for index, (track, (track_id, born_s)) in enumerate(zip(found.movers, identities, strict=True)):
+        objects = _objects(stretch, track)
+        objects["id"], objects["age_s"] = track_id, track.times_s - born_s
+        for number in range(max(min(track.sightings), numbers.start), min(max(track.sightings) + 1, numbers.stop)):
+            records[number].append(objects[number - track.first])
+            if number in track.sightings:
+                _give_motion(stretch, track, number, results[number], index, track_id)
+    return [
+        result._replace(tracked=result.tracked._replace(objects=np.sort(np.array(records[number], OBJECT), order="id")))
+        for number, result in results.items()
+    ]
+
+
+def _static(stretch: Stretch, found: Review, number: int) -> Verdict:
+    """Start from a sweep in which nothing moves."""
+    passes, is_estimated, views = (
+        (stretch.forward[number], stretch.backward[number]),
+        stretch.is_estimated[number],
+        found.views[number],
+    )
+    velocity = np.zeros((len(is_estimated), 3), np.float32)
+    velocity[~is_estimated] = np.nan
+    answers = [each for each in passes if each.is_estimated.any()] or passes
+    confidence = np.mean([np.where(each.is_moving, 1 - each.confidence, each.confidence) for each in answers], 0)
+    # What fooled the model has most to teach it, so only a place that was never seen occupied is in doubt.
+    is_doubtful = (views.is_free.sum(1) >= _SEEN_THROUGH) & ~views.is_occupied.any(1) & ~found.is_refuted[number]
+    motion = Motion(
+        velocity, answers[0].classes, confidence * is_estimated, np.full(len(velocity), NO_OBJECT, np.int32)
+    )
+    return Verdict(
+        Tracked(motion, np.zeros(len(velocity), np.uint32), np.zeros(0, OBJECT)), velocity.copy(), is_doubtful
+    )
+
+
+def _give_motion(stretch: Stretch, track: Track, number: int, result: Verdict, index: int, track_id: int) -> None:
+    rows, sweep, motion = track.sightings[number], number - track.first, result.tracked.motion
+    assert motion.confidence is not None
+    assert motion.objects is not None
+    for lead, velocities in enumerate((motion.velocity, result.onward)):
+        flat = track.velocity_at(sweep, stretch.places_m[number][rows], lead) / stretch.headings[number]
+        speed = abs(flat.mean())
+        velocities[rows] = np.column_stack([as_pairs(flat), track.climb[sweep] * abs(flat)]) * (speed >= _STANDS_M_S)
+    motion.confidence[rows], motion.objects[rows], result.tracked.ids[rows] = _confidence(track)[sweep], index, track_id
+    result.is_doubtful[rows] = track.agreement[sweep] < _SURE
+
+
+def _confidence(track: Track) -> Float64:
+    return np.asarray(np.sqrt(track.confidence * track.agreement))
+
+
+def _objects(stretch: Stretch, track: Track) -> Array:
+    """Return a record for each sweep of a life, in that sweep's level frame."""
+    objects, (centre_m, heading, size_m) = np.zeros(len(track.life), OBJECT), fit_boxes(track)
+    turns, confidence = stretch.headings[track.life], _confidence(track)
+    velocity = np.array([track.velocity_at(sweep, place_m, 0) for sweep, place_m in enumerate(centre_m)]) / turns
+    velocity *= abs(velocity) >= _STANDS_M_S
+    for sweep, number in enumerate(track.life):
+        pose, ground = stretch.poses[number], stretch.sweeps[number].ground
+        x, y, _ = (invert(pose) @ (centre_m[sweep].real, centre_m[sweep].imag, pose[2, 3], 1))[:3]
+        z = -ground.height_above(np.array([[x, y, -size_m[sweep, 2] / 2]], np.float32))[0]
+        objects[["x", "y", "z"]][sweep] = x, y, z
+    yaw = np.angle(heading / turns)
+    objects["qz"], objects["qw"] = np.sin(yaw / 2), np.cos(yaw / 2)
+    objects["length"], objects["width"], objects["height"] = size_m.T
+    objects["vx"], objects["vy"], objects["vz"] = velocity.real, velocity.imag, track.climb * abs(velocity)
+    objects["yaw_rate"], objects["confidence"] = track.yaw_rate, confidence
+    objects["velocity_sigma"] = _SIGMA_M_S + _SIGMA_SHARE * (1 - confidence) * np.maximum(abs(velocity), 1)
+    return objects

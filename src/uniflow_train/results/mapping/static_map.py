@@ -1,0 +1,116 @@
+"""Which voxels belong to the static scene.
+
+The flow says what moves now. The tracks add hindsight: whatever lay in a track's way, and was not seen again once the
+track had passed, was that track's own object, before it was seen to move or while it was missed.
+"""
+
+import math
+from collections import defaultdict
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from uniflow_core.common.arrays import Array, Bool, Float32, Float64
+from uniflow_core.common.errors import UniflowError
+from uniflow_train.results.mapping.sweeps import MapSweep
+from uniflow_train.results.mapping.tiles import INTENSITY, ON_ROAD, VALUES, XYZ, Tile
+from uniflow_train.results.mapping.trails import Boxes, Trail, Trails
+
+MAX_VOXELS = 50_000_000
+
+_TILE_M = 32.0
+_MAX_STEP_MS = 1000
+
+_Index = tuple[int, ...]
+
+
+class MapPoints(NamedTuple):
+    """One point for each of N static voxels: the mean of its still points."""
+
+    xyz: Float64
+    intensity: Float32 | None
+    removed: int
+    """How many voxels were movers'."""
+
+
+class StaticMap:
+    """Holds its voxels and the live tracks' trails, and nothing else of the sweeps that it was given."""
+
+    def __init__(self, voxel_m: float) -> None:
+        self._voxel_m, self._side = voxel_m, math.ceil(_TILE_M / voxel_m)
+        self._tiles: dict[_Index, Tile] = {}
+        self._trails = Trails()
+        self._voxels, self._has_intensity = 0, True
+        self._stamp_ns, self._time_ms = 0, 0
+        """The last sweep's stamp, and its time on a clock that only runs forwards."""
+
+    def add(self, sweep: MapSweep) -> None:
+        """Take the next sweep."""
+        self._time_ms += min(max((sweep.stamp_ns - self._stamp_ns) // 10**6, 1), _MAX_STEP_MS)
+        self._stamp_ns = sweep.stamp_ns
+        self._has_intensity &= sweep.intensity is not None
+        if len(sweep.xyz):
+            self._add_points(sweep)
+        if self._voxels > MAX_VOXELS:
+            raise UniflowError(
+                f"the map has outgrown its limit of {MAX_VOXELS:,} voxels: "
+                f"raise --voxel-m from {self._voxel_m:g}, lower --range-m, or map the recording in parts"
+            )
+        self._trails.add(sweep.objects, sweep.origin_m, self._time_ms)
+        for trail in self._trails.due(self._time_ms):
+            self._sweep_out(trail)
+
+    def finish(self) -> MapPoints:
+        """End every track, and return the map."""
+        for trail in self._trails.due(math.inf):
+            self._sweep_out(trail)
+        kept = [(tile.corner_m, tile.voxels["mean"][_is_static(tile.voxels)]) for tile in self._tiles.values()]
+        xyz = np.concatenate([np.empty((0, 3)), *(corner_m + means[:, XYZ] for corner_m, means in kept)])
+        intensity = np.concatenate([means[:, INTENSITY] for _, means in kept]) if kept and self._has_intensity else None
+        return MapPoints(xyz, intensity, self._voxels - len(xyz))
+
+    def _add_points(self, sweep: MapSweep) -> None:
+        xyz = sweep.xyz + sweep.origin_m
+        tiles, cells = np.divmod(np.floor(xyz / self._voxel_m).astype(np.int64), self._side)
+        values = np.zeros((len(xyz), VALUES), np.float32)
+        values[:, XYZ], values[:, ON_ROAD] = xyz - tiles * (self._side * self._voxel_m), sweep.is_road
+        if sweep.intensity is not None:
+            values[:, INTENSITY] = np.nan_to_num(sweep.intensity, posinf=0, neginf=0)
+        codes = (tiles - tiles[0]) @ (2**40, 2**20, 1)
+        order = np.argsort(codes, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+            index = tuple(tiles[rows[0]].tolist())
+            if index not in self._tiles:
+                self._tiles[index] = Tile(np.array(index) * (self._side * self._voxel_m))
+            self._voxels += self._tiles[index].add(self._time_ms, cells[rows], values[rows], sweep.is_mover[rows])
+
+    def _sweep_out(self, trail: Trail) -> None:
+        """Mark what a track passed through, unless it only slid along something that is otherwise seen to be still."""
+        if (boxes := trail.take()) is None:
+            return
+        covers = [
+            (tile.voxels, boxes.last_cover_ms(np.array(rows), tile.corner_m, tile.voxels))
+            for tile, rows in self._tiles_under(boxes)
+        ]
+        if not trail.is_proved:
+            its_own = [voxels[(last_ms > 0) & (voxels["moving"] > 0)] for voxels, last_ms in covers]
+            trail.is_proved = sum(np.sign(own["moving"] - own["still"] - 0.5).sum() for own in its_own) > 0
+        for voxels, last_ms in covers if trail.is_proved else ():
+            voxels["swept_ms"] = np.maximum(voxels["swept_ms"], last_ms)
+
+    def _tiles_under(self, boxes: Boxes) -> list[tuple[Tile, list[int]]]:
+        """Return each tile that some of the boxes may reach, with those boxes' rows."""
+        rows, reach_m, tile_m = defaultdict(list), boxes.reach_m(), self._side * self._voxel_m
+        lows, highs = (((boxes.centre_m + side * reach_m) // tile_m).astype(int) for side in (-1, 1))
+        for row, (low, high) in enumerate(zip(lows.tolist(), (highs + 1).tolist(), strict=True)):
+            for index in product(*map(range, low, high)):
+                rows[index].append(row)
+        return [(self._tiles[index], own) for index, own in rows.items() if index in self._tiles]
+
+
+def _is_static(voxels: Array) -> Bool:
+    """Outside the trails, one still point is enough: movers there are false ones, or too brief to have stood."""
+    is_road = voxels["mean"][:, ON_ROAD] > 0.5  # A small error in the poses lifts it into the boxes that pass over it.
+    has_gone = ((voxels["still_ms"] <= voxels["swept_ms"]) & ~is_road) | (voxels["moving"] > voxels["still"])
+    return np.asarray((voxels["still"] > 0) & ~((voxels["swept_ms"] > 0) & has_gone))

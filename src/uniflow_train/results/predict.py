@@ -1,0 +1,68 @@
+"""The node's job on a bag, or on a folder of clouds."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from uniflow_core.common.errors import UniflowError
+from uniflow_core.common.settings import Settings
+from uniflow_core.io.results import OBJECTS_TOPIC, ODOMETRY_TOPIC
+from uniflow_core.stream.flow_stream import Annotated
+from uniflow_core.stream.merging import flow_topics
+from uniflow_core.stream.outputs import objects_of, odometry_of
+from uniflow_train.recordings import writer
+from uniflow_train.recordings.estimation import estimate, open_stream
+from uniflow_train.recordings.folders import FolderOptions
+from uniflow_train.recordings.recording import Event, Transforms, open_recording
+from uniflow_train.recordings.report import Report
+from uniflow_train.results.hindsight.steps import with_hindsight
+
+
+def predict(
+    source: Path,
+    output: Path,
+    settings: Settings,
+    topic: str | Sequence[str] | None = None,
+    force: bool = False,
+    folder: FolderOptions | None = None,
+    hindsight: bool = False,
+) -> Report:
+    """Write a bag with one annotated cloud per input cloud, and the input's transforms."""
+    if output.resolve() in (source.resolve(), *source.resolve().parents):
+        raise UniflowError(f"the output {output} would replace the input: choose another output")
+    report, wanted = Report(has_hindsight=hindsight), [topic] if isinstance(topic, str) else list(topic or ())
+    with (
+        open_recording(source, wanted, folder or FolderOptions(), settings, report.omit) as recording,
+        writer.staged_bag(output, force) as out,
+    ):
+        names = [f"/{name}" for name in flow_topics(recording.topics)]
+        copied = recording._replace(events=_with_transforms_copied(recording.events, out))
+        stream = open_stream(recording, settings, report)
+        steps = estimate(copied, stream, report)
+        if hindsight:
+            steps = (each.step for each in with_hindsight(steps, stream.pipeline.model, settings, _scratch(output)))
+        for step in steps:
+            _write(step, names, settings, out)
+    return report
+
+
+def _scratch(output: Path) -> Path:
+    """Return a folder on the output's disk. The system's temporary one is often held in memory."""
+    return output if output.is_dir() else output.resolve().parent
+
+
+def _write(step: list[Annotated], names: list[str], settings: Settings, out: writer.BagWriter) -> None:
+    for annotated in step:
+        _, sensor, time_ns = annotated.posed.received
+        out.write_cloud(names[sensor], time_ns, annotated.cloud)
+    time_ns = step[0].posed.received.time_ns
+    if step[0].flow.objects is not None:
+        out.write_cloud(f"/{OBJECTS_TOPIC}", time_ns, objects_of(step, settings, len(names)).cloud())
+    if odometry := odometry_of(step, settings):
+        out.write_odometry(f"/{ODOMETRY_TOPIC}", time_ns, odometry)
+
+
+def _with_transforms_copied(events: Iterable[Event], out: writer.BagWriter) -> Iterator[Event]:
+    for event in events:
+        if isinstance(event, Transforms):
+            out.write_transforms(*event)
+        yield event

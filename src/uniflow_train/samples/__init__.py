@@ -1,1 +1,0 @@
-"""A store's sweeps as training samples: the mixture of stores, and augmentation."""

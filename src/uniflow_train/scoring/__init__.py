@@ -1,1 +1,0 @@
-"""The paper's metrics on a store's sweeps, for `evaluate` and for validation during training."""

@@ -1,0 +1,53 @@
+"""A store's sweeps, prepared as the pipeline prepares a sensor's."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from uniflow_core.common.arrays import Array, Float64
+from uniflow_core.ops.se3 import transform
+from uniflow_core.preprocess.ground import fit_ground
+from uniflow_core.preprocess.prepared import InputSpec, LevelCloud, LidarPart, PreparedSweep, prepare_sweep
+from uniflow_train.stores.store import Scene
+from uniflow_train.stores.variation import Variation
+
+
+class StoredWindow(NamedTuple):
+    """Sweeps in the order that a model takes them, of which some may be empty."""
+
+    sweeps: list[PreparedSweep]
+    rows: Array
+    """The labelled sweep's points that its cloud holds."""
+
+
+def read_window(scene: Scene, indices: Sequence[int], spec: InputSpec, variation: Variation) -> StoredWindow:
+    """Prepare some sweeps, "newest" first. The labelled one is the one that the model will estimate.
+
+    Labels point forward in time. A model that looks back is therefore given ascending sweeps, whose time runs
+    backwards, so that its "previous" sweep is the next one. A late model is given descending ones.
+    """
+    labelled, sweeps, rows = indices[spec.is_late], [], {}
+    for index in indices:
+        xyz = scene.xyz(index)
+        rows[index] = variation.rows(scene, index, len(xyz))
+        pose = variation.pose(scene, index, labelled) @ variation.turn.T
+        turned = variation.jitter(transform(variation.turn, xyz.take(rows[index], 0)))
+        ground = fit_ground(turned).sunk(*variation.dip_m) if variation.dip_m else None
+        stamp_ns = scene.stamps_ns[index] if spec.is_late else -scene.stamps_ns[index]
+        cloud = LevelCloud.of(turned, stamp_ns)
+        if spec.visibility and not variation.merges_lidars:
+            cloud = cloud._replace(parts=_lidar_parts(scene, index, rows[index], variation.turn) or cloud.parts)
+        sweeps.append(prepare_sweep(cloud, pose, spec, ground))
+    return StoredWindow(sweeps, rows[labelled])
+
+
+def _lidar_parts(scene: Scene, index: int, rows: Array, turn: Float64) -> tuple[LidarPart, ...]:
+    """Say where each LiDAR is, if the store knows. Points that are not in their LiDARs' order count as the first's."""
+    mounts, lidar_id = scene.column(index, "lidar_center"), scene.column(index, "lidar_id")
+    if mounts is None:
+        return ()
+    mounts, sizes = turn @ np.reshape(mounts, (-1, 4, 4)), [len(rows)]
+    if lidar_id is not None and (lidar_id[:-1] <= lidar_id[1:]).all() and lidar_id.max(initial=0) < len(mounts):
+        sizes = np.bincount(lidar_id[rows], minlength=1).tolist()
+    return tuple(map(LidarPart, sizes, mounts))

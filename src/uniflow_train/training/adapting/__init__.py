@@ -1,0 +1,1 @@
+"""`adapt`: fine-tuning on recordings that have no labels."""

@@ -1,0 +1,38 @@
+"""Stretches of the long real drives, through `predict` and the scorer that comes with them."""
+
+import numpy as np
+
+from helpers import clouds_in, points_of
+from robots import tool
+from uniflow_core import State
+from uniflow_core.common.settings import Settings
+from uniflow_train.results.predict import predict
+
+
+def scored(name, stretch, folder):
+    sweeps, mount = tool("unpack_drives").read(name)
+    sweeps[stretch.start].labels = {}  # Nothing comes before it.
+    tool("unpack_drives").write(folder / name, sweeps[stretch], mount)
+    report = predict(folder / name / "bag", folder / "flow", Settings())
+    figures = tool("score_drives").score_drive(folder / name, folder / "flow")
+    print(f"\n{name}:", {key: round(value, 4) for key, value in figures.items()})
+    return report, figures
+
+
+def test_a_street_with_walls_seen_through_gaps(data, tmp_path):
+    report, figures = scored("av1", slice(10, 70), tmp_path)
+    assert not report.warnings()
+    assert figures["moving_error"] < 0.204  # The first release's, on this stretch.
+    assert figures["missed"] <= 0.02
+    assert figures["id_changes"] <= 2
+    assert figures["ghosts"] <= 3
+    assert figures["ground_jumps"] == 0
+
+
+def test_a_queue_with_reflections_far_under_the_road(data, tmp_path):
+    report, figures = scored("kitti-queue", slice(6, 60), tmp_path)
+    assert not report.warnings()
+    assert figures["ground_jumps"] == 0
+    for cloud in map(points_of, clouds_in(tmp_path / "flow")[1:]):
+        is_high = (np.hypot(cloud["x"], cloud["y"]) < 10) & (cloud["z"] > -1)  # The sensor is 1.73 m up.
+        assert (cloud["flow_state"][is_high] == State.GROUND).mean() < 0.001
