@@ -87,7 +87,7 @@ def test_what_the_system_refuses_is_not_blamed_on_the_file(tmp_path, name, read,
     with (
         mock.patch("builtins.open", refusing(open)),
         mock.patch.object(Path, "open", refusing(Path.open)),
-        pytest.raises((OSError, UniflowError), match=r"refused$|check its permissions$"),
+        pytest.raises((OSError, UniflowError), match=rf"refused(: '.*{name}')?$|check its permissions$"),
     ):
         read(tmp_path / name)
 

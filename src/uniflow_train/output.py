@@ -1,6 +1,7 @@
 """Outputs that appear whole or not at all."""
 
 import fcntl
+import os
 import shutil
 import tempfile
 import uuid
@@ -29,17 +30,38 @@ def staged(path: Path, force: bool, contents: Sequence[str] = ()) -> Iterator[Pa
     for folder in (target.parent, target):
         _discard_abandoned(folder, target.name)
     with _scratch(target if fills else target.parent, target.name) as scratch:
-        draft, old = scratch / "new" / target.name, scratch / "old"
+        draft = scratch / "new" / target.name
         draft.parent.mkdir()
-        old.mkdir()
         yield draft
+        _flush(draft)
         check_replaceable(path, force, contents)
         if fills:
-            for source, destination in ((target, old), (draft, target)):
-                for entry in _entries(source):
-                    entry.replace(destination / entry.name)
+            _swap_entries(target, draft, scratch / "old")
         else:
             draft.replace(target)
+
+
+def _flush(draft: Path) -> None:
+    """A disk may report a failed write only now, and a power cut must not leave a name without contents."""
+    for path in filter(Path.is_file, (draft, *draft.rglob("*"))):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
+def _swap_entries(target: Path, draft: Path, old: Path) -> None:
+    """If any move fails or is interrupted, the target gets its old entries back."""
+    old.mkdir()
+    with ExitStack() as undo:
+        for source, destination in ((target, old), (draft, target)):
+            for entry in _entries(source):
+                undo.callback(_move_back, destination / entry.name, entry)
+                entry.replace(destination / entry.name)
+        undo.pop_all()
+
+
+def _move_back(moved: Path, origin: Path) -> None:
+    with suppress(FileNotFoundError):  # Its own move is the one that failed.
+        moved.replace(origin)
 
 
 @contextmanager

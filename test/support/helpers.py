@@ -143,7 +143,9 @@ def converted(source, root, store, **options):
     """Convert in this process, which spares each test a worker's start, and read the first scene."""
     from uniflow_train.datasets import convert
 
-    with mock.patch.object(convert, "in_workers", lambda function, items, _: (function(item) for item in items)):
+    with mock.patch(
+        "uniflow_train.stores.filling.in_workers", lambda function, items, _: (function(item) for item in items)
+    ):
         warnings = []
         convert.convert(source, root, store, convert.Options(**options), warnings.append)
     assert not warnings, warnings

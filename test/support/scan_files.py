@@ -146,7 +146,7 @@ def random_flow_file(rng):
             *((0, 0, *each, side, side) for each in flow.reshape(-1, 2)),
         ]
         gap, end = rng.choice(",;\t|"), rng.choice(("\n", "\r\n"))
-        file.write(end.join(gap.join(map(str, row)) for row in rows).encode(rng.choice(("utf-8-sig", "utf-16"))))
+        file.write(end.join(gap.join(map(str, row)) for row in rows).encode(rng.choice(("utf-8-sig", "utf-8"))))
     return f"a.{kind}", file.getvalue(), flow.reshape(-1, 2) * 2 / side
 
 

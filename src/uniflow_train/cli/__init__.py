@@ -59,7 +59,7 @@ def main() -> None:
         if is_out_of_memory(error):
             sys.exit("error: memory ran out: free some, or use smaller clouds, a smaller batch or fewer workers")
         if isinstance(error, OSError):
-            sys.exit(f"error: {printable(str(error))}: check the path, its permissions and the free space")
+            sys.exit(f"error: {printable(str(error))}: check the path, its permissions, the disk and its free space")
         raise
 
 

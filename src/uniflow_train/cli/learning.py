@@ -56,7 +56,8 @@ def label(
     )
     already = f"; {done.finished} had been labelled before" if done.finished else ""
     if done.written or not done.failed:
-        say(f"Wrote {counted(done.written, 'scene')} into {output}, model-labelled by {done.labelled_by}{already}")
+        weights = module.label_attributes(reading)["labelled_by"]
+        say(f"Wrote {counted(done.written, 'scene')} into {output}, model-labelled by {weights}{already}")
     if done.failed:
         raise UniflowError(f"skipped {counted(len(done.failed), 'scene')}, for the reasons above: fix, and run again")
 

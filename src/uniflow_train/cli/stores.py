@@ -77,9 +77,9 @@ def convert(
     outcome = module.convert(dataset.value, root, output, options, warn)
     already = f"; {outcome.finished} had been converted before" if outcome.finished else ""
     say(f"Wrote {counted(outcome.written, 'scene')} into {output}{already}")
-    if outcome.damaged:
-        names = ", ".join(outcome.damaged[:5]) + (", ..." if len(outcome.damaged) > 5 else "")
-        scenes = counted(len(outcome.damaged), "scene")
+    if outcome.failed:
+        names = ", ".join(each.name for each in outcome.failed[:5]) + (", ..." if len(outcome.failed) > 5 else "")
+        scenes = counted(len(outcome.failed), "scene")
         raise UniflowError(
             f"skipped {scenes} that cannot be read ({names}): mend what the warnings name, and run again"
         )

@@ -7,11 +7,11 @@ import numpy as np
 import png
 
 from uniflow_core.common.arrays import Array, Float32
-from uniflow_core.common.damage import is_damage
-from uniflow_core.common.errors import UniflowError, brief
+from uniflow_core.common.errors import UniflowError
 from uniflow_train.coverage import keypoints
 from uniflow_train.coverage.vectors import Frame
 from uniflow_train.progress import progress
+from uniflow_train.recordings.damage import parsing
 
 SUFFIXES = (".flo", ".csv", ".tsv", ".npy", ".npz", ".png")
 
@@ -32,16 +32,12 @@ def image_frames(files: list[Path], size: tuple[int, int] | None) -> Iterator[Fr
     is_by_folder = len({path.parent for path in files}) > 1
     for path in progress(files, "Reading images", len(files)):
         scene = str(path.parent if is_by_folder else path)
-        try:
+        with parsing(path, "save it again, or move it away", "cannot be read"):
             if path.suffix.lower() in (".flo", ".png"):
                 yield Frame(scene, _dense(_read_flo(path) if path.suffix.lower() == ".flo" else _read_kitti(path)))
                 continue
             for own, pairs in keypoints.read_pairs(path, size):
                 yield Frame(scene if is_by_folder else f"{scene}:{own}", _rows(*np.split(pairs, 4, axis=1)))
-        except Exception as error:
-            if not is_damage(error):
-                raise
-            raise UniflowError(f"cannot read {path} ({brief(error)}): save it again, or move it away") from None
 
 
 def _rows(start: Array, end: Array, start_size: Array, end_size: Array) -> Float32:

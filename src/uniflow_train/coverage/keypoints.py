@@ -1,8 +1,8 @@
 """Keypoint pairs in CSV and NumPy files."""
 
-import codecs
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,17 @@ import numpy as np
 
 from uniflow_core.common.arrays import Float64
 from uniflow_core.common.errors import UniflowError
+from uniflow_train.recordings.text import read_lines
 
 _POINTS, _SIZES = ("x1", "y1", "x2", "y2"), ("width", "height", "width2", "height2")
 _NAMES = (*_POINTS, *_SIZES, "pair", "scene")
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "null", "none")
 _DELIMITERS = ",;\t|"
+_SUMMARY = re.compile(
+    r"(?i)(.* )?((sub-?)?totals?|sums?|means?|averages?|avg|median|count|min|max|std ?(dev)?)( .*|\W*)"
+)
+# A rounded summary is within both half a pixel and this share of its column's spread.
+_ROUNDING_PX, _ROUNDING_SPREAD = 0.5, 0.02
 
 
 def read_pairs(path: Path, size: tuple[int, int] | None) -> Iterator[tuple[str, Float64]]:
@@ -58,27 +64,51 @@ def _read_numpy(path: Path) -> dict[str, Any]:
 
 
 def _read_csv(path: Path) -> dict[str, Any]:
-    data = path.read_bytes()  # Excel saves in the local code page, or as UTF-16. Only the scenes' names can differ.
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    lines = data.decode("utf-16" if is_wide else "utf-8-sig", "backslashreplace").splitlines()
+    lines = read_lines(path)
     start, delimiter = _find_header(path, lines)
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
     header = [_plain(name) for name in next(reader)]
     if twice := [name for name in _NAMES if header.count(name) > 1]:
         raise UniflowError(f"{path} has two columns named {twice[0]}: remove one")
+    rows = {f"{path}, line {start + reader.line_num}": [cell.strip() for cell in cells] for cells in reader}
+    rows = {where: cells for where, cells in rows.items() if any(cells) and list(map(_plain, cells)) != header}
+    rows = _without_summaries(rows)
     columns: dict[str, list[Any]] = {name: [] for name in header if name in _NAMES}
-    for cells in reader:
-        where, cells = f"{path}, line {start + reader.line_num}", [cell.strip() for cell in cells]
-        if not any(cells) or list(map(_plain, cells)) == header:
-            continue
+    for where, cells in rows.items():
         if any(cells[len(header) :]):
             raise UniflowError(f"{where} has {len(cells)} cells under {len(header)} headings: check its separators")
         for name, cell in zip(header, cells + [""] * len(header), strict=False):
-            if name in columns:
-                columns[name].append(
-                    cell if name in ("pair", "scene") else _number(cell, delimiter, f"{where}: {name}")
-                )
+            if name in ("pair", "scene"):
+                columns[name].append(cell)
+            elif name in columns:
+                columns[name].append(_number(cell, delimiter, f"{where}: {name}"))
+    _refuse_unnamed_summary(np.column_stack([columns[name] for name in _POINTS]), list(rows))
     return {name: np.array(values) for name, values in columns.items()}
+
+
+def _without_summaries(rows: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Leave out rows such as Total and Mean. But for Total, a word that several rows share is a scene's name."""
+    counts = Counter(cell for cells in rows.values() for cell in cells)
+    labels = {
+        cell
+        for cell, count in counts.items()
+        if _SUMMARY.fullmatch(cell) and (count == 1 or _plain(cell) in ("total", "subtotal"))
+    }
+    return {where: cells for where, cells in rows.items() if labels.isdisjoint(cells)}
+
+
+def _refuse_unnamed_summary(points: Float64, places: list[str]) -> None:
+    """Refuse a row at the table's top or foot that is the sum or the mean of the rest. It could also be a keypoint."""
+    for row, rest in ((0, points[1:]), (-1, points[:-1]), (-2, points[:-2])):
+        if len(rest) < 2 or np.isnan(rest).all(axis=0).any() or (rest == rest[0]).all():
+            continue
+        tolerance = np.minimum(_ROUNDING_PX, _ROUNDING_SPREAD * np.nanstd(rest, axis=0))
+        for kind, summary in (("sum", np.nansum(rest, axis=0)), ("mean", np.nanmean(rest, axis=0))):
+            if np.isclose(points[row], summary, atol=tolerance).all():
+                raise UniflowError(
+                    f"{places[row]} holds the {kind} of the other rows, as a totals row does: "
+                    "remove it, or if it is a keypoint, move it among the others"
+                )
 
 
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Float32, Float64
-from uniflow_core.common.damage import is_damage
-from uniflow_core.common.errors import UniflowError, brief
+from uniflow_core.common.errors import UniflowError
+from uniflow_train.recordings.damage import parsing
 
 FORMAT_VERSION = 1
 INTERVAL_S = 0.1
@@ -151,7 +151,7 @@ def save(bag: VectorBag, path: Path) -> None:
 
 def load(path: Path) -> VectorBag | None:
     """Read a saved bag, or return None if this NumPy archive is something else."""
-    try:
+    with parsing(path, "save it again"):
         if isinstance(archive := np.load(path), np.ndarray):  # A single array, whatever its file is called.
             return None
         with archive:
@@ -163,7 +163,3 @@ def load(path: Path) -> VectorBag | None:
             return VectorBag(
                 archive["rows"], archive["weights"], archive["scenes"], Recipe(**about.pop("recipe")), **about
             )
-    except Exception as error:
-        if not is_damage(error):
-            raise
-        raise UniflowError(f"{path} is cut off or damaged ({brief(error)}): save it again") from None

@@ -13,6 +13,7 @@ from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.ops.se3 import pose_flow
 from uniflow_train.evaluation.predictors import Estimate
 from uniflow_train.evaluation.sweeps import Place
+from uniflow_train.recordings.damage import raise_unless_damage
 from uniflow_train.stores.store import Scene
 from uniflow_train.stores.variation import Variation
 
@@ -106,9 +107,8 @@ def _load(path: Path) -> tuple[Float32, Array | None]:
                 raise UniflowError(f"{path} holds {', '.join(names) or 'nothing'}: name the flow's array `{_FLOW}`")
             flow = loaded if isinstance(loaded, np.ndarray) else loaded[name]
             listed = loaded[_ROWS] if _ROWS in names else None
-    except (UniflowError, MemoryError, PermissionError):
-        raise
     except Exception as error:  # NumPy's, zipfile's and zlib's.
+        raise_unless_damage(error, path)
         cause = "it is no NumPy file, or holds pickled objects" if "pickle" in str(error) else brief(error)
         raise UniflowError(f"cannot read {path} ({cause}): write plain arrays with numpy.save or savez") from None
     if not isinstance(flow, np.ndarray):  # What torch.save writes is a zip file too.

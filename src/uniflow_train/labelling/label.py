@@ -4,25 +4,19 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numba
 
-from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.models.loading import open_model
-from uniflow_train.labelling.pieces import Job, Outcome, Target, label_pieces
+from uniflow_train.labelling.pieces import Job, Target, label_pieces, scene_files
 from uniflow_train.labelling.survey import Piece, Reading, Survey, survey
-from uniflow_train.output import discard_drafts
-from uniflow_train.progress import progress
 from uniflow_train.stores import index
-from uniflow_train.stores.resuming import present_scenes
+from uniflow_train.stores.filling import Attributes, Filled, current_scenes, difference, scenes_to_write, write_scenes
 from uniflow_train.stores.store import find_scenes
-from uniflow_train.stores.workers import in_workers
 
 SOURCE = "recordings"
 _PIECES_PER_JOB = 16  # Each job reads its recording from the start.
@@ -39,15 +33,6 @@ class Options:
     scene_sweeps: int | None = None
 
 
-class Labelled(NamedTuple):
-    """How many pieces were written, how many were there already, and those that gave no labels."""
-
-    written: int
-    finished: int
-    failed: list[Outcome]
-    labelled_by: str
-
-
 def survey_all(recordings: Sequence[Path], reading: Reading, warn: Callable[[str], None]) -> list[Survey]:
     """Read each recording through, so that a bad one is named before any is labelled."""
     surveys, kept = [survey(path, reading, partial(_warn_of, path, warn)) for path in recordings], list[Survey]()
@@ -62,43 +47,25 @@ def survey_all(recordings: Sequence[Path], reading: Reading, warn: Callable[[str
 
 def label(
     surveys: Sequence[Survey], store: Path, reading: Reading, options: Options, warn: Callable[[str], None]
-) -> Labelled:
-    """Label the pieces that the store lacks."""
-    if store.exists() and not store.is_dir():
-        raise UniflowError(f"{store} is a file, and the output is a folder: choose another output")
+) -> Filled:
+    """Label the pieces that the store lacks. An old scene stays until all that replaces it is whole."""
     attributes = label_attributes(reading)
-    pieces = sorted(((each, piece) for each in surveys for piece in each.pieces()), key=lambda pair: pair[1].name)
-    own = pieces[options.shard[0] :: options.shard[1]]
-    present, stale = _present(store, attributes, surveys, options.force)
-    # While scenes made another way remain, a forced run is a change of settings, which resumes like any other.
-    is_redo = options.force and not stale
-    missing = [(each, piece) for each, piece in own if is_redo or piece.name not in present]
-    others = tuple({piece.name for _, piece in pieces} - {piece.name for _, piece in own})
-    for path in stale:
-        if not path.stem.startswith(others):  # Another shard may have replaced its own by now.
-            path.unlink(missing_ok=True)
+    differs = partial(_difference, surveys, attributes)
+    current = current_scenes(store, differs, lambda name: bool(_origin(surveys, name)), options.force, "label")
+    pieces = {piece.name: (each, piece) for each in surveys for piece in each.pieces()}
+    own = sorted(pieces)[options.shard[0] :: options.shard[1]]
+    whole = {name for name in current & set(own) if all(path.stem in current for path in scene_files(store, name))}
+    missing = scenes_to_write(own, whole, options.force)
 
     store.mkdir(parents=True, exist_ok=True)
-    files = [
-        f"{piece.name}{part}.h5"
-        for _, piece in missing
-        for part in ("", *(f"-{n:03d}" for n in range(1, len(piece.clouds))))
-    ]
-    jobs, failed = _jobs(missing, options.workers or numba.config.NUMBA_NUM_THREADS), []
-    target = Target(store, reading, attributes, options.scene_sweeps)
-    try:
-        with closing(in_workers(partial(label_pieces, target), jobs, options.workers)) as results:
-            for outcome in progress((each for job in results for each in job), "Labelling", len(missing)):
-                for line in outcome.warnings:
-                    warn(f"in {outcome.name} of {outcome.path}, {line}")
-                if outcome.failure:
-                    warn(f"skipped {outcome.name} of {outcome.path}, because {outcome.failure}")
-                    failed.append(outcome)
-    finally:
-        discard_drafts(store, files)
-    if find_scenes(store):
-        index.write_index(store)
-    return Labelled(len(missing) - len(failed), len(own) - len(missing), failed, attributes["labelled_by"])
+    jobs = _jobs([pieces[name] for name in missing], options.workers or numba.config.NUMBA_NUM_THREADS)
+    write = partial(label_pieces, Target(store, reading, attributes, options.scene_sweeps))
+    failed = write_scenes(store, missing, write, jobs, options.workers, warn)
+    if options.force:
+        # Other shards may have written the rest by now.
+        _remove_superseded(store, surveys, current_scenes(store, differs, lambda _: True, True, "label"))
+    index.write_index(store)
+    return Filled(len(missing) - len(failed), len(own) - len(missing), failed)
 
 
 def label_attributes(reading: Reading) -> dict[str, str]:
@@ -118,40 +85,27 @@ def _warn_of(path: Path, warn: Callable[[str], None], line: str) -> None:
     warn(f"in {path}, {line}")
 
 
-def _present(
-    store: Path, attributes: dict[str, str], surveys: Sequence[Survey], force: bool
-) -> tuple[set[str], list[Path]]:
-    """Return the names of the scenes that were made this way, and the others, refusing any that may not be replaced."""
+def _origin(surveys: Sequence[Survey], name: str) -> Survey | None:
+    return next((each for each in surveys if each.is_origin_of(name)), None)
 
-    def origin_of(path: Path) -> Survey | None:
-        return next((each for each in surveys if each.is_origin_of(path.stem)), None)
 
-    same, stale = set[str](), list[Path]()
-    for path, found in present_scenes(store, lambda path: force and bool(origin_of(path)), "label"):
-        if found is None:
-            stale.append(path)
-            continue
-        origin = origin_of(path)
-        wanted = attributes | ({"input": origin.fingerprint} if origin else {})
-        differing = [name for name, value in wanted.items() if found.get(name) != value]
-        if not differing:
-            same.add(path.stem)
-        elif origin and force:
-            stale.append(path)
-        else:
-            name = differing[0]
-            cause = f"has {name} {found.get(name) or 'none'}, and this run has {wanted[name] or 'none'}"
-            if origin and name == "input":
-                is_whole = path.stem.startswith(origin.name)
-                cause = (
-                    "is of the same clouds with other stamps, poses or topics"
-                    if is_whole
-                    else f"is of a shorter copy of {origin.path}"
-                )
-            raise UniflowError(
-                f"{path} {cause}: choose another output{', or pass --force to label it again' * bool(origin)}"
-            )
-    return same, stale
+def _difference(surveys: Sequence[Survey], attributes: Attributes, name: str, found: Attributes) -> str:
+    origin, cause = _origin(surveys, name), difference(found, attributes)
+    if cause or not origin or found.get("input") == origin.fingerprint:
+        return cause
+    if name.startswith(origin.name):
+        return "is of the same clouds with other stamps, poses or topics"
+    return f"is of a shorter copy of {origin.path}"
+
+
+def _remove_superseded(store: Path, surveys: Sequence[Survey], current: set[str]) -> None:
+    """Remove the old scenes that no piece takes the place of, once their whole recording is labelled."""
+    for each in surveys:
+        if all(piece.name in current for piece in each.pieces()):
+            names = tuple(piece.name for piece in each.pieces())
+            for path in find_scenes(store):
+                if each.is_origin_of(path.stem) and path.stem not in current and not path.stem.startswith(names):
+                    path.unlink(missing_ok=True)
 
 
 def _jobs(pieces: Sequence[tuple[Survey, Piece]], workers: int) -> list[Job]:

@@ -1,13 +1,12 @@
 """Labelling some pieces of one recording: a worker's job."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
 from uniflow_core.common.diagnostics import Issue
-from uniflow_core.common.errors import UniflowError, brief
+from uniflow_core.common.errors import UniflowError
 from uniflow_core.health.self_check import FAULTS
 from uniflow_core.stream.flow_stream import Annotated
 from uniflow_train.labelling.playback import Playback
@@ -18,6 +17,7 @@ from uniflow_train.recordings.estimation import estimate, open_stream
 from uniflow_train.recordings.recording import Recording, open_recording
 from uniflow_train.recordings.report import Report
 from uniflow_train.results.hindsight.steps import Reviewed, with_hindsight
+from uniflow_train.stores.filling import Outcome
 from uniflow_train.stores.writing import write_scene
 
 _MOST_FAULTY = 0.5  # Of a piece's sweeps. Up to this share, only their own labels are made invalid.
@@ -41,16 +41,6 @@ class Job(NamedTuple):
     fingerprint: str
 
 
-class Outcome(NamedTuple):
-    """What became of a piece."""
-
-    path: Path
-    name: str
-    failure: str
-    """Why it was not written; else empty."""
-    warnings: list[str]
-
-
 class _UnusableError(Exception):
     """A piece gives no labels. That says nothing about the others."""
 
@@ -67,12 +57,7 @@ def label_pieces(target: Target, job: Job) -> list[Outcome]:
                 _label(target, recording._replace(events=playback.play(piece, following)), piece, playback, report)
             except _UnusableError as error:
                 failure = str(error)
-            except OSError as error:
-                cause = error.strerror or brief(error)
-                raise UniflowError(
-                    f"cannot write into {target.store} ({cause}): check the free space, and run this again"
-                ) from None
-            outcomes.append(Outcome(job.path, piece.name, failure, [] if failure else report.warnings()))
+            outcomes.append(Outcome(piece.name, failure, [] if failure else report.warnings()))
     return outcomes
 
 
@@ -88,16 +73,20 @@ def _label(target: Target, recording: Recording, piece: Piece, playback: Playbac
         _blamed(estimate(recording, stream, report, is_quiet=True)), stream.pipeline.model, settings, target.store
     )
     own = (each for each in reviewed if each.sweep and _is_in(piece, each, playback))
-    with ExitStack() as drafts:
-        paths: list[Path] = []
+    first = target.store / f"{piece.name}.h5"
+    with staged(first, force=True) as draft:
+        names: list[str] = []
         for steps in _scenes(own, target.scene_sweeps):
-            paths.append(target.store / f"{piece.name}{f'-{len(paths):03d}' if paths else ''}.h5")
-            write_scene(drafts.enter_context(staged(paths[-1], force=True)), scene_sweeps(steps), **target.attributes)
+            names.append(f"{piece.name}-{len(names):03d}.h5" if names else first.name)
+            write_scene(draft.with_name(names[-1]), scene_sweeps(steps), **target.attributes)
         _check_faults(report)
-        if not paths:
+        if not names:
             raise _UnusableError(next(iter(report.warnings()), "no two of its sweeps have points off the ground"))
-        for surplus in set(scene_files(target.store, piece.name)) - set(paths):
-            surplus.unlink()
+        for name in names[1:]:
+            draft.with_name(name).replace(target.store / name)
+    for path in scene_files(target.store, piece.name):
+        if path.name not in names:
+            path.unlink()
 
 
 def _check_faults(report: Report) -> None:

@@ -12,6 +12,7 @@ from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.io.cloud import Cloud
 from uniflow_train.recordings.bag_files import is_bag_folder
+from uniflow_train.recordings.damage import parsing
 from uniflow_train.recordings.scans.names import named_stamps, numbers_in, refuse_interleaved, two_series
 from uniflow_train.recordings.scans.pcd import read_pcd, read_viewpoint
 from uniflow_train.recordings.scans.ply import read_ply
@@ -104,12 +105,13 @@ class Folder:
         return Cloud.from_columns(self.stamps_ns[index], LIDAR_FRAME, columns, height)
 
     def _read(self, path: Path, warn: Callable[[str], None]) -> tuple[dict[str, Array], int]:
-        if self._width:
-            columns, height = read_bin(path, self._width), 1
-        elif path.suffix.lower() == ".pcd":
-            columns, height = read_pcd(path, warn)
-        else:
-            columns, height = read_ply(path, warn), 1
+        with parsing(path, "copy or save it again"):
+            if self._width:
+                columns, height = read_bin(path, self._width), 1
+            elif path.suffix.lower() == ".pcd":
+                columns, height = read_pcd(path, warn)
+            else:
+                columns, height = read_ply(path, warn), 1
         if not all(_axes_of(columns)):
             raise UniflowError(f"the fields are {', '.join(columns) or 'none'}: save the scan with x, y and z")
         return columns, height

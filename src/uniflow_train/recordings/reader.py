@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import zstandard
 
-from uniflow_core.common.errors import UniflowError, brief
+from uniflow_core.common.errors import UniflowError
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.results import OBJECTS_TOPIC
 from uniflow_train.recordings.bag_files import MCAP_START, METADATA, ROS1_START, SQLITE_START, bag_files
+from uniflow_train.recordings.damage import parsing
 from uniflow_train.recordings.messages import (
     CLOUD,
     FLOW_TOPIC,
@@ -23,7 +24,7 @@ from uniflow_train.recordings.messages import (
     decode,
     typestore,
 )
-from uniflow_train.recordings.storage.base import Storage, Stored, raise_unless_damage, temporary_copy
+from uniflow_train.recordings.storage.base import Storage, Stored, temporary_copy
 from uniflow_train.recordings.storage.mcap_file import McapFile
 from uniflow_train.recordings.storage.ros1_file import Ros1File
 from uniflow_train.recordings.storage.sqlite_file import SqliteFile
@@ -51,19 +52,19 @@ class Record:
     time_ns: int
     kind: str
     data: bytes
+    file: Path
     is_ros1: bool
 
     @cached_property
     def message(self) -> Any:
         """It is decoded only now, so that a reader can go on after one that is malformed."""
-        try:
+        with parsing(self.file, "copy or record the bag again", f"has a message whose bytes are no {self.kind}"):
             data = self.data
-            if not self.is_ros1 and data.startswith(zstandard.FRAME_HEADER):  # No CDR message starts so.
+            if self.is_ros1:
+                return decode(data, self.kind, is_ros1=True)
+            if data.startswith(zstandard.FRAME_HEADER):  # No CDR message starts so.
                 data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
-            return decode(data, self.kind, is_ros1=True) if self.is_ros1 else _from_cdr(data, self.kind)
-        except Exception as error:  # The decoder and the decompressor have errors of their own.
-            raise_unless_damage(error)
-            raise UniflowError(f"a message's bytes are no {self.kind}: copy or record the bag again") from None
+            return _from_cdr(data, self.kind)
 
 
 def _from_cdr(data: bytes, kind: str) -> Any:
@@ -97,20 +98,16 @@ class Bag:
                 elif kind in (CLOUD, TF) or not before.messages:  # One name can carry several types.
                     self.topics[_absolute(topic)] = Topic(_ALIASES.get(kind, kind), messages)
         filled = [storage for storage in self._files.values() if storage.counts.total()]
-        self._start_ns = min((storage.start_ns for storage in filled), default=0)
-        self.duration_s = (max((storage.end_ns for storage in filled), default=0) - self._start_ns) / 1e9
+        start_ns = min((storage.start_ns for storage in filled), default=0)
+        self.duration_s = (max((storage.end_ns for storage in filled), default=0) - start_ns) / 1e9
         for file, storage in self._files.items():
             if storage.is_whole:
                 continue
             if not filled:
                 raise UniflowError(f"{file} is cut off or damaged before its first message: copy or record it again")
-            self._warn_of_cut(file, storage.end_ns if storage.counts.total() else None)
-
-    def _warn_of_cut(self, file: Path, whole_ns: int | None, cause: str = "") -> None:
-        where = "at its start" if whole_ns is None else f"{(whole_ns - self._start_ns) / 1e9:.2f} s into the recording"
-        self.warn(
-            f"{file} is cut off or damaged {where}{cause}, and can be read no further: if it is a copy, copy it again"
-        )
+            whole_s = (storage.end_ns - start_ns) / 1e9
+            where = f"{whole_s:.2f} s into the recording" if storage.counts.total() else "at its start"
+            warn(f"{file} is cut off or damaged {where}, and can be read no further: if it is a copy, copy it again")
 
     def topics_of(self, kind: str) -> list[str]:
         """Return the topics of one type that have messages."""
@@ -182,23 +179,21 @@ class Bag:
         """Yield the messages of some cloud and TF topics, in the order of recording."""
         for file, storage in self._files.items():
             for (topic, _), time_ns, data in self._stored(file, topics):
-                yield Record(_absolute(topic), time_ns, self.topics[_absolute(topic)].kind, data, storage.is_ros1)
+                yield Record(_absolute(topic), time_ns, self.topics[_absolute(topic)].kind, data, file, storage.is_ros1)
 
     def _stored(self, file: Path, topics: Collection[str]) -> Iterator[Stored]:
         storage, kinds = self._files[file], {(topic, self.topics[topic].kind) for topic in topics}
         channels = {
             each for each in storage.counts if (_absolute(each.topic), _ALIASES.get(each.kind, each.kind)) in kinds
         }
-        missing, last_ns = sum(storage.counts[each] for each in channels), None
-        try:
+        # These were counted when the file was opened, so a fault among them is not the recording's end.
+        missing = sum(storage.counts[each] for each in channels)
+        with parsing(file, "check the disk, and copy it again or repair it", "cannot be read to its end"):
             for stored in storage.read(channels) if missing else ():
-                missing, last_ns = missing - 1, stored.time_ns
+                missing -= 1
                 yield stored
             if missing > 0:
                 raise ValueError(f"{missing} of its messages are missing")
-        except Exception as error:  # Each reader, database and decompressor has errors of its own.
-            raise_unless_damage(error)
-            self._warn_of_cut(file, last_ns, f" ({brief(error)})")
 
 
 @contextmanager

@@ -4,10 +4,9 @@ import pickle
 from pathlib import Path
 from typing import NoReturn
 
-from uniflow_core.common.damage import is_damage
-from uniflow_core.common.errors import UniflowError, brief
 from uniflow_train.output import staged
-from uniflow_train.stores.store import Scene, scene_paths
+from uniflow_train.recordings.damage import parsing
+from uniflow_train.stores.store import Scene, find_scenes
 
 TOTAL, LABELLED, SCORED = "index_total.pkl", "index_flow.pkl", "index_eval.pkl"
 
@@ -20,7 +19,7 @@ def write_index(store: Path) -> None:
     Several processes may be adding scenes. Each looks again after writing, so whichever writes last has seen them all.
     """
     seen: dict[Path, int] = {}
-    while (present := {path: path.stat().st_mtime_ns for path in scene_paths(store)}) != seen:
+    while (present := {path: path.stat().st_mtime_ns for path in find_scenes(store)}) != seen:
         seen = present
         lists: dict[str, list[list[str]]] = {TOTAL: [], LABELLED: [], SCORED: []}
         for path in seen:
@@ -51,12 +50,5 @@ class _DataOnly(pickle.Unpickler):
 
 def read_index(path: Path) -> set[tuple[str, str]]:
     """Return the scenes and stamps in an index, without running any code that it names."""
-    try:
-        with path.open("rb") as file:
-            return {(str(scene), str(key)) for scene, key in _DataOnly(file).load()}
-    except Exception as error:
-        if not is_damage(error):
-            raise
-        raise UniflowError(
-            f"{path} is not a list of scenes and stamps ({brief(error)}): replace or remove it"
-        ) from None
+    with parsing(path, "replace or remove it", "is not a list of scenes and stamps"), path.open("rb") as file:
+        return {(str(scene), str(key)) for scene, key in _DataOnly(file).load()}

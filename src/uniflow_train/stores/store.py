@@ -1,7 +1,9 @@
 """Reading the unified store: a folder of HDF5 scenes in OpenSceneFlow's layout. See docs/reference/formats.md."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -26,12 +28,8 @@ _PER_POINT = ("lidar", "flow", "flow_is_valid", "flow_category_indices", "flow_i
 _FOREIGN_UNITS_NS = (1, 1000, 100, 10**6)  # Its converters differ, and none says which it uses.
 
 
-class NewerFormatError(UniflowError):
-    """A scene is whole, but a later release wrote it."""
-
-
-class LockedSceneError(UniflowError):
-    """A scene may be whole, but the system refuses to open it."""
+class DamagedSceneError(UniflowError):
+    """A scene's own bytes are at fault, so writing it again is the remedy."""
 
 
 def find_scenes(folder: Path) -> list[Path]:
@@ -56,28 +54,19 @@ class Scene:
 
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, path.stem
-        try:
+        with self._reading("the scene"):
             self._file = h5py.File(path, "r")
             self.attributes: dict[str, Any] = dict(self._file.attrs)
             self.keys: list[str] = sorted((name for name in self._file if name.isdecimal()), key=int)
             """The sweeps' names in the file."""
-        except (PermissionError, BlockingIOError) as error:
-            cause, remedy = os.strerror(error.errno or 0), "check its permissions, and that no program is writing it"
-            raise LockedSceneError(f"cannot open the scene {path} ({cause}): {remedy}") from None
-        except (OSError, RuntimeError, KeyError) as error:
-            if "signature not found" in str(error) and path.suffix.lower() != ".h5":
-                raise UniflowError(f"{path} is no HDF5 file: give a store, or one of its .h5 scenes") from None
-            raise UniflowError(
-                f"cannot open the scene {path} ({brief(error)}): check the path, or write it again"
-            ) from None
         if (version := self.attributes.get("format_version", 0)) > FORMAT_VERSION:
             self._file.close()
-            raise NewerFormatError(
-                f"{path} has store format {version}, newer than {FORMAT_VERSION}: upgrade uniflow_ros"
-            )
+            raise UniflowError(f"{path} has store format {version}, newer than {FORMAT_VERSION}: upgrade uniflow_ros")
         if not self.keys:
             self._file.close()
-            raise UniflowError(f"{path} has no sweeps, which are groups named by their stamps: give a store's scene")
+            raise DamagedSceneError(
+                f"{path} has no sweeps, which are groups named by their stamps: give a store's scene"
+            )
         self.is_foreign = not version
         self.is_as_published = self.is_foreign or self.attributes.get("profile") == "paper"
         """Whether its origin is where the paper's code has it, so that the paper's networks take it unshifted."""
@@ -101,19 +90,33 @@ class Scene:
 
     def has(self, index: int, name: str) -> bool:
         """Say whether a sweep has one of the layout's datasets."""
-        return f"{self.keys[index]}/{name}" in self._file
+        key = f"{self.keys[index]}/{name}"
+        with self._reading(f"{key} in"):
+            return key in self._file
 
     def column(self, index: int, name: str) -> Any:
         """Return one of the layout's datasets, or None if the sweep lacks it."""
         return self._read(index, name) if self.has(index, name) else None
 
     def _read(self, index: int, name: str) -> Any:
+        key = f"{self.keys[index]}/{name}"
+        with self._reading(f"{key} in"):
+            return self._file[key][()]
+
+    @contextmanager
+    def _reading(self, part: str) -> Iterator[None]:
+        """h5py raises several kinds of error for one cause, and only their text always has the system's number."""
         try:
-            return self._file[f"{self.keys[index]}/{name}"][()]
+            yield
         except (OSError, RuntimeError, KeyError) as error:
-            raise UniflowError(
-                f"cannot read {self.keys[index]}/{name} in {self.path} ({brief(error)}): write the scene again"
-            ) from None
+            start = f"cannot read {part} {self.path}"
+            match = re.search(r"errno = (\d+)", str(error))
+            if number := int(match[1]) if match else getattr(error, "errno", None):
+                remedy = "check its permissions, its path and its disk, and that no program is writing it"
+                raise UniflowError(f"{start} ({os.strerror(number)}): {remedy}") from None
+            if "signature not found" in str(error) and self.path.suffix.lower() != ".h5":
+                raise UniflowError(f"{self.path} is no HDF5 file: give a store, or one of its .h5 scenes") from None
+            raise DamagedSceneError(f"{start} ({brief(error)}): write the scene again") from None
 
     def is_labelled(self, index: int) -> bool:
         """Say whether the sweep has flow, and a next sweep that the flow leads to."""
@@ -171,8 +174,9 @@ class Scene:
         return labels
 
     def _check_lengths(self, index: int) -> None:
-        sweep = self._file[self.keys[index]]
-        shapes = {name: sweep[name].shape for name in _PER_POINT if name in sweep}
+        with self._reading("the scene"):
+            sweep = self._file[self.keys[index]]
+            shapes = {name: sweep[name].shape for name in _PER_POINT if name in sweep}
         for name, shape in shapes.items():
             if shape[:1] != shapes.get("lidar", shape)[:1] or (name == "flow" and shape[1:] != (3,)):
                 raise UniflowError(

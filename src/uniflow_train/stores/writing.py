@@ -74,7 +74,7 @@ class _Output(io.FileIO):
             while rest:
                 rest = rest[super().write(rest) :]
         except OSError as error:
-            self._error = error
+            self._error = OSError(error.errno, error.strerror, str(self.name))
         return len(whole)
 
     def truncate(self, size: int | None = None) -> int:

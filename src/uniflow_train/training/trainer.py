@@ -31,6 +31,8 @@ _PRECISIONS: dict[str, Any] = {"float32": "32-true", "bfloat16": "bf16-mixed", "
 
 def train(config: TrainConfig, force: bool = False) -> Path | None:
     """Train, or carry on from the output's checkpoint unless `force`. The first process returns the last weights."""
+    output = config.output
+    config = config.model_copy(update={"output": runs.working_folder(output, force)})
     config, environment, threads = find_launch(config)
     torch.manual_seed(config.seed)
     network = initial_network(config)
@@ -41,7 +43,7 @@ def train(config: TrainConfig, force: bool = False) -> Path | None:
     if config.processes * config.machines > 1:
         synchronise_norms(network)
     if trainer.is_global_zero:
-        if force:  # They would pass for this run's.
+        if force:  # Those of an unfinished replacement would pass for this run's.
             for name in (CHECKPOINT, BEST):
                 (config.output / name).unlink(missing_ok=True)
         _announce(samples, done, schedule.steps)
@@ -50,7 +52,11 @@ def train(config: TrainConfig, force: bool = False) -> Path | None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")  # Advice on loader workers and resuming mid-epoch.
         trainer.fit(task, ckpt_path=config.output / CHECKPOINT if done else None, weights_only=True)
-    return config.output / WEIGHTS if trainer.is_global_zero else None
+    if not trainer.is_global_zero:
+        return None
+    if config.output != output:
+        runs.replace_run(output)
+    return output / WEIGHTS
 
 
 def _announce(samples: Samples[Sample], done: int, steps: int) -> None:
@@ -77,7 +83,7 @@ def _trainer(config: TrainConfig, environment: ClusterEnvironment, steps: int) -
         accumulate_grad_batches=config.accumulation,
         gradient_clip_val=config.clip_norm,
         use_distributed_sampler=False,
-        logger=TensorBoardLogger(config.output, name="tensorboard", version="", default_hp_metric=False),
+        logger=TensorBoardLogger(config.output, name=runs.LOGS, version="", default_hp_metric=False),
         enable_checkpointing=False,
         enable_model_summary=False,
         enable_progress_bar=os.isatty(1),

@@ -12,6 +12,7 @@ from helpers import Bomb
 from uniflow_core import UniflowError
 from uniflow_train.coverage import vectors
 from uniflow_train.coverage.inputs import Input, Reading
+from uniflow_train.coverage.keypoints import read_pairs
 from uniflow_train.coverage.study import Metric, Study
 from uniflow_train.coverage.vectors import Frame, Recipe, VectorBag, collect
 
@@ -143,7 +144,7 @@ def test_numpy_archives_take_the_tables_names(tmp_path):
         ("a.csv", TABLE.replace("30", "30px"), "line 4: x2 is '30px'"),
         ("a.csv", TABLE.replace("40", "0"), "not positive"),
         ("a.csv", "x1,y1,x2,y2,width,height\n", "empty bag"),
-        ("a.flo", "PIEH\x05\0\0\0\x05\0\0\0cut", "cannot read .*a.flo"),
+        ("a.flo", "PIEH\x05\0\0\0\x05\0\0\0cut", "a.flo cannot be read"),
         ("a.npz", "PK", "cut off or damaged"),
         ("a.txt", "", "holds no scenes, no rosbag"),
     ],
@@ -155,14 +156,34 @@ def test_a_bad_file_is_named_with_its_cause(name, contents, cause, tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_a_table_in_excels_encodings_gives_the_same_vectors(encoding, tmp_path):
+def test_a_table_in_another_encoding_is_refused(encoding, tmp_path):
     (tmp_path / "a.csv").write_bytes(TABLE.replace(",b", ",Straße").encode(encoding))
-    np.testing.assert_allclose(sorted(bag_of(tmp_path / "a.csv").rows.tolist()), sorted(TABLE_ROWS), atol=1e-6)
+    with pytest.raises(UniflowError, match="save it as UTF-8"):
+        bag_of(tmp_path / "a.csv")
+
+
+NAMED = "scene,x1,y1,x2,y2\nmax,10,20,12,21\nmax,30,5,31,8\nb,50,50,47,52\n"
+
+
+@pytest.mark.parametrize("row", ["Total,90,75,90,81", "b Total,50,50,47,52", "Mean:,30,25,30,27", ",Sum,75,90,81"])
+def test_a_named_summary_row_changes_nothing(row, tmp_path):
+    (tmp_path / "a.csv").write_text(NAMED + row)
+    found = {scene: pairs[:, 0].tolist() for scene, pairs in read_pairs(tmp_path / "a.csv", (100, 100))}
+    assert found == {"max": [10, 30], "b": [50]}
+
+
+@pytest.mark.parametrize(
+    ("rows", "kind"), [(",90,75,90,81", "sum"), ("Mittel,30,25,30,27", "mean"), (",90,75,90,81\n,30,25,30,27", "sum")]
+)
+def test_an_unnamed_summary_row_is_named(rows, kind, tmp_path):
+    (tmp_path / "a.csv").write_text(NAMED + rows)
+    with pytest.raises(UniflowError, match=f"line 5 holds the {kind} of the other rows"):
+        list(read_pairs(tmp_path / "a.csv", (100, 100)))
 
 
 def test_no_pickle_runs(tmp_path):
     np.save(tmp_path / "k.npy", np.array([[Bomb(tmp_path / "ran")] * 4]))
-    with pytest.raises(UniflowError, match="cannot read"):
+    with pytest.raises(UniflowError, match="cannot be read"):
         bag_of(tmp_path / "k.npy")
     assert not (tmp_path / "ran").exists()
 

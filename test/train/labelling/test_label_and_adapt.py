@@ -24,9 +24,11 @@ from uniflow_train.labelling import label, survey
 from uniflow_train.labelling.playback import Playback
 from uniflow_train.recordings.recording import Transforms
 from uniflow_train.simulation import generate
+from uniflow_train.stores import filling
 from uniflow_train.stores.categories import groups_of
 from uniflow_train.training.adapting import adapt, lessons
 from uniflow_train.training.adapting.comparison import Change, Comparison, Figures
+from uniflow_train.training.task import Task
 
 
 @cache
@@ -39,7 +41,7 @@ def _in_this_process():
     def here(function, items, _):
         return (function(item) for item in items)
 
-    with mock.patch.object(label, "in_workers", here), mock.patch.object(generate, "in_workers", here):
+    with mock.patch.object(filling, "in_workers", here), mock.patch.object(generate, "in_workers", here):
         yield
 
 
@@ -168,6 +170,44 @@ def test_force_replaces_a_damaged_scene(tmp_path):
         call("label", bag, "-o", store)
     call("label", bag, "-o", store, "--force")
     assert contents(store) == before
+
+
+def test_force_keeps_a_scene_that_it_cannot_replace(tmp_path):
+    bag, store = bag_of(tmp_path, town()[0][:4]), tmp_path / "store"
+    call("label", bag, "-o", store)
+    before = contents(store)
+    with pytest.raises(UniflowError, match="skipped 1 scene"):
+        call("label", bag, "-o", store, "--force", "--ego-motion", "none")
+    assert contents(store) == before
+
+
+def test_a_forced_change_of_settings_keeps_the_old_scenes_and_resumes(tmp_path):
+    bag, store = bag_of(tmp_path, town()[0][:9]), tmp_path / "store"
+    forced = ("label", bag, "-o", store, "--range-m", 30, "--force")
+    with mock.patch.multiple(survey, PIECE_S=0.4, MARGIN_S=0.1):
+        call("label", bag, "-o", store)
+        call(*forced, "--shard", "0/2")
+        assert ["range_m" in read_scene(path)[0]["settings"] for path in sorted(store.glob("*.h5"))] == [True, False]
+        assert "Wrote 1 scene" in call(*forced).stdout
+        assert "Wrote 2 scenes" in call(*forced).stdout
+
+
+def test_a_stopped_forced_training_keeps_the_old_run_and_resumes(labelled, tmp_path):
+    def train(*more):
+        return call("train", ROOT / "config/student.yaml", f"stores=[{labelled}]", f"output={tmp_path}", *more).stdout
+
+    def save_and_stop(task, figures):
+        save(task, figures)
+        raise UniflowError("stopped")
+
+    train("steps=1")
+    before, save = {path: path.read_bytes() for path in tmp_path.glob("*.*")}, Task._save
+    with mock.patch.object(Task, "_save", save_and_stop), pytest.raises(UniflowError, match="stopped"):
+        train("steps=2", "checkpoint_steps=1", "seed=5", "--force")
+    assert before == {path: path.read_bytes() for path in tmp_path.glob("*.*")} != {}
+    assert "Resuming at step 1" in train("steps=2", "seed=5")
+    assert load_weights(tmp_path / "model.safetensors").training["step"] == 2
+    assert not (tmp_path / "replacement").exists()
 
 
 def test_force_trains_again_after_a_damaged_checkpoint(labelled, tmp_path):

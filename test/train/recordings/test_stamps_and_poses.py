@@ -149,7 +149,6 @@ def test_a_map_beside_the_scans_is_left_out_and_named(tmp_path, stray):
     "texts",
     [
         {"poses.txt": kitti(POSES)},
-        {"poses.txt": kitti(POSES).encode("utf-16")},
         {"poses.txt": tum(POSES, (0, 1, 2))},
         {"poses.txt": tum(POSES, (0, 1, 2)), "times.txt": "1.0\n1.1\n1.2\n"},
         {"poses.txt": "\ufeff" + kitti(POSES, ", ").replace("\n", "\r\n\r\n")},
@@ -172,6 +171,7 @@ def test_pose_files_give_the_lidars_poses(tmp_path, texts):
 @pytest.mark.parametrize(
     ("texts", "cause"),
     [
+        ({"poses.txt": kitti(POSES).encode("utf-16")}, "save it as UTF-8"),
         ({"poses.txt": kitti(POSES[:2])}, "2 poses for 3 scans"),
         ({"poses.txt": kitti(CAMERA_FROM_LIDAR @ POSES @ invert(CAMERA_FROM_LIDAR))}, "as a camera's do"),
         ({"poses.txt": kitti(2 * POSES)}, "line 1 .* not rigid"),

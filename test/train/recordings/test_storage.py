@@ -100,13 +100,11 @@ def test_an_empty_last_file_costs_only_a_warning(tmp_path):
     assert "a_1.db3 is cut off or damaged at its start" in warnings[-1]
 
 
-def test_a_changed_byte_in_an_mcap_chunk_ends_the_reading_there(tmp_path):
+def test_damage_within_a_whole_file_is_not_taken_for_its_end(tmp_path):
     file = write_storage(tmp_path / "a.plain.mcap", MESSAGES)
     file.write_bytes(file.read_bytes().replace(MESSAGES[30][2], MESSAGES[30][2][:-1] + b"\2"))
-    found, (warning,) = read(file)
-    assert found == MESSAGES[: len(found)]
-    assert 22 < len(found) <= 30
-    assert "crc" in warning
+    with pytest.raises(UniflowError, match=r"cannot be read to its end \(crc"):
+        read(file)
 
 
 def test_the_write_ahead_log_of_a_killed_recorder_is_read(tmp_path):

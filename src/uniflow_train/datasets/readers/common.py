@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from uniflow_core.common.arrays import Array, Float32, Float64
-from uniflow_core.common.damage import is_damage
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_train.datasets.sources import Request
+from uniflow_train.recordings.damage import raise_unless_damage
 from uniflow_train.stores.records import Boxes, SourceSweep
 
 _SYNONYMS = {"training": "train", "validation": "val", "valid": "val", "testing": "test"}
@@ -83,8 +83,7 @@ def reading(path: Path) -> Iterator[None]:
         cause = f"{path} lacks {brief(error)}, so it was edited or is of a release that cannot be read"
         raise UniflowError(f"{cause}: download one that docs/guides/datasets.md lists") from None
     except Exception as error:
-        if not is_damage(error):
-            raise
+        raise_unless_damage(error, path)
         raise UniflowError(f"{path} is cut off or damaged ({describe_damage(error)}): download it again") from None
 
 

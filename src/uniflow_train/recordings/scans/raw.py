@@ -8,6 +8,7 @@ from scipy.stats import rankdata
 from uniflow_core.common.arrays import Array, Float32, Float64
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.types import check_size
+from uniflow_train.recordings.damage import parsing
 
 _WIDTHS = range(3, 17)
 _FEWEST_VALUES, _MOST_VALUES = 2_000, 200_000  # That are examined.
@@ -24,14 +25,17 @@ def read_bin(path: Path, width: int) -> dict[str, Array]:
         raise UniflowError(f"the size is no multiple of {width} float32: copy it again, or check --bin-floats")
     names = ["x", "y", "z", "intensity", *["ring"] * _is_nuscenes(path)]
     names += [f"column_{number}" for number in range(len(names) + 1, width + 1)]
-    return dict(zip(names, np.fromfile(path, "<f4").reshape(count, width).T, strict=False))
+    return dict(zip(names, np.frombuffer(path.read_bytes(), "<f4").reshape(count, width).T, strict=False))
 
 
 def checked_width(files: list[Path], given: int | None) -> int:
     """Return the floats in a row, unless the values of a typical file repeat with another period."""
     width = given or 4 + _is_nuscenes(files[0])
     path = sorted(files, key=lambda each: each.stat().st_size)[len(files) // 2]
-    data = np.fromfile(path, "<f4", _MOST_VALUES)
+    # `np.fromfile` would take a failing disk for the file's end.
+    with parsing(path, "copy it again"), path.open("rb") as file:
+        start = file.read(4 * _MOST_VALUES)
+    data = np.frombuffer(start, "<f4", len(start) // 4)
     values = np.nan_to_num(data, posinf=0, neginf=0)
     if np.count_nonzero(values) < _FEWEST_VALUES:
         return width

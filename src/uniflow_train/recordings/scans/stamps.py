@@ -1,6 +1,5 @@
 """When each scan file was taken: from a list, or from a rate."""
 
-import codecs
 import re
 import warnings
 from decimal import Decimal
@@ -12,6 +11,7 @@ import numpy as np
 
 from uniflow_core.common.errors import UniflowError
 from uniflow_train.recordings.scans.names import END_NS, EPOCH_S, SECOND_NS, numbers_in, refuse_restarted
+from uniflow_train.recordings.text import read_lines
 
 DEFAULT_RATE_HZ = 10.0
 
@@ -20,10 +20,7 @@ _SHORTEST_S, _LONGEST_S = 0.01, 2.0  # Between listed scans. One unit at most fi
 
 def text_rows(path: Path) -> list[tuple[int, str]]:
     """Return a text file's lines with their numbers, but for blank ones and comments."""
-    data = path.read_bytes()
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell's `>` writes.
-    text = data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
-    lines = (line.partition("#")[0].strip() for line in text.splitlines())
+    lines = (line.partition("#")[0].strip() for line in read_lines(path))
     return [(number, line) for number, line in enumerate(lines, 1) if line.strip(",; \t")]
 
 

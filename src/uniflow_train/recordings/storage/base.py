@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from uniflow_core.common.errors import UniflowError
 from uniflow_train.output import temporary_folder
+from uniflow_train.recordings.damage import raise_unless_damage
 
 
 class Channel(NamedTuple):
@@ -26,12 +27,6 @@ class Stored(NamedTuple):
     channel: Channel
     time_ns: int
     data: bytes
-
-
-def raise_unless_damage(error: Exception) -> None:
-    """A damaged length asks for terabytes. Memory has truly run out only if a modest request fails too."""
-    if isinstance(error, MemoryError):
-        bytes(2**28)
 
 
 @contextmanager
@@ -50,7 +45,8 @@ def temporary_copy(original: Path, stack: ExitStack) -> Iterator[Path]:
 class Storage(ABC):
     """One open file. Its counts and times are those of the part that is whole."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self.counts: Counter[Channel] = Counter()
         self.start_ns, self.end_ns = 2**64, 0
         self.is_ros1 = False
@@ -67,5 +63,5 @@ class Storage(ABC):
                 self.counts[channel] += 1
                 self.start_ns, self.end_ns = min(self.start_ns, time_ns), max(self.end_ns, time_ns)
         except Exception as error:  # Each parser and decompressor has errors of its own.
-            raise_unless_damage(error)
+            raise_unless_damage(error, self.path)
             self.is_whole = False

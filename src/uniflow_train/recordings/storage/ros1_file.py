@@ -11,6 +11,7 @@ from rosbags.rosbag1 import Reader
 from rosbags.rosbag1.reader import Header, RecordType, decompressors, read_bytes, read_uint32
 
 from uniflow_core.common.errors import UniflowError
+from uniflow_train.recordings.damage import raise_unless_damage
 from uniflow_train.recordings.storage.base import Channel, Storage, Stored
 
 
@@ -18,12 +19,13 @@ class Ros1File(Storage):
     """Messages come by the index if there is one, and otherwise in the file's order."""
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
-        super().__init__()
-        self._path, self.is_ros1 = path, True
+        super().__init__(path)
+        self.is_ros1 = True
         self._reader: Reader | None = None
         try:
             self._reader = stack.enter_context(Reader(path))
         except Exception as error:  # Whatever is wrong with an index, the rest may be whole.
+            raise_unless_damage(error, path)
             if str(error).startswith("Bag encryption"):
                 remedy = "run ROS 1's `rosbag decrypt` on it, where its GPG key is"
                 raise UniflowError(f"{path} is encrypted: {remedy}") from None
@@ -44,9 +46,9 @@ class Ros1File(Storage):
             yield Stored(Channel(connection.topic, connection.msgtype), time_ns, data)
 
     def _in_file_order(self) -> Iterator[Stored]:
-        with self._path.open("rb") as file:
+        with self.path.open("rb") as file:
             if file.readline(16) == b"#ROSBAG V2.0\n":
-                yield from _messages(file, self._path.stat().st_size, {})
+                yield from _messages(file, self.path.stat().st_size, {})
 
 
 def _messages(file: BinaryIO, size: int, channels: dict[int, Channel]) -> Iterator[Stored]:

@@ -4,12 +4,13 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
 
 from uniflow_core.common.errors import UniflowError
+from uniflow_train.recordings.damage import parsing, raise_unless_damage
 from uniflow_train.recordings.storage.base import Channel, Storage, Stored, temporary_copy
 
 _ROW = np.dtype([("id", np.int64), ("topic_id", np.int64), ("time_ns", np.int64)])
@@ -21,7 +22,7 @@ class SqliteFile(Storage):
     """The order of messages is kept in memory, as the file's own index is the first thing that a cut breaks."""
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
-        super().__init__()
+        super().__init__(path)
         path = path.resolve()
         # A killed recorder leaves its last messages in a write-ahead log, which `immutable` ignores.
         log = path.with_name(f"{path.name}-wal")
@@ -42,6 +43,7 @@ class SqliteFile(Storage):
         except (sqlite3.DatabaseError, TypeError, ValueError) as error:
             if has_log and ("unable to open" in str(error) or "readonly" in str(error)):
                 raise UniflowError(f"SQLite cannot open {log}: copy the bag into a folder that you can write") from None
+            raise_unless_damage(error, path)
             if str(error).startswith("no such table") and self._is_another_programs():
                 raise UniflowError(f"{path} is another program's SQLite database: give a rosbag2") from None
             self.is_whole = False
@@ -72,13 +74,23 @@ class SqliteFile(Storage):
     def _whole_rows(self) -> list[tuple[int, int, int]]:
         """Return the rows before the first that cannot be read to its end."""
         rows, last = [], -1
-        with suppress(sqlite3.DatabaseError, TypeError, ValueError):
+        try:
             self._database.execute("PRAGMA writable_schema = ON")  # Opens a file that is shorter than it says.
             self._read_channels()
             while (row := self._database.execute(_NEXT_ROW, (last,)).fetchone()) and row[0] > last:
                 last, topic_id, time_ns, _ = row
                 rows.append((last, int(topic_id), int(time_ns)))
+        except (sqlite3.DatabaseError, TypeError, ValueError) as error:
+            raise_unless_damage(error, self.path)
+            _read_through(self.path)
         return rows
+
+
+def _read_through(path: Path) -> None:
+    """SQLite calls a file malformed when the disk gives EIO. Only reading it without SQLite tells the two apart."""
+    with parsing(path, "copy it again"), path.open("rb") as file:
+        while file.read(2**20):
+            pass
 
 
 def _partial_page(path: Path) -> int:

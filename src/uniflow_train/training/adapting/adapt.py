@@ -148,7 +148,7 @@ def _label(
         failed = label.label(
             surveys, labelled, reading, label.Options(workers=options.workers, scene_sweeps=sweeps), warn
         ).failed
-        usable = lessons.usable_lessons(labelled, surveys, {each.path: each.failure for each in failed}, warn)
+        usable = lessons.usable_lessons(labelled, surveys, failed, warn)
         with staged(chosen, force=False) as draft:
             draft.write_text(json.dumps([[lesson.path.name for lesson in part] for part in lessons.split(usable)]))
     for store, names in zip(stores, json.loads(chosen.read_text()), strict=True):

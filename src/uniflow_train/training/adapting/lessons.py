@@ -9,6 +9,7 @@ import numpy as np
 from uniflow_core.common.errors import UniflowError
 from uniflow_train.labelling.pieces import scene_files
 from uniflow_train.labelling.survey import Survey
+from uniflow_train.stores.filling import Outcome
 from uniflow_train.stores.store import Scene
 
 MIN_DURATION_S = 3.0
@@ -49,14 +50,15 @@ def long_enough(surveys: Sequence[Survey], warn: Callable[[str], None]) -> list[
 
 
 def usable_lessons(
-    store: Path, surveys: Sequence[Survey], failures: dict[Path, str], warn: Callable[[str], None]
+    store: Path, surveys: Sequence[Survey], failed: Sequence[Outcome], warn: Callable[[str], None]
 ) -> list[Lesson]:
     """Return the scenes in order, leaving out by name the recordings that gave none, or in which nothing moves."""
     lessons, causes = [], {}
     for each in surveys:
         own = [_lesson(path) for path in scene_files(store, each.name)]
         if not own:
-            causes[each.path] = f"gives no labels, because {failures[each.path]}"
+            failure = next(outcome.failure for outcome in failed if outcome.name.startswith(each.name))
+            causes[each.path] = f"gives no labels, because {failure}"
         elif sum(lesson.moving_sweeps for lesson in own) < _MIN_MOVING_SWEEPS:
             causes[each.path] = "has nothing that moves, or for too few sweeps: record where people or vehicles pass"
         else:
