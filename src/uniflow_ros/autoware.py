@@ -17,7 +17,8 @@ _RUN = os.urandom(12)  # Ids count from 1 in every node, and after every restart
 
 def tracked_objects_message(stamped: StampedObjects, settings: Settings) -> TrackedObjects:
     """Autoware takes each pose in the header's frame, but each twist in its object's own axes."""
-    objects, message = stamped.objects, TrackedObjects(header=header_message(stamped.stamp_ns, stamped.frame_id))
+    objects = stamped.objects
+    message = TrackedObjects(header=header_message(stamped.stamp_ns, stamped.frame_id))
     for each, (pose, size), quaternion, velocity in zip(
         objects, boxes(objects), vectors(objects, ORIENTATION), vectors(objects, VELOCITY), strict=True
     ):
@@ -31,7 +32,8 @@ def tracked_objects_message(stamped: StampedObjects, settings: Settings) -> Trac
         kinematics.pose_with_covariance.pose = pose
         kinematics.orientation_availability = kinematics.SIGN_UNKNOWN  # A box faces its way, also when it reverses.
         kinematics.is_stationary = math.hypot(*velocity) < settings.moving_speed_m_s
-        twist, covariance = kinematics.twist_with_covariance.twist, kinematics.twist_with_covariance.covariance
+        twist = kinematics.twist_with_covariance.twist
+        covariance = kinematics.twist_with_covariance.covariance
         twist.linear.x, twist.linear.y, twist.linear.z = (velocity @ make_pose((0, 0, 0), quaternion)[:3, :3]).tolist()
         twist.angular.z = float(each["yaw_rate"])
         covariance.reshape(6, 6)[:2, :2] = np.eye(2) * each["velocity_sigma"] ** 2 / 2

@@ -23,7 +23,9 @@ class Broadcaster:
         warn: Callable[[str], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._publish, self._warn, self._clock = publish, warn, clock
+        self._publish = publish
+        self._warn = warn
+        self._clock = clock
         self._start_s = clock() + _LISTENS_S
         self._parents: dict[str, str] = {}
         self._sent: deque[tuple[object, ...]] = deque(maxlen=_IN_FLIGHT)
@@ -65,5 +67,7 @@ class Broadcaster:
 
 def _fingerprint(transform: TransformStamped) -> tuple[object, ...]:
     """rclpy does not say who sent a message, and another LiDAR odometry uses the same stamps."""
-    stamp, place, turn = transform.header.stamp, transform.transform.translation, transform.transform.rotation
+    stamp = transform.header.stamp
+    place = transform.transform.translation
+    turn = transform.transform.rotation
     return stamp.sec, stamp.nanosec, transform.header.frame_id, transform.child_frame_id, place.x, place.y, turn.z

@@ -8,10 +8,12 @@ from uniflow_ros.messages import boxes, header_message
 
 def detections_message(stamped: StampedObjects) -> Detection3DArray:
     """Return each object's box, id and confidence. The type has no place for a velocity."""
-    header, detections = header_message(stamped.stamp_ns, stamped.frame_id), []
+    header = header_message(stamped.stamp_ns, stamped.frame_id)
+    detections = []
     for each, (pose, size) in zip(stamped.objects, boxes(stamped.objects), strict=True):
         hypothesis = ObjectHypothesis(class_id="unknown", score=float(each["confidence"]))
-        result, box = ObjectHypothesisWithPose(hypothesis=hypothesis), BoundingBox3D(center=pose, size=size)
+        box = BoundingBox3D(center=pose, size=size)
+        result = ObjectHypothesisWithPose(hypothesis=hypothesis)
         result.pose.pose = pose
         detections.append(Detection3D(header=header, results=[result], bbox=box, id=str(each["id"])))
     return Detection3DArray(header=header, detections=detections)

@@ -35,7 +35,8 @@ class Health:
     """Safe to use from several threads."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic, sensors: int = 1) -> None:
-        self._clock, self._lock = clock, threading.Lock()
+        self._clock = clock
+        self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
         self._heard_s = [clock()] * sensors
         self._published: deque[tuple[float, float]] = deque(maxlen=1000)
@@ -83,7 +84,8 @@ class Health:
         with self._lock:
             since_s = self._clock() - WINDOW_S
             recent = [item for item in self._published if item[0] > since_s]
-            (drop_s, reason), counts = self._last_drop, self._counts.copy()
+            drop_s, reason = self._last_drop
+            counts = self._counts.copy()
         span_s = recent[-1][0] - recent[0][0] if recent else 0
         latencies_ms = [1e3 * latency_s for _, latency_s in recent] or [float("nan")]
         values = {

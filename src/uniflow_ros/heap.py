@@ -4,14 +4,18 @@ import ctypes
 import time
 
 _TRIM_PERIOD_S = 30.0  # The next cloud has to fault its buffers in.
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+# mallopt's parameters, from malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_TOP_PAD = -2
+_M_MMAP_THRESHOLD = -3
 
 
 class Heap:
     """Left alone, glibc unmaps each cloud's buffers only to fault them in again, yet keeps what a backlog took."""
 
     def __init__(self) -> None:
-        self._glibc, self._trimmed_s = ctypes.CDLL(None), time.monotonic()
+        self._glibc = ctypes.CDLL(None)
+        self._trimmed_s = time.monotonic()
         self._glibc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # The most that it takes.
         self._keep(64 << 20)  # The size of a thread's heap.
 

@@ -32,7 +32,8 @@ class Inbox:
     """
 
     def __init__(self, stream: FlowStream, drop: Callable[[Drop, str], None]) -> None:
-        self._stream, self._drop = stream, drop
+        self._stream = stream
+        self._drop = drop
         self._steps: list[list[PosedCloud]] = []
         self._changed = threading.Condition()
         self._skip_reason = _TOO_FAST
@@ -64,7 +65,9 @@ class Inbox:
                 self._collect()
                 if self._steps:
                     job = Job(self._steps[-1], self._steps[:-1], self._skip_reason, self._restarts)
-                    self._steps, self._skip_reason, self._restarts = [], _TOO_FAST, False
+                    self._steps = []
+                    self._skip_reason = _TOO_FAST
+                    self._restarts = False
                     return job
                 self._skip_reason = _HELD_UP if self._stream.is_waiting else _TOO_FAST
                 self._changed.wait(_POLL_S if self._stream.is_waiting else None)

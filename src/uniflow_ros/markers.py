@@ -13,23 +13,28 @@ from uniflow_core.tracking.objects import VELOCITY, vectors
 from uniflow_ros.messages import boxes, header_message
 
 _MAX_OBJECTS = 64  # Each marker is a tree of Python objects.
-_ARROW_S, _LIFETIME_S = 1.0, 1
-_SEEN_ALPHA, _UNSEEN_ALPHA = 0.3, 0.1
+_LIFETIME_S = 1  # So that RViz clears the markers when the node stops.
+_SEEN_ALPHA = 0.3
+_UNSEEN_ALPHA = 0.1
 
 
 def marker_message(stamped: StampedObjects) -> MarkerArray:
     """Return each object's arrow, speed, box and id, under its own id, replacing the last sweep's."""
-    header, lifetime = header_message(stamped.stamp_ns, stamped.frame_id), Duration(sec=_LIFETIME_S)
+    header = header_message(stamped.stamp_ns, stamped.frame_id)
+    lifetime = Duration(sec=_LIFETIME_S)
     objects = stamped.objects[np.argsort(-stamped.objects["points"].astype(int), kind="stable")[:_MAX_OBJECTS]]
     velocities = vectors(objects, VELOCITY)
     shades = colours(velocities.astype(np.float32), np.full(len(objects), State.MOVING, np.uint8)) / 255
-    arrow_size, text_size = Vector3(x=0.15, y=0.4, z=0.4), Vector3(z=0.8)
+    arrow_size = Vector3(x=0.15, y=0.4, z=0.4)
+    text_size = Vector3(z=0.8)
     markers = [Marker(header=header, action=Marker.DELETEALL)]
     for each, (pose, size), velocity, (r, g, b) in zip(
         objects, boxes(objects), velocities, shades.tolist(), strict=True
     ):
-        tail, (x, y, z) = pose.position, (_ARROW_S * velocity).tolist()
-        tip, speed = Point(x=tail.x + x, y=tail.y + y, z=tail.z + z), np.linalg.norm(velocity)
+        tail = pose.position
+        x, y, z = velocity.tolist()  # The arrow shows one second of travel.
+        tip = Point(x=tail.x + x, y=tail.y + y, z=tail.z + z)
+        speed = np.linalg.norm(velocity)
         shared = {"header": header, "id": int(each["id"]) % 2**31, "lifetime": lifetime}
         solid = shared | {"color": ColorRGBA(r=r, g=g, b=b, a=1.0)}
         glass = ColorRGBA(r=r, g=g, b=b, a=_SEEN_ALPHA if each["points"] else _UNSEEN_ALPHA)
@@ -45,6 +50,8 @@ def marker_message(stamped: StampedObjects) -> MarkerArray:
 
 def _above(pose: Pose, size: Vector3) -> Point:
     """Return a place just over a box, whose up need not be its frame's."""
-    centre, q, lift_m = pose.position, pose.orientation, size.z / 2 + 0.5
+    centre = pose.position
+    q = pose.orientation
+    lift_m = size.z / 2 + 0.5
     x, y, z = 2 * (q.x * q.z + q.w * q.y), 2 * (q.y * q.z - q.w * q.x), 1 - 2 * (q.x**2 + q.y**2)
     return Point(x=centre.x + lift_m * x, y=centre.y + lift_m * y, z=centre.z + lift_m * z)

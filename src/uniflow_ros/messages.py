@@ -44,13 +44,15 @@ def odometry_message(stamped: StampedOdometry) -> Odometry:
     message = Odometry(header=header_message(stamped.stamp_ns, stamped.frame_id), child_frame_id=stamped.child_frame_id)
     message.pose.pose = _pose(odom_from_child[:3, 3], quaternion_of(odom_from_child))
     message.twist.twist = Twist(linear=Vector3(**_axes(twist[:3])), angular=Vector3(**_axes(twist[3:])))
-    message.pose.covariance[:], message.twist.covariance[:] = pose_covariance.ravel(), twist_covariance.ravel()
+    message.pose.covariance[:] = pose_covariance.ravel()
+    message.twist.covariance[:] = twist_covariance.ravel()
     return message
 
 
 def transform_message(stamped: StampedOdometry) -> TFMessage:
     """Return a motion's pose as a message."""
-    pose, header = stamped.odometry.odom_from_child, header_message(stamped.stamp_ns, stamped.frame_id)
+    pose = stamped.odometry.odom_from_child
+    header = header_message(stamped.stamp_ns, stamped.frame_id)
     transform = Transform(translation=Vector3(**_axes(pose[:3, 3])), rotation=Quaternion(**_axes(quaternion_of(pose))))
     link = TransformStamped(header=header, child_frame_id=stamped.child_frame_id, transform=transform)
     return TFMessage(transforms=[link])

@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -37,6 +38,7 @@ from uniflow_ros.heap import Heap
 from uniflow_ros.inbox import Inbox
 from uniflow_ros.messages import diagnostics_message
 from uniflow_ros.outputs import Outputs
+from uniflow_ros.parameter_files import check_parameter_files
 from uniflow_ros.parameters import declare_settings, explain_arguments, follow_changes, misspelt_parameters
 from uniflow_ros.qos import advertise, subscribe, unused_overrides
 from uniflow_ros.settings import NodeSettings
@@ -57,6 +59,8 @@ class FlowNode(Node):  # type: ignore[misc]
         except ParameterException as error:  # The only one that rclpy declares itself.
             raise UniflowError(f"use_sim_time is refused ({brief(error)}): give true or false") from None
         on_joined(self)
+        for line in check_parameter_files(sys.argv, self.get_fully_qualified_name()):
+            self.get_logger().warning(line)
         # Only a subclass can list what it was given. Declaring a bad value unchecked would give a traceback.
         given = self._parameter_overrides
         settings = declare_settings(self, given)
@@ -78,7 +82,8 @@ class FlowNode(Node):  # type: ignore[misc]
             "backend": runtime.backend,
             "model": str(runtime.path or settings.model),
         }
-        self._health, self._rates = Health(sensors=len(outputs)), [RateMonitor() for _ in outputs]
+        self._health = Health(sensors=len(outputs))
+        self._rates = [RateMonitor() for _ in outputs]
         self._inbox = Inbox(self._stream, self._on_drop)
         self._worker = Worker(self._stream, self._publish, self._on_drop, lambda text: self.get_logger().debug(text))
         follow_changes(self, settings, self._stream.retune)
@@ -110,7 +115,8 @@ class FlowNode(Node):  # type: ignore[misc]
             self._broadcaster = Broadcaster(publisher.publish, partial(self._on_fault, "publish_tf"))
         self._outputs = Outputs(self, outputs, self._broadcaster)
         self._diagnostics = advertise(self, DiagnosticArray, "/diagnostics")
-        on_static, on_moving = (partial(self._on_transforms, is_static) for is_static in (True, False))
+        on_static = partial(self._on_transforms, True)
+        on_moving = partial(self._on_transforms, False)
         subscribe(self, TFMessage, "/tf_static", on_static, depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         subscribe(self, TFMessage, "/tf", on_moving, depth=100)
         reliability = ReliabilityPolicy[settings.input_reliability.upper()]
@@ -135,7 +141,7 @@ class FlowNode(Node):  # type: ignore[misc]
         return on_cloud
 
     def _on_loss(self, sensor: int, lost: int) -> None:
-        remedy = "set input_reliability to reliable, or " * (not self._is_reliable[sensor])
+        remedy = "" if self._is_reliable[sensor] else "set input_reliability to reliable, or "
         self._on_issue(
             Issue.LOST,
             f"gaps in the stamps show that clouds are lost before they arrive ({self._health.count('lost', lost)} so "
@@ -154,7 +160,8 @@ class FlowNode(Node):  # type: ignore[misc]
 
     def _on_reset(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
         self._worker.reset()
-        response.success, response.message = True, "the history and the tracks start afresh with the next cloud"
+        response.success = True
+        response.message = "the history and the tracks start afresh with the next cloud"
         self.get_logger().info(f"reset: {response.message}")
         return response
 
@@ -192,7 +199,8 @@ class FlowNode(Node):  # type: ignore[misc]
         for sensor in reversed(self._health.silent_sensors()):
             silence = explain_silence(self, self._topics[sensor], self._is_reliable[sensor])
             self._warn(f"silence {sensor}", silence)
-        name, now = self.get_fully_qualified_name(), self.get_clock().now().to_msg()
+        name = self.get_fully_qualified_name()
+        now = self.get_clock().now().to_msg()
         facts = self._facts | {"ego_motion": self._stream.ego_motion}
         self._diagnostics.publish(diagnostics_message(name, now, self._health.status(silence), facts))
 
@@ -232,7 +240,8 @@ def run() -> None:
     except RuntimeError as error:
         raise UniflowError(explain_arguments(error)) from None
     try:
-        node, executor = FlowNode(on_joined), SingleThreadedExecutor()
+        node = FlowNode(on_joined)
+        executor = SingleThreadedExecutor()
         on_signals(stop.set)
         node.get_logger().info(node.ready_line)  # Only now, so that a signal in answer to it ends the node in order.
         executor.add_node(node)

@@ -28,8 +28,10 @@ class Outputs:
 
     def __init__(self, node: Node, point_topics: Sequence[str], broadcaster: Broadcaster | None) -> None:
         self._points = [advertise(node, PointCloud2, topic) for topic in point_topics]
-        self._moving, self._static = (advertise(node, PointCloud2, f"flow/{name}") for name in ("moving", "static"))
-        self._odometry, self._broadcaster = advertise(node, Odometry, ODOMETRY_TOPIC), broadcaster
+        self._moving = advertise(node, PointCloud2, "flow/moving")
+        self._static = advertise(node, PointCloud2, "flow/static")
+        self._odometry = advertise(node, Odometry, ODOMETRY_TOPIC)
+        self._broadcaster = broadcaster
         self._objects = [(advertise(node, kind, topic), encode) for topic, kind, encode in _object_topics(node)]
 
     def publish_points(self, step: list[Annotated]) -> None:
@@ -56,7 +58,8 @@ class Outputs:
                 self._publish_split(each, settings.min_confidence)
 
     def _publish_split(self, annotated: Annotated, min_confidence: float) -> None:
-        states, confidence = annotated.flow.states, annotated.flow.confidence
+        states = annotated.flow.states
+        confidence = annotated.flow.confidence
         if is_wanted(self._moving):
             moving = states == State.MOVING.value
             if confidence is not None and min_confidence:

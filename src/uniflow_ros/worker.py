@@ -23,7 +23,10 @@ class Worker:
         debug: Callable[[str], None] = lambda _: None,
     ) -> None:
         """`publish` takes a step, and when the cloud that set it off arrived."""
-        self._stream, self._publish, self._drop, self._debug = stream, publish, drop, debug
+        self._stream = stream
+        self._publish = publish
+        self._drop = drop
+        self._debug = debug
         self._reset_ns = self._taken_ns = 0
         self._owed: set[int] = set()
         """The clouds, by identity, that are neither published nor counted yet."""
@@ -34,8 +37,11 @@ class Worker:
 
     def run(self, job: Job) -> None:
         """Estimate a job's step, and publish what is then due."""
-        stream, skipped, reset_ns = self._stream, job.skipped, self._reset_ns
-        last_ns, self._taken_ns = self._taken_ns, job.clouds[0].received.time_ns
+        stream = self._stream
+        skipped = job.skipped
+        reset_ns = self._reset_ns
+        last_ns = self._taken_ns
+        self._taken_ns = job.clouds[0].received.time_ns
         held = stream.held  # Kept to the end, so that their identities are not given again.
         self._owed = _identities(chain(held, *skipped, job.clouds))
         try:
