@@ -1,5 +1,10 @@
-"""What the first release offered and wrote keeps working. That release wrote every file in test/support/released."""
+"""What earlier releases offered and wrote keeps working.
 
+The first release wrote the files in test/support/released. Commit a00e5d9 wrote those in the folder of its name, from
+six simulated sweeps of 2,000 points.
+"""
+
+import csv
 import dataclasses
 import json
 import shutil
@@ -9,9 +14,10 @@ import numpy as np
 import pytest
 import torch
 import typer
+from safetensors.torch import load_file
 
 import uniflow_core
-from helpers import ROOT, call, read_scene, town_sweeps
+from helpers import ROOT, call, clouds_in, points_of, read_scene, town_sweeps, velocities_of
 from uniflow_core import FlowEstimator, State
 from uniflow_core.models.weights import load_weights
 from uniflow_core.preprocess.prepared import FlatWindow
@@ -23,6 +29,7 @@ from uniflow_train.training import trainer
 from uniflow_train.training.config import read_config
 
 RELEASED = ROOT / "test/support/released"
+LATER = RELEASED / "a00e5d9"
 INTERFACE = json.loads((RELEASED / "interface.json").read_text())
 
 
@@ -93,3 +100,56 @@ def test_its_bag_of_flow_vectors_equals_one_made_now(copied):
     assert first.recipe == now.recipe
     np.testing.assert_allclose(first.rows, now.rows, atol=1e-6)
     np.testing.assert_allclose(first.weights, now.weights)
+
+
+def test_the_later_labelled_store_opens_whole_and_scores_the_same(copied):
+    (path,) = LATER.glob("labelled/*.h5")
+    attributes, sweeps = read_scene(path)
+    with Scene(path) as scene:
+        assert (len(scene), scene.labelled()) == (6, [0, 1, 2, 3, 4])
+        for index, sweep in enumerate(sweeps):
+            for name in sweep.keys() - {"key"}:
+                np.testing.assert_array_equal(scene.column(index, name), sweep[name])
+        for index in scene.labelled():
+            np.testing.assert_array_equal(scene.labels(index).total_flow_m, sweeps[index]["flow"])
+    assert attributes["labelled_by"] in call("info", "a00e5d9/labelled").stdout
+    assert call("evaluate", "a00e5d9/labelled", "--model", "ego-motion", "--json", "again.json").exit_code == 0
+    (found,) = json.loads(Path("again.json").read_text())["results"]
+    (expected,) = json.loads((LATER / "evaluation.json").read_text())["results"]
+    assert found["three_way"] == pytest.approx(expected["three_way"])
+
+
+def test_the_later_flow_bag_exports_every_point_and_object(copied):
+    assert call("export", "a00e5d9/flow_bag", "-o", "files", "--format", "npz").exit_code == 0
+    clouds = clouds_in(LATER / "flow_bag")
+    odometry = clouds_in(LATER / "flow_bag", "/flow/odometry")
+    assert len(clouds) == 6
+    for path, cloud, pose in zip(sorted(Path("files").glob("*.npz")), clouds, odometry, strict=True):
+        exported, stored = np.load(path), points_of(cloud)
+        for name in stored.dtype.names:
+            assert exported["points"][name].tobytes() == stored[name].tobytes()
+        assert np.isfinite(exported["odom_from_lidar"]).all()
+        assert exported["stamp_ns"] == pose.header.stamp.sec * 10**9 + pose.header.stamp.nanosec
+
+    found = list(csv.DictReader(Path("files/objects.csv").read_text().splitlines()))
+    expected = list(csv.DictReader((LATER / "objects.csv").read_text().splitlines()))
+    assert len(expected) > 40
+    for row, stored in zip(found, expected, strict=True):
+        assert row["frame_id"] == stored.pop("frame_id")
+        numbers = {name: float(value) for name, value in stored.items()}
+        assert {name: float(row[name]) for name in stored} == pytest.approx(numbers, abs=1e-4)
+
+
+def test_the_later_shipped_weights_open_whole_and_find_the_same_motion(tmp_path):
+    """The stages round the network may change, so the velocities need agree only within the model's own error."""
+    weights = LATER / "default.safetensors"
+    torch.testing.assert_close(load_weights(weights).network.state_dict(), load_file(weights), rtol=0, atol=0)
+
+    bag = tmp_path / "again"
+    assert call("predict", LATER / "flow_bag", "--topic", "/flow/points", "-o", bag, "--model", weights).exit_code == 0
+    found = np.concatenate([velocities_of(cloud) for cloud in clouds_in(bag)])
+    expected = np.concatenate([velocities_of(cloud) for cloud in clouds_in(LATER / "flow_bag")])
+    speed = np.linalg.norm(expected, axis=1)
+    is_moving = speed > 1
+    assert is_moving.sum() > 1000
+    assert np.median(np.linalg.norm(found - expected, axis=1)[is_moving] / speed[is_moving]) < 0.1
