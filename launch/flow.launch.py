@@ -5,13 +5,14 @@ from pathlib import Path
 
 from ament_index_python.packages import get_package_share_directory
 from launch import Action, LaunchContext, LaunchDescription
-from launch.actions import DeclareLaunchArgument, ExecuteProcess, OpaqueFunction
+from launch.actions import DeclareLaunchArgument, ExecuteProcess, OpaqueFunction, Shutdown
 from launch.conditions import IfCondition
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
 CONFIG = Path(get_package_share_directory("uniflow_ros")) / "config"
-OLD_PROFILE, NEW_PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"
+OLD_PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
+NEW_PROFILE = "FASTDDS_DEFAULT_PROFILES_FILE"
 # Up to Jazzy only the old variable is read. From Kilted on it is deprecated.
 PROFILE = OLD_PROFILE if os.environ.get("ROS_DISTRO", "jazzy") in ("humble", "iron", "jazzy") else NEW_PROFILE
 VIEWED = ("points", "moving", "markers", "odometry")
@@ -36,6 +37,9 @@ def processes(context: LaunchContext) -> list[Action]:
     bag = Path(given["bag"]).expanduser() if given["bag"] else None
     if bag and not bag.exists():
         raise FileNotFoundError(f"the bag {bag} does not exist: check bag:=")
+    params_file = Path(given["params_file"] or CONFIG / "flow.yaml").expanduser()
+    if not params_file.is_file():  # launch_ros would start the node without it.
+        raise FileNotFoundError(f"the parameter file {params_file} does not exist: check params_file:=")
     # The profile makes room for large clouds, but must not undo the user's own network settings.
     has_own_transport = (
         any(name in os.environ for name in (OLD_PROFILE, NEW_PROFILE, "FASTDDS_BUILTIN_TRANSPORTS"))
@@ -44,7 +48,7 @@ def processes(context: LaunchContext) -> list[Action]:
     shared = {"additional_env": {} if has_own_transport else {PROFILE: str(CONFIG / "fastdds.xml")}, "output": "screen"}
     # On the bag's clock, RViz starts afresh at each loop. On any other it would refuse the repeated transforms.
     use_sim_time = True if bag else given["use_sim_time"] and LaunchConfiguration("use_sim_time")
-    parameters = [given["params_file"], *([{"use_sim_time": use_sim_time}] if use_sim_time else [])]
+    parameters = [str(params_file), *([{"use_sim_time": use_sim_time}] if use_sim_time else [])]
     transforms = [("/tf", given["tf"]), ("/tf_static", f"{given['tf']}_static")]
     node = Node(
         package="uniflow_ros",
@@ -53,6 +57,7 @@ def processes(context: LaunchContext) -> list[Action]:
         namespace=LaunchConfiguration("namespace"),
         parameters=parameters,
         remappings=[("points", given["points"]), *transforms],
+        on_exit=Shutdown() if bag else None,  # Or the bag would loop for ever, with no node to hear it.
         **shared,
     )
     rviz = Node(

@@ -13,15 +13,12 @@ from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.common.settings import TUNABLE
 from uniflow_ros.settings import NodeSettings
 
-_NESTING_REMEDY = "put the parameters under `ros__parameters:`, with two underscores, and that under `/**:`"
 _FILE_REMEDIES = (
     ("Error opening", "check its path"),
     ("same type", "write every number of that list with a decimal point"),
-    ("ros__parameters", _NESTING_REMEDY),
-    ("no node name", _NESTING_REMEDY),
     ("No value", 'give that parameter a value, "" for empty text'),
 )
-_LAYOUT_REMEDY = "lay it out as config/flow.yaml is, indented with spaces"
+_LAYOUT_REMEDY = "lay it out as config/flow.yaml is, under `/**:` and `ros__parameters:`, and indented with spaces"
 
 
 def explain_arguments(error: RuntimeError) -> str:

@@ -93,7 +93,7 @@ def test_it_refuses_just_the_files_that_ros_passes_over(ros, check, tmp_path, te
     [
         (section("uniflow_ros"), "`/flow_node:`"),
         ("/**:\n  ego_motion: none\n", "`ros__parameters:`"),
-        ("flow_node:\n  ros_parameters:\n    ego_motion: none\n", "`ros__parameters:`"),
+        ("flow_node:\n  ros_parameters:\n    cloud_topics: [/left]\n", "`ros__parameters:`"),
         ("ros__parameters:\n  ego_motion: none\n", "`ros__parameters:`"),
     ],
 )
