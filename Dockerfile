@@ -10,6 +10,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends python3-venv ${
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ENV PATH=/opt/uniflow/venv/bin:${PATH}
 RUN /usr/bin/python3 -m venv --system-site-packages /opt/uniflow/venv \
+    && pip install --no-cache-dir --upgrade pip \
     && pip install --no-cache-dir --index-url "${TORCH_INDEX}" torch
 
 WORKDIR /opt/uniflow

@@ -28,6 +28,8 @@ setup(
     ],
     entry_points={"console_scripts": ["uniflow_train = uniflow_train.cli:main"]},
     install_requires=[
+        # Numba imports coverage if it is there, and fails on the older one that apt's colcon brings.
+        "coverage>=7.6.1",
         "huggingface_hub>=0.24",
         "kiss-icp>=1.2.3",
         "matplotlib>=3.8.4",

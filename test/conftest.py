@@ -17,6 +17,7 @@ from published import checkpoint, drifting_checkpoint
 # Set before any test imports rclpy, and inherited by every node that a test starts.
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
 os.environ["ROS_DOMAIN_ID"] = str(20 + os.getpid() % 80)
+os.environ.setdefault("ROS_PYTHON_CHECK_FIELDS", "1")  # Humble always checks a message's fields.
 os.environ.setdefault("TRITON_INTERPRET", "0" if torch.cuda.is_available() else "1")
 # A shell's background job ignores SIGINT, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -3,6 +3,7 @@
 import re
 
 from helpers import ROOT
+from mock_install import install_lines
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
@@ -45,6 +46,15 @@ def test_every_page_that_the_source_names_exists():
 def test_the_index_lists_every_page():
     index = DOCS / "README.md"
     assert set(DOCS.rglob("*.md")) - {DOCS / link for link in links(index)} == {index}
+
+
+def test_the_guide_and_the_image_install_as_the_readme_does():
+    readme = install_lines(ROOT / "README.md")
+    guide = install_lines(DOCS / "getting-started/ros.md")
+    assert "warm-up" in guide
+    assert readme.startswith(guide)
+    (requirements,) = re.findall(r"pip install (.*?) +#", readme)
+    assert requirements in (ROOT / "Dockerfile").read_text()
 
 
 def test_the_check_notices_a_broken_link(tmp_path):
