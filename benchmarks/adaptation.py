@@ -27,10 +27,9 @@ from uniflow_core.io.cloud import Cloud
 from uniflow_core.ops.se3 import invert, make_pose, transform
 from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.recordings import writer
-from uniflow_train.recordings.estimation import estimate, open_stream
-from uniflow_train.recordings.folders import FolderOptions
-from uniflow_train.recordings.recording import Transforms, open_recording
+from uniflow_train.recordings.recording import Reading, Transforms, open_recording
 from uniflow_train.recordings.report import Report
+from uniflow_train.recordings.runner import run as run_recording
 from uniflow_train.simulation.drive import Drive, DriveOptions
 from uniflow_train.simulation.layout import Place
 
@@ -50,7 +49,7 @@ Scorer = Callable[[Path | None], np.ndarray]
 def write_halves(bag: Path, halves: list[Path]) -> None:
     for number, half in enumerate(halves):
         with (
-            open_recording(bag, [], FolderOptions(), Settings(), print) as recording,
+            open_recording(bag, Reading(Settings()), print) as recording,
             writer.staged_bag(half, force=True) as out,
         ):
             count = 0
@@ -76,8 +75,8 @@ def write_drive(bag: Path, drive: Drive) -> None:
 def score_recording(bag: Path, labels: Path, model: Path | None) -> np.ndarray:
     """Score every labelled sweep but the first, as the node would estimate it."""
     settings, report, truth, parts = Settings(model=str(model or "")), Report(), np.load(labels), []
-    with open_recording(bag, [], FolderOptions(), settings, print) as recording:
-        for number, (annotated,) in enumerate(estimate(recording, open_stream(recording, settings, report), report)):
+    with open_recording(bag, Reading(settings), print) as recording:
+        for number, (annotated,) in enumerate(run_recording(recording, settings, report).steps):
             if number and f"group_{annotated.cloud.stamp_ns}" in truth:
                 group, velocity = (truth[f"{name}_{annotated.cloud.stamp_ns}"] for name in ("group", "velocity"))
                 rows, flow = group >= 0, annotated.flow

@@ -115,8 +115,9 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def check_is_no_input(output: Path, inputs: Iterable[Path]) -> None:
-    """Refuse an output file that is one of the inputs, which not even `force` may replace."""
-    if output.exists() and any(each.exists() and output.samefile(each) for each in inputs):
+    """Refuse an output that is one of the inputs or holds one, which not even `force` may replace."""
+    places = (place for each in inputs for place in (each, *each.resolve().parents))
+    if output.exists() and any(place.exists() and output.samefile(place) for place in places):
         raise UniflowError(f"the output {output} would replace an input: choose another output")
 
 

@@ -26,14 +26,6 @@ class Convention(str, Enum):
     UNIFLOW = "uniflow"
 
 
-class Place(str, Enum):
-    TOWN = "town"
-    MOTORWAY = "motorway"
-    COUNTRY = "country"
-    SQUARE = "square"
-    HALL = "hall"
-
-
 class Profile(str, Enum):
     DEFAULT = "default"
     PAPER = "paper"

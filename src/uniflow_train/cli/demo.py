@@ -14,7 +14,7 @@ from uniflow_train.recordings.writer import LIDAR_FRAME, create_bag
 from uniflow_train.results.predict import predict
 from uniflow_train.results.view import Selection, view
 from uniflow_train.simulation.drive import Drive, DriveOptions
-from uniflow_train.simulation.layout import Place
+from uniflow_train.simulation.places import Place
 
 DRIVE, FLOW, PICTURE, ANIMATION = CONTENTS = ("drive", "flow", "flow.png", "flow.gif")
 

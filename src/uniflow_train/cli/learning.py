@@ -1,14 +1,16 @@
 """The verbs that make labels and weights."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from uniflow_core.common.errors import UniflowError
-from uniflow_core.common.settings import Settings
-from uniflow_train.cli.options import BinFloats, Poses, Rate, Shard, Topics, Workers, parse_shard, with_settings
+from uniflow_train.cli.options import Shard, Workers, parse_shard, with_reading
 from uniflow_train.cli.printing import counted, say, warn
+
+if TYPE_CHECKING:
+    from uniflow_train.recordings.recording import Reading
 
 Recordings = Annotated[list[Path], Argument(help="Anything that predict takes: bags, or folders of scans.")]
 
@@ -30,27 +32,20 @@ def train(
         say(f"Wrote {weights}")
 
 
-@with_settings
+@with_reading
 def label(
+    reading: "Reading",
     bags: Recordings,
     output: Annotated[Path, Option("--output", "-o", help="The store to write, or to complete.")],
-    topic: Topics = None,
-    rate: Rate = None,
-    poses: Poses = None,
-    bin_floats: BinFloats = None,
     shard: Shard = "0/1",
     workers: Workers = None,
     force: Annotated[bool, Option("--force", help="Label finished scenes again.")] = False,
-    **settings: Any,
 ) -> None:
     """Turn recordings into a store that the model has labelled in hindsight. Run it again to resume."""
-    checked, own = Settings.checked(**settings), parse_shard(shard)
-    _check_poses(bags, poses)
+    own = parse_shard(shard)
+    _check_poses(bags, reading.folder.poses)
     from uniflow_train.labelling import label as module
-    from uniflow_train.labelling.survey import Reading
-    from uniflow_train.recordings.folders import FolderOptions
 
-    reading = Reading(checked, topic or (), FolderOptions(rate, bin_floats, poses))
     done = module.label(
         module.survey_all(bags, reading, warn), output, reading, module.Options(own, workers, force), warn
     )
@@ -62,28 +57,20 @@ def label(
         raise UniflowError(f"skipped {counted(len(done.failed), 'scene')}, for the reasons above: fix, and run again")
 
 
-@with_settings
+@with_reading
 def adapt(
+    reading: "Reading",
     bags: Recordings,
     output: Annotated[Path, Option("--output", "-o", help="The .safetensors file to write.")],
-    topic: Topics = None,
-    rate: Rate = None,
-    poses: Poses = None,
-    bin_floats: BinFloats = None,
     steps: Annotated[int, Option(min=1, help="Optimiser steps, of four samples each.")] = 300,
     seed: Annotated[int, Option(min=0, help="Decides the samples.")] = 0,
     workers: Workers = None,
     force: Annotated[bool, Option("--force", help="Replace the output, or a stopped run with other options.")] = False,
-    **settings: Any,
 ) -> None:
     """Fine-tune the model on your own recordings, and say whether that helped. Run it again to resume."""
-    checked = Settings.checked(**settings)
-    _check_poses(bags, poses)
-    from uniflow_train.labelling.survey import Reading
-    from uniflow_train.recordings.folders import FolderOptions
+    _check_poses(bags, reading.folder.poses)
     from uniflow_train.training.adapting import adapt as module
 
-    reading = Reading(checked, topic or (), FolderOptions(rate, bin_floats, poses))
     comparison = module.adapt(bags, output, reading, module.Options(steps, seed, workers, force), warn)
     say(f"{'':30}{'moving error':>16}{'false moving':>20}")
     for name, (before, after) in zip(("kept aside (model-labelled)", "simulation"), comparison, strict=True):

@@ -2,15 +2,17 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from uniflow_core.common.errors import UniflowError
-from uniflow_core.common.settings import Settings
-from uniflow_train.cli.options import BinFloats, FlowTopic, Force, Poses, Rate, Recording, Topics, with_settings
+from uniflow_train.cli.options import FlowTopic, Force, Recording, with_reading
 from uniflow_train.cli.printing import counted, say, summarise, tell, warn
 from uniflow_train.results.export.formats import Format
+
+if TYPE_CHECKING:
+    from uniflow_train.recordings.recording import Reading
 
 
 def demo(
@@ -23,46 +25,33 @@ def demo(
     say(f"Open {output / module.PICTURE} or {output / module.ANIMATION}; the input is {output / module.DRIVE}")
 
 
-@with_settings
+@with_reading
 def predict(
+    reading: "Reading",
     bag: Recording,
     output: Annotated[Path, Option("--output", "-o", help="The rosbag2 folder to write, or a .mcap file.")],
-    topic: Topics = None,
-    rate: Rate = None,
-    poses: Poses = None,
-    bin_floats: BinFloats = None,
     hindsight: Annotated[bool, Option("--hindsight", help="Use later sweeps as well as earlier ones.")] = False,
     force: Force = False,
-    **settings: Any,
 ) -> None:
     """Write a bag with every point's velocity on /flow/points."""
-    checked = Settings.checked(**settings)
-    from uniflow_train.recordings.folders import FolderOptions
     from uniflow_train.results.predict import predict as run
 
-    report = run(bag, output, checked, topic, force, FolderOptions(rate, bin_floats, poses), hindsight)
+    report = run(bag, output, reading.settings, reading.topics, force, reading.folder, hindsight)
     summarise(report, output, hindsight)
 
 
-@with_settings
+@with_reading
 def static_map(
+    reading: "Reading",
     bag: Recording,
     output: Annotated[Path, Option("--output", "-o", help="The .pcd or .ply file to write.")],
     voxel_m: Annotated[float, Option(help="The map has one point in each cube of this side, from 0.02 to 2.")] = 0.2,
-    topic: Topics = None,
-    rate: Rate = None,
-    poses: Poses = None,
-    bin_floats: BinFloats = None,
     force: Force = False,
-    **settings: Any,
 ) -> None:
     """Join a recording's sweeps into a map, without what moved."""
-    checked = Settings.checked(**settings)
-    from uniflow_train.recordings.folders import FolderOptions
-    from uniflow_train.results.mapping.command import Options, make_map
+    from uniflow_train.results.mapping.command import make_map
 
-    options = Options(voxel_m, topic or (), FolderOptions(rate, bin_floats, poses), force)
-    points, removed, report = make_map(bag, output, checked, options)
+    points, removed, report = make_map(bag, output, reading, voxel_m, force)
     tell(report)
     say(f"Wrote {counted(points, 'point')} into {output}, without {removed:,} that movers left")
 

@@ -6,9 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from uniflow_core.common.errors import UniflowError
-from uniflow_train.cli.choices import Ground, Place, Profile, Source
+from uniflow_train.cli.choices import Ground, Profile, Source
 from uniflow_train.cli.options import Force, Shard, Workers, parse_shard
 from uniflow_train.cli.printing import counted, say, warn
+from uniflow_train.simulation.places import Place
 
 
 def simulate(
@@ -27,12 +28,10 @@ def simulate(
     force: Force = False,
 ) -> None:
     """Write simulated scenes, with exact flow labels, into a store."""
-    from uniflow_train.simulation import layout
     from uniflow_train.simulation.drive import DriveOptions
     from uniflow_train.simulation.generate import simulate_store
 
-    kind = layout.Place(place.value) if place else None
-    options = DriveOptions(sweeps, kind, beams, height_m, rate, rain=rain, boxy=boxy, hazards=hazards)
+    options = DriveOptions(sweeps, place, beams, height_m, rate, rain=rain, boxy=boxy, hazards=hazards)
     simulate_store(output, range(seed, seed + scenes), options, workers, force)
     say(f"Wrote {counted(scenes, 'scene')} into {output}")
 

@@ -1,7 +1,6 @@
 """The flow vectors of a store's labels, and of a recording that the node or `predict` annotated."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +10,17 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.common.types import State
 from uniflow_core.io.cloud import Cloud
-from uniflow_core.io.flow_fields import read_flow
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.ops.se3 import invert, rotation_to_z, transform
 from uniflow_core.preprocess.ground import fit_ground
 from uniflow_train.coverage.vectors import INTERVAL_S, Frame, Recipe
 from uniflow_train.progress import progress
-from uniflow_train.recordings.messages import STATIC_TF_TOPIC, TRUTH_TOPIC
-from uniflow_train.recordings.reader import Record, open_bag
+from uniflow_train.recordings.flow_bag import FlowBag
+from uniflow_train.recordings.messages import TRUTH_TOPIC
+from uniflow_train.recordings.reader import open_bag
 from uniflow_train.stores.store import Scene, scene_paths
 
-_STRETCH_NS = 10 * 10**9  # A recording has no scenes, so stretches of it stand in for them.
+_SCENE_NS = 10 * 10**9  # A recording has no scenes, so parts of it stand in for them.
 _CLEAR_TRAVEL_M = 5.0
 
 
@@ -62,29 +61,15 @@ def recording_frames(
     path: Path, recipe: Recipe, topic: str | None, warn: Callable[[str], None] | None = None
 ) -> Iterator[Frame]:
     """Yield each annotated cloud's estimated points off the ground, in the vehicle's frame where TF gives it."""
-    with open_bag(path, warn) as bag:
-        topic, transforms, first_ns = bag.flow_topic(topic), TransformBuffer(), None
-        if topic == TRUTH_TOPIC:
+    with open_bag(path, warn) as opened:
+        bag, first_ns = FlowBag(opened, topic), None
+        if bag.topic == TRUTH_TOPIC:
             raise UniflowError(f"{path} has only an exported scene's labels: give its store, or `predict` on it first")
-        roles = bag.transform_topics(topic)
-
-        def store(record: Record) -> None:
-            with suppress(UniflowError):  # `predict` has warned of an invalid transform, and copied it.
-                transforms.add(record.message, is_static=roles[record.topic] == STATIC_TF_TOPIC)
-
-        for record in bag.read([name for name in roles if roles[name] == STATIC_TF_TOPIC]):
-            store(record)
-        topics = [topic, *(name for name in roles if roles[name] != STATIC_TF_TOPIC)]
-        for record in progress(bag.read(topics), f"Reading {path}", sum(bag.topics[name].messages for name in topics)):
-            if record.topic != topic:
-                store(record)
-                continue
-            if (cloud := bag.flow_cloud(record)) is None:
-                continue
-            flow, first_ns = read_flow(cloud), record.time_ns if first_ns is None else first_ns
+        for _, cloud, flow in progress(bag.read(), f"Reading {path}", bag.sweeps):
+            first_ns = cloud.stamp_ns if first_ns is None else first_ns
             rows = np.flatnonzero(flow.states >= State.STATIC.value)
-            vectors = _rows(_upright(transforms, cloud), cloud.columns(*"xyz"), rows, flow.velocities[rows], recipe)
-            yield Frame(str((record.time_ns - first_ns) // _STRETCH_NS), vectors)
+            vectors = _rows(_upright(bag.transforms, cloud), cloud.columns(*"xyz"), rows, flow.velocities[rows], recipe)
+            yield Frame(str((cloud.stamp_ns - first_ns) // _SCENE_NS), vectors)
 
 
 def _upright(transforms: TransformBuffer, cloud: Cloud) -> Float64:

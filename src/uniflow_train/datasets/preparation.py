@@ -9,6 +9,7 @@ import numpy as np
 from uniflow_core.common.arrays import Float64
 from uniflow_core.ops.se3 import invert, transform
 from uniflow_core.preprocess.ground import ground_mask
+from uniflow_core.preprocess.returns import is_return
 from uniflow_train.datasets import linefit
 from uniflow_train.datasets.labeller import label
 from uniflow_train.datasets.sources import Dataset, Paper, PaperFrame, SourceScene
@@ -69,7 +70,8 @@ def _checked(sweep: SourceSweep) -> SourceSweep:
     for poses in (sweep.world_from_frame, sweep.frame_from_sensor, box_poses):
         if poses is not None and not (np.isfinite(poses).all() and np.allclose(np.linalg.det(poses), 1, atol=1e-2)):
             raise ValueError(f"a pose at {sweep.stamp_ns} is not rigid")
-    return sweep if np.isfinite(sweep.xyz).all() else sweep.select(np.isfinite(sweep.xyz.sum(axis=1)))
+    kept = is_return(sweep.xyz.astype(float))
+    return sweep if kept.all() else sweep.select(kept)
 
 
 def _reframed(sweep: SourceSweep, frame: PaperFrame, next_from_this: Float64) -> SourceSweep:

@@ -72,7 +72,6 @@ def evaluate(stores: Sequence[Path], models: Models, setup: Setup, outputs: Outp
         sweeps = {str(store): scored_sweeps(store, setup.options) for store in stores}
         warnings = _check_predictions(models, [place for places in sweeps.values() for place in places], setup)
         predictors = dict(_named_predictor(model, setup) for model in models)
-        ways = {model: way_of(predictor) for model, predictor in predictors.items()}
         convention, results = CONVENTIONS[setup.convention], []
         for model, predictor in predictors.items():
             for store, places in sweeps.items():
@@ -83,8 +82,7 @@ def evaluate(stores: Sequence[Path], models: Models, setup: Setup, outputs: Outp
         report = {
             "convention": {"name": setup.convention, **asdict(convention)},
             "options": asdict(setup.options) | {"range_m": setup.settings.range_m or None},
-            "reversed": [model for model, way in ways.items() if way == "backwards"],
-            "ways": ways,
+            "ways": {model: way_of(predictor) for model, predictor in predictors.items()},
             "model_labelled": {store: found for store, places in sweeps.items() if (found := _labellers(places))},
             "warnings": warnings,
             "results": results,

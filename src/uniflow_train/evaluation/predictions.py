@@ -11,6 +11,7 @@ import numpy as np
 from uniflow_core.common.arrays import Array, Float32
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.ops.se3 import pose_flow
+from uniflow_core.preprocess.returns import is_return
 from uniflow_train.evaluation.predictors import Estimate
 from uniflow_train.evaluation.sweeps import Place
 from uniflow_train.recordings.damage import raise_unless_damage
@@ -78,7 +79,7 @@ class Predictions:
             rows = _rows_by_count(path, len(flow_m), len(xyz), subsets)
         else:
             rows = _listed_rows(path, listed, len(flow_m), len(xyz))
-        is_finite, has_place = np.isfinite(flow_m).all(axis=1), np.isfinite(xyz[rows]).all(axis=1)
+        is_finite, has_place = np.isfinite(flow_m).all(axis=1), is_return(xyz[rows].astype(float))
         if broken := np.count_nonzero(~is_finite & has_place & ~is_ground[rows]):
             raise UniflowError(
                 f"{path} is NaN or infinite at {broken:,} of the points off the ground: "

@@ -13,7 +13,8 @@ import numba
 from uniflow_core.common.settings import Settings
 from uniflow_core.models.loading import open_model
 from uniflow_train.labelling.pieces import Job, Target, label_pieces, scene_files
-from uniflow_train.labelling.survey import Piece, Reading, Survey, survey
+from uniflow_train.labelling.survey import Piece, Survey, survey
+from uniflow_train.recordings.recording import Reading
 from uniflow_train.stores import index
 from uniflow_train.stores.filling import Attributes, Filled, current_scenes, difference, scenes_to_write, write_scenes
 from uniflow_train.stores.store import find_scenes

@@ -8,14 +8,13 @@ from typing import NamedTuple
 from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.health.self_check import FAULTS
-from uniflow_core.stream.flow_stream import Annotated
 from uniflow_train.labelling.playback import Playback
-from uniflow_train.labelling.survey import Piece, Reading
+from uniflow_train.labelling.survey import Piece
 from uniflow_train.labelling.sweeps import scene_sweeps
 from uniflow_train.output import staged
-from uniflow_train.recordings.estimation import estimate, open_stream
-from uniflow_train.recordings.recording import Recording, open_recording
+from uniflow_train.recordings.recording import Reading, Recording, open_recording
 from uniflow_train.recordings.report import Report
+from uniflow_train.recordings.runner import Step, run
 from uniflow_train.results.hindsight.steps import Reviewed, with_hindsight
 from uniflow_train.stores.filling import Outcome
 from uniflow_train.stores.writing import write_scene
@@ -47,9 +46,9 @@ class _UnusableError(Exception):
 
 def label_pieces(target: Target, job: Job) -> list[Outcome]:
     """Write each piece, whole or not at all. It comes out the same whichever others are in the job."""
-    reading, outcomes = target.reading, []
+    outcomes = []
     target = target._replace(attributes=target.attributes | {"input": job.fingerprint})
-    with open_recording(job.path, reading.topics, reading.folder, reading.settings, lambda _: None) as recording:
+    with open_recording(job.path, target.reading, lambda _: None) as recording:
         playback = Playback(recording.events)
         for piece, following in zip(job.pieces, [*job.pieces[1:], None], strict=True):
             report, failure = Report(has_hindsight=True), ""
@@ -68,10 +67,8 @@ def scene_files(store: Path, name: str) -> list[Path]:
 
 def _label(target: Target, recording: Recording, piece: Piece, playback: Playback, report: Report) -> None:
     settings = target.reading.settings
-    stream = open_stream(recording, settings, report)
-    reviewed = with_hindsight(
-        _blamed(estimate(recording, stream, report, is_quiet=True)), stream.pipeline.model, settings, target.store
-    )
+    model, estimated = run(recording, settings, report, is_quiet=True)
+    reviewed = with_hindsight(_blamed(estimated), model, settings, target.store)
     own = (each for each in reviewed if each.sweep and _is_in(piece, each, playback))
     first = target.store / f"{piece.name}.h5"
     with staged(first, force=True) as draft:
@@ -97,7 +94,7 @@ def _check_faults(report: Report) -> None:
             raise _UnusableError(f"it fails the self-check in {share}: {report.reasons[fault]}")
 
 
-def _blamed(steps: Iterator[list[Annotated]]) -> Iterator[list[Annotated]]:
+def _blamed(steps: Iterator[Step]) -> Iterator[Step]:
     try:
         yield from steps
     except UniflowError as error:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -10,21 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.errors import UniflowError
-from uniflow_core.common.settings import Settings
 from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.progress import progress
-from uniflow_train.recordings.folders import FolderOptions
-from uniflow_train.recordings.recording import Event, Transforms, open_recording
+from uniflow_train.recordings.recording import Event, Reading, Transforms, open_recording
 
 PIECE_S, MARGIN_S = 15.0, 2.0
-
-
-class Reading(NamedTuple):
-    """How every recording of a run is read and estimated."""
-
-    settings: Settings
-    topics: Sequence[str] = ()
-    folder: FolderOptions = FolderOptions()
 
 
 class Piece(NamedTuple):
@@ -85,7 +75,7 @@ class Survey(NamedTuple):
 def survey(path: Path, reading: Reading, warn: Callable[[str], None]) -> Survey:
     """Read a recording through. One with nothing to compare is refused."""
     stamps_ns, hashes, points, rest = [], [], hashlib.sha256(), hashlib.sha256()
-    with open_recording(path, reading.topics, reading.folder, reading.settings, warn) as recording:
+    with open_recording(path, reading, warn) as recording:
         for event in progress(recording.events, f"Reading {path.name}", None):
             if isinstance(event, Transforms):
                 rest.update(str(event.message).encode())

@@ -1,18 +1,17 @@
 """Reviewed steps as a store's sweeps."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Float32, UInt8
-from uniflow_core.common.errors import UniflowError
-from uniflow_core.io.cloud import Cloud
 from uniflow_core.ops.se3 import invert, make_pose, transform
 from uniflow_core.preprocess.downsample import GROUND
 from uniflow_core.preprocess.prepared import PreparedSweep
-from uniflow_core.stream.records import PosedCloud
+from uniflow_core.preprocess.returns import is_return
 from uniflow_core.tracking.contact import with_wheels
+from uniflow_train.recordings.runner import Step, field_of
 from uniflow_train.results.hindsight.steps import Reviewed
 from uniflow_train.results.hindsight.verdicts import Verdict
 from uniflow_train.stores.categories import Category
@@ -38,10 +37,10 @@ def scene_sweeps(steps: Iterable[Reviewed]) -> Iterator[SourceSweep]:
 
 
 def _unlabelled(reviewed: Reviewed, sweep: PreparedSweep, height_m: float, beams: "_Beams") -> SourceSweep:
-    frame_from_level, kept = make_pose((0, 0, height_m), (0, 0, 0, 1)), _returns(sweep)
+    frame_from_level, kept = make_pose((0, 0, height_m), (0, 0, 0, 1)), is_return(sweep.cloud.xyz.astype(float))
     sizes, mounts = zip(*sweep.cloud.parts, strict=True)
-    parts = reviewed.step[0].parts
-    intensity, beam_id = _column([each.received.cloud for each in parts], "intensity"), beams.ids(sweep, parts)
+    intensity = field_of(reviewed.step, "intensity")
+    beam_id = beams.ids(sweep, reviewed.step)
     xyz, sensor_id = sweep.cloud.xyz[kept], np.repeat(np.arange(len(sizes), dtype=np.uint8), sizes)[kept]
     return SourceSweep(
         sweep.stamp_ns,
@@ -55,42 +54,24 @@ def _unlabelled(reviewed: Reviewed, sweep: PreparedSweep, height_m: float, beams
     )
 
 
-def _returns(sweep: PreparedSweep) -> Array:
-    return np.asarray(np.isfinite(sweep.cloud.xyz[:, 0]))
-
-
-def _column(clouds: list[Cloud], name: str) -> Float32 | None:
-    try:
-        return np.concatenate([cloud.columns(name)[:, 0] for cloud in clouds])
-    except UniflowError:
-        return None
-
-
 class _Beams:
     """Drivers number rings in any order, and a store by elevation. A sensor's first cloud decides for the scene."""
 
     def __init__(self) -> None:
         self._ranks: dict[int, Array] = {}
 
-    def ids(self, sweep: PreparedSweep, parts: Sequence[PosedCloud]) -> Array | None:
-        ring = _column([each.received.cloud for each in parts], "ring")
-        if ring is None:
+    def ids(self, sweep: PreparedSweep, step: Step) -> Array | None:
+        ring, kept = field_of(step, "ring"), is_return(sweep.cloud.xyz.astype(float))
+        if ring is None or not ((ring[kept] >= 0) & (ring[kept] < _MAX_RINGS)).all():
             return None
-        is_return = _returns(sweep)
-        if not ((ring[is_return] >= 0) & (ring[is_return] < _MAX_RINGS)).all():
-            return None
-        beam_id, start = np.where(is_return, ring, 0).astype(np.int16), 0
-        for posed, (size, level_from_lidar) in zip(parts, sweep.cloud.parts, strict=True):
-            rows, sensor, start = (
-                start + np.flatnonzero(is_return[start : start + size]),
-                posed.received.sensor,
-                start + size,
-            )
+        beam_id, start = np.where(kept, ring, 0).astype(np.int16), 0
+        for posed, (size, level_from_lidar) in zip(step[0].parts, sweep.cloud.parts, strict=True):
+            rows, sensor = start + np.flatnonzero(kept[start : start + size]), posed.received.sensor
+            start += size
             if len(rows):
                 if sensor not in self._ranks:
-                    self._ranks[sensor] = _ranks(
-                        beam_id[rows], transform(invert(level_from_lidar), sweep.cloud.xyz[rows])
-                    )
+                    rays_m = transform(invert(level_from_lidar), sweep.cloud.xyz[rows])
+                    self._ranks[sensor] = _ranks(beam_id[rows], rays_m)
                 beam_id[rows] = self._ranks[sensor][beam_id[rows]]
         return beam_id
 
@@ -109,7 +90,7 @@ def _labels(source: SourceSweep, reviewed: Reviewed, following: SourceSweep) -> 
     assert sweep is not None
     assert verdict is not None
     ids = verdict.tracked.ids
-    rows = with_wheels(sweep, np.flatnonzero(ids))[_returns(sweep)]
+    rows = with_wheels(sweep, np.flatnonzero(ids))[is_return(sweep.cloud.xyz.astype(float))]
     own = np.flatnonzero(rows >= 0)
     velocity, track_id, category = (
         np.zeros_like(source.xyz),

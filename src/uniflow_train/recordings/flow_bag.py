@@ -42,7 +42,7 @@ class FlowBag:
     """One annotated topic of what `predict` wrote, or of a recording of the node."""
 
     def __init__(self, bag: Bag, topic: str | None) -> None:
-        self._bag, self.topic = bag, bag.flow_topic(topic)
+        self._bag, self.topic = bag, bag.cloud_topic(topic or _flow_topic(bag))
         self.sweeps = bag.topics[self.topic].messages
         space, flow, _ = self.topic.partition("/flow/")
         self._objects_topic, self._odometry_topic = (
@@ -50,7 +50,7 @@ class FlowBag:
             for relative, kind in ((OBJECTS_TOPIC, CLOUD), (ODOMETRY_TOPIC, ODOMETRY))
         )
         self._tolerance_ns = 0 if self.topic.endswith(FLOW_TOPIC) else _SAME_STEP_NS
-        self._transforms, self._has_jumped = TransformBuffer(), False
+        self.transforms, self._has_jumped = TransformBuffer(), False
         self._objects = deque[StampedObjects](maxlen=_RESULTS_KEPT)
         self._odometry = deque[StampedOdometry](maxlen=_RESULTS_KEPT)
 
@@ -81,11 +81,18 @@ class FlowBag:
 
     def _add_transforms(self, record: Record, is_static: bool) -> None:
         with suppress(UniflowError):  # A sweep that needed them has no pose.
-            self._transforms.add(record.message, is_static)
+            self.transforms.add(record.message, is_static)
 
     def _sweep(self, number: int, record: Record) -> Iterator[FlowSweep]:
-        if (cloud := self._bag.flow_cloud(record)) is None:
+        cloud = None
+        with self._bag.skipping(record):
+            cloud = Cloud.from_message(record.message)
+        if cloud is None:
             return
+        if not cloud.has("flow_state"):
+            raise UniflowError(
+                f"{self.topic} in {self._bag.path} has no flow fields: run `uniflow_train predict` on it first"
+            )
         pose = self._pose(cloud.frame_id, cloud.stamp_ns)
         flow = replace(read_flow(cloud), objects=self._objects_in(cloud, pose), odom_from_lidar=pose)
         yield FlowSweep(number, cloud, flow)
@@ -111,7 +118,7 @@ class FlowBag:
     def _pose(self, frame_id: str, stamp_ns: int) -> Float64 | None:
         """A bag without the node's odometry may have the robot's own."""
         if self._odometry_topic is None:
-            return self._transforms.find(Settings().odom_frame, frame_id, stamp_ns)
+            return self.transforms.find(Settings().odom_frame, frame_id, stamp_ns)
         stamped = self._nearest(self._odometry, stamp_ns)
         if stamped is None:
             return None
@@ -120,7 +127,7 @@ class FlowBag:
         odom_from_child = stamped.odometry.odom_from_child @ later
         if is_child:
             return odom_from_child
-        mount = self._transforms.find(stamped.child_frame_id, frame_id, stamp_ns)
+        mount = self.transforms.find(stamped.child_frame_id, frame_id, stamp_ns)
         return None if mount is None else odom_from_child @ mount
 
     def _objects_in(self, cloud: Cloud, odom_from_lidar: Float64 | None) -> Array | None:
@@ -140,3 +147,10 @@ class FlowBag:
     def _nearest(self, results: deque[Stamped], stamp_ns: int) -> Stamped | None:
         nearest = min(reversed(results), key=lambda each: abs(each.stamp_ns - stamp_ns), default=None)
         return nearest if nearest and abs(nearest.stamp_ns - stamp_ns) <= self._tolerance_ns else None
+
+
+def _flow_topic(bag: Bag) -> str | None:
+    """Return the topic with estimates, in any namespace if only one has it, or else an exported scene's labels."""
+    found = bag.topics_of(CLOUD)
+    spaced = [name for name in found if name.endswith(FLOW_TOPIC)]
+    return spaced[0] if len(spaced) == 1 else next((name for name in (FLOW_TOPIC, TRUTH_TOPIC) if name in found), None)

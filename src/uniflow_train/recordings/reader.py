@@ -10,13 +10,11 @@ from typing import Any, NamedTuple
 import zstandard
 
 from uniflow_core.common.errors import UniflowError
-from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.results import OBJECTS_TOPIC
 from uniflow_train.recordings.bag_files import MCAP_START, METADATA, ROS1_START, SQLITE_START, bag_files
 from uniflow_train.recordings.damage import parsing
 from uniflow_train.recordings.messages import (
     CLOUD,
-    FLOW_TOPIC,
     STATIC_TF_TOPIC,
     TF,
     TF_TOPIC,
@@ -128,24 +126,6 @@ class Bag:
             cause = "has several cloud topics" if wanted is None else f"has no clouds on {wanted}"
             raise UniflowError(f"{self.path} {cause}: choose one of {', '.join(found)} with --topic")
         return _absolute(wanted)
-
-    def flow_topic(self, wanted: str | None) -> str:
-        """Return the named cloud topic, or the one with estimates, in any namespace, or an exported scene's labels."""
-        found = self.topics_of(CLOUD)
-        spaced = [name for name in found if name.endswith(FLOW_TOPIC)]
-        usual = (FLOW_TOPIC, *spaced[: len(spaced) == 1], TRUTH_TOPIC)
-        return self.cloud_topic(wanted or next((name for name in usual if name in found), None))
-
-    def flow_cloud(self, record: Record) -> Cloud | None:
-        """Return one of its clouds, which must have flow fields, or None for one that is malformed."""
-        cloud = None
-        with self.skipping(record):
-            cloud = Cloud.from_message(record.message)
-        if cloud is not None and not cloud.has("flow_state"):
-            raise UniflowError(
-                f"{record.topic} in {self.path} has no flow fields: run `uniflow_train predict` on it first"
-            )
-        return cloud
 
     @contextmanager
     def skipping(self, record: Record) -> Iterator[None]:

@@ -17,6 +17,14 @@ from uniflow_train.recordings.reader import Bag, Record, open_bag
 from uniflow_train.recordings.writer import LIDAR_FRAME
 
 
+class Reading(NamedTuple):
+    """How a recording is read and estimated."""
+
+    settings: Settings
+    topics: Sequence[str] = ()
+    folder: FolderOptions = FolderOptions()
+
+
 class Transforms(NamedTuple):
     """A TFMessage, and whether it belongs on /tf or /tf_static."""
 
@@ -49,10 +57,9 @@ class Recording(NamedTuple):
 
 
 @contextmanager
-def open_recording(
-    path: Path, topics: Sequence[str], options: FolderOptions, settings: Settings, warn: Callable[[str], None]
-) -> Iterator[Recording]:
+def open_recording(path: Path, reading: Reading, warn: Callable[[str], None]) -> Iterator[Recording]:
     """Open whichever kind a path is. `warn` hears of what is left out."""
+    settings, topics, options = reading
     if files := scan_files(path, warn):
         if topics:
             raise UniflowError(f"{path} has no topics: leave out --topic")

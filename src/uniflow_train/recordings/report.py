@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from uniflow_core.common.diagnostics import Issue
@@ -39,12 +40,15 @@ class Report:
     has_hindsight: bool = False
     """With it, the sweep after a break is estimated too."""
 
-    def count(self, step: list[Annotated]) -> None:
-        """Count a step's clouds, and keep its shares if it was estimated."""
-        self.clouds += len(step)
-        self.points += sum(len(annotated.cloud) for annotated in step)
-        if (quality := step[0].quality) and not math.isnan(quality.aligned):
-            self.shares.append([getattr(quality, name) for name in SHARES])
+    def counted(self, steps: Iterator[list[Annotated]]) -> Iterator[list[Annotated]]:
+        """Pass a run's steps on, and count them. In the end, refuse a run that estimated nothing."""
+        for step in steps:
+            self.clouds += len(step)
+            self.points += sum(len(annotated.cloud) for annotated in step)
+            if (quality := step[0].quality) and not math.isnan(quality.aligned):
+                self.shares.append([getattr(quality, name) for name in SHARES])
+            yield step
+        self._check()
 
     def note(self, issue: Issue | Drop, reason: str, count: int = 1) -> None:
         """Count an issue."""
@@ -61,8 +65,7 @@ class Report:
         if line not in self.omissions:
             self.omissions.append(line)
 
-    def check(self) -> None:
-        """Refuse a run that estimated nothing."""
+    def _check(self) -> None:
         if not self.clouds or (self.skipped and self.clouds == 1):
             cause = self.skip_reason or self.omissions[-1]
             raise UniflowError(f"{'only one' if self.clouds else 'no'} cloud can be read, because {cause}")

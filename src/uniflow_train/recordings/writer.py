@@ -30,8 +30,8 @@ from uniflow_train.recordings.messages import (
 )
 
 LIDAR_FRAME = "lidar"
+BASE_FRAME = "base_link"
 
-_BASE_FRAME = "base_link"
 _METADATA_VERSION: Final = 8
 _FOREVER = QosTime(0, 0)
 # Without this, a subscriber that starts after playback does would miss the static transforms.
@@ -62,12 +62,12 @@ class BagWriter:
 
     def write_mount(self, time_ns: int, base_from_lidar: Float64) -> None:
         """Record where the frame `lidar` is on `base_link`."""
-        message = transform_message(_BASE_FRAME, LIDAR_FRAME, time_ns, base_from_lidar)
+        message = transform_message(BASE_FRAME, LIDAR_FRAME, time_ns, base_from_lidar)
         self.write_transforms(STATIC_TF_TOPIC, time_ns, message)
 
     def write_sweep(self, cloud: Cloud, odom_from_base: Float64) -> None:
         """Record a cloud on /points at its own stamp, after the odometry for that stamp."""
-        message = transform_message("odom", _BASE_FRAME, cloud.stamp_ns, odom_from_base)
+        message = transform_message("odom", BASE_FRAME, cloud.stamp_ns, odom_from_base)
         self.write_transforms(TF_TOPIC, cloud.stamp_ns, message)
         self.write_cloud("/points", cloud.stamp_ns, cloud)
 

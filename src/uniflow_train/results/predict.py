@@ -3,17 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.results import OBJECTS_TOPIC, ODOMETRY_TOPIC
-from uniflow_core.stream.flow_stream import Annotated
 from uniflow_core.stream.merging import flow_topics
 from uniflow_core.stream.outputs import objects_of, odometry_of
+from uniflow_train.output import check_is_no_input
 from uniflow_train.recordings import writer
-from uniflow_train.recordings.estimation import estimate, open_stream
 from uniflow_train.recordings.folders import FolderOptions
-from uniflow_train.recordings.recording import Event, Transforms, open_recording
+from uniflow_train.recordings.recording import Event, Reading, Transforms, open_recording
 from uniflow_train.recordings.report import Report
+from uniflow_train.recordings.runner import Step, run
 from uniflow_train.results.hindsight.steps import with_hindsight
 
 
@@ -27,19 +26,17 @@ def predict(
     hindsight: bool = False,
 ) -> Report:
     """Write a bag with one annotated cloud per input cloud, and the input's transforms."""
-    if output.resolve() in (source.resolve(), *source.resolve().parents):
-        raise UniflowError(f"the output {output} would replace the input: choose another output")
+    check_is_no_input(output, [source])
     report, wanted = Report(has_hindsight=hindsight), [topic] if isinstance(topic, str) else list(topic or ())
     with (
-        open_recording(source, wanted, folder or FolderOptions(), settings, report.omit) as recording,
+        open_recording(source, Reading(settings, wanted, folder or FolderOptions()), report.omit) as recording,
         writer.staged_bag(output, force) as out,
     ):
         names = [f"/{name}" for name in flow_topics(recording.topics)]
         copied = recording._replace(events=_with_transforms_copied(recording.events, out))
-        stream = open_stream(recording, settings, report)
-        steps = estimate(copied, stream, report)
+        model, steps = run(copied, settings, report)
         if hindsight:
-            steps = (each.step for each in with_hindsight(steps, stream.pipeline.model, settings, _scratch(output)))
+            steps = (each.step for each in with_hindsight(steps, model, settings, _scratch(output)))
         for step in steps:
             _write(step, names, settings, out)
     return report
@@ -50,7 +47,7 @@ def _scratch(output: Path) -> Path:
     return output if output.is_dir() else output.resolve().parent
 
 
-def _write(step: list[Annotated], names: list[str], settings: Settings, out: writer.BagWriter) -> None:
+def _write(step: Step, names: list[str], settings: Settings, out: writer.BagWriter) -> None:
     for annotated in step:
         _, sensor, time_ns = annotated.posed.received
         out.write_cloud(names[sensor], time_ns, annotated.cloud)

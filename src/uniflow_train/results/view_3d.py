@@ -11,6 +11,7 @@ from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.common.errors import UniflowError, brief, missing_module
 from uniflow_core.common.types import State
 from uniflow_core.io.flow_fields import colours
+from uniflow_core.preprocess.returns import is_return
 from uniflow_core.tracking.objects import CENTRE, ORIENTATION, SIZE, VELOCITY, vectors
 from uniflow_train.results.pictures import ARROW_S, BACKGROUND, Shot, label_of, tracks_of
 
@@ -76,9 +77,9 @@ def _layout() -> rrb.Blueprint:
 
 def _log_points(recording: rr.RecordingStream, shot: Shot) -> None:
     """Each state is an entity of its own, to be hidden by itself."""
-    is_return = np.isfinite(shot.xyz).all(axis=1) & shot.xyz.any(axis=1)
+    kept = is_return(shot.xyz.astype(float))
     for state, pixels in _POINT_PIXELS.items():
-        rows = is_return & (shot.flow.states == state.value)
+        rows = kept & (shot.flow.states == state.value)
         painted = rows if state is State.MOVING else np.flatnonzero(rows)[:1]  # The others have one grey each.
         rgb = colours(shot.flow.velocities[painted], shot.flow.states[painted])
         points = rr.Points3D(shot.xyz[rows], colors=rgb, radii=rr.Radius.ui_points(pixels))

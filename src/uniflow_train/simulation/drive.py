@@ -12,8 +12,9 @@ from uniflow_core.common.arrays import Array, Bool, Float64
 from uniflow_core.ops.se3 import invert, pose_flow
 from uniflow_train.simulation.ground_filter import GroundFilter
 from uniflow_train.simulation.hazards import Hazard, draw_hazards, stream, suitable_place
-from uniflow_train.simulation.layout import Conditions, Place
+from uniflow_train.simulation.layout import Conditions
 from uniflow_train.simulation.motion import Motion
+from uniflow_train.simulation.places import Place
 from uniflow_train.simulation.raycast import GROUND, Rays, cast
 from uniflow_train.simulation.reflections import Reflections, Scan, mirror_in_glass
 from uniflow_train.simulation.scene import make_world

@@ -3,7 +3,7 @@
 from enum import Enum
 from random import Random
 
-from uniflow_train.simulation.layout import Place
+from uniflow_train.simulation.places import Place
 
 _LONG_DRIVE_S = 1.5
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import Enum
 from random import Random
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ import numpy as np
 from uniflow_core.common.arrays import Float64
 from uniflow_train.simulation import shapes
 from uniflow_train.simulation.motion import Motion, phases_of
+from uniflow_train.simulation.places import Place
 from uniflow_train.simulation.shapes import Shape, ShapeMaker
 from uniflow_train.simulation.world import (
     BODY,
@@ -29,16 +29,6 @@ MAX_SPEED_M_S = 40.0
 _VIEW_M = 80.0
 _MAX_BODIES = 2000
 _NEVER_BOXES = (Category.BACKGROUND, Category.PEDESTRIAN, Category.DOG)
-
-
-class Place(str, Enum):
-    """The kinds of scene."""
-
-    TOWN = "town"
-    MOTORWAY = "motorway"
-    COUNTRY = "country"
-    SQUARE = "square"
-    HALL = "hall"
 
 
 _LANES_EACH_WAY = {Place.TOWN: (1, 2), Place.MOTORWAY: (2, 4)}

@@ -7,8 +7,9 @@ import numpy as np
 
 from uniflow_train.simulation import faint_movers, frontage, traffic
 from uniflow_train.simulation.hazards import Hazard
-from uniflow_train.simulation.layout import Conditions, Layout, Place
+from uniflow_train.simulation.layout import Conditions, Layout
 from uniflow_train.simulation.motion import Motion, creeping, hard_change, steady, stop_and_go
+from uniflow_train.simulation.places import Place
 from uniflow_train.simulation.stage import Stage
 from uniflow_train.simulation.world import World
 

@@ -11,7 +11,6 @@ from uniflow_core.common.arrays import Bool, Float64
 from uniflow_core.ops.se3 import make_pose
 from uniflow_train.simulation.raycast import GROUND, NOTHING, Hits
 
-MIN_BEAMS, MAX_BEAMS = 16, 128
 _MAX_RAYS = 135_000
 
 

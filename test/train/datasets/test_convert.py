@@ -197,12 +197,6 @@ def test_a_split_may_lie_in_the_folders_of_its_archives(tmp_path):
         converted("waymo", tmp_path / "in", tmp_path / "out")
 
 
-def test_force_converts_again_with_other_settings(logs, tmp_path):
-    assert len(converted("av2", logs / "sensor/train/log-2", tmp_path)) == 12
-    assert len(converted("av2", logs, tmp_path, split="train", scenes=["log-2"], rate_hz=2, force=True)) == 3
-    assert len(index.read_index(tmp_path / index.TOTAL)) == 3
-
-
 def test_a_change_of_settings_resumes(logs, tmp_path):
     def forced():
         return convert.convert("av2", logs, tmp_path, convert.Options("train", names, rate_hz=2, workers=1, force=True))

@@ -199,7 +199,7 @@ def test_a_live_run_on_a_model_labelled_store_says_both(store, tmp_path):
         file.attrs["labelled_by"] = "yard.safetensors"
     output = call("evaluate", store, labelled, "--live", "--every", 9, "--json", tmp_path / "out.json").stdout
     report = json.loads((tmp_path / "out.json").read_text())
-    assert (report["ways"], report["reversed"]) == ({"default": "live"}, [])
+    assert report["ways"] == {"default": "live"}
     assert report["model_labelled"] == {str(labelled): {"yard.safetensors": 1}}
     for text in ("Run as the node does", f"{labelled}: 1 sweep, model-labelled", "model-labelled, by yard.safetensors"):
         assert text in output

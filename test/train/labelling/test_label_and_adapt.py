@@ -22,7 +22,7 @@ from uniflow_core.ops.se3 import make_pose
 from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.labelling import label, survey
 from uniflow_train.labelling.playback import Playback
-from uniflow_train.recordings.recording import Transforms
+from uniflow_train.recordings.recording import Reading, Transforms
 from uniflow_train.simulation import generate
 from uniflow_train.stores import filling
 from uniflow_train.stores.categories import groups_of
@@ -213,7 +213,7 @@ def test_a_stopped_forced_training_keeps_the_old_run_and_resumes(labelled, tmp_p
 def test_force_trains_again_after_a_damaged_checkpoint(labelled, tmp_path):
     (run := tmp_path / "run").mkdir()
     (run / "last.ckpt").write_bytes(b"PK")
-    arguments = load_weights(), [labelled], run, survey.Reading(Settings())
+    arguments = load_weights(), [labelled], run, Reading(Settings())
     with pytest.raises(UniflowError, match=r"damaged.* pass --force"):
         adapt._fine_tune(*arguments, adapt.Options(steps=1))
     assert load_weights(adapt._fine_tune(*arguments, adapt.Options(steps=1, force=True))).training["step"] == 1

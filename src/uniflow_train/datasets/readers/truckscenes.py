@@ -8,6 +8,7 @@ from pypcd4 import PointCloud
 
 from uniflow_core.common.arrays import Array, Float32, Float64, UInt8
 from uniflow_core.ops.se3 import transform
+from uniflow_core.preprocess.returns import is_return
 from uniflow_train.datasets.labeller import BoxRule
 from uniflow_train.datasets.readers import common
 from uniflow_train.datasets.readers.token_tables import (
@@ -88,7 +89,7 @@ class _Scene:
                 points = points[:0]
             raw = np.stack([points[axis] for axis in "xyz"], axis=1).astype(np.float32)
             xyz = transform(mount, raw)
-            kept = np.isfinite(raw).all(axis=1) & raw.any(axis=1) & (np.abs(xyz[:, :2]) >= _BODY_M).any(axis=1)
+            kept = is_return(raw.astype(float)) & (np.abs(xyz[:, :2]) >= _BODY_M).any(axis=1)
             times_s = (points["timestamp"][kept].astype(np.float64) - stamp_us) / 1e6
             return SourceSweep(
                 1000 * stamp_us,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from uniflow_core.common.types import State
+from uniflow_core.preprocess.returns import is_return
 from uniflow_train.recordings.flow_bag import FlowSweep
 from uniflow_train.results.export.formats import Format
 from uniflow_train.results.export.point_files import columns_of, records_of, write_pcd, write_ply
@@ -53,7 +54,7 @@ def _semantic_kitti(folder: Path, stem: str, sweep: FlowSweep) -> None:
     brightness = next(filter(cloud.has, ("intensity", "reflectivity")), None)
     scan = np.zeros((len(cloud), 4), "<f4")
     scan[:, :3], scan[:, 3:] = cloud.columns("x", "y", "z"), cloud.columns(brightness) if brightness else 0
-    scan[~np.isfinite(scan[:, :3]).all(axis=1)] = 0
+    scan[~is_return(scan[:, :3])] = 0
     labels = np.zeros(len(cloud), "<u4")
     for state, label in _MOS_LABELS.items():
         labels[flow.states == state.value] = label

@@ -19,6 +19,7 @@ from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.stream.flow_stream import Annotated
 from uniflow_core.stream.stitching import Stitcher, part_of
 from uniflow_core.tracking.tracker import Tracked
+from uniflow_train.recordings.runner import Step
 from uniflow_train.results.hindsight.series import MARGIN, Series
 from uniflow_train.results.hindsight.spool import Spool
 from uniflow_train.results.hindsight.stretch import Pass
@@ -28,7 +29,7 @@ from uniflow_train.results.hindsight.verdicts import Verdict
 class Reviewed(NamedTuple):
     """A step whose clouds and flow are hindsight's. One that nothing could be compared with has no more than that."""
 
-    step: list[Annotated]
+    step: Step
     sweep: PreparedSweep | None = None
     verdict: Verdict | None = None
     series: int = 0
@@ -36,7 +37,7 @@ class Reviewed(NamedTuple):
 
 
 def with_hindsight(
-    steps: Iterable[list[Annotated]], model: FlowModel, settings: EstimatorSettings, scratch: Path
+    steps: Iterable[Step], model: FlowModel, settings: EstimatorSettings, scratch: Path
 ) -> Iterator[Reviewed]:
     """Yield every step, in order and some seconds late. They wait on the disk of the folder `scratch`."""
     with closing(_Reviewer(model, settings, scratch)) as reviewer:
@@ -48,7 +49,7 @@ def with_hindsight(
 class _Reviewer:
     def __init__(self, model: FlowModel, settings: EstimatorSettings, scratch: Path) -> None:
         self._model, self._settings, self._ids = model, settings, count(1)
-        self._steps, self._sweeps = Spool[list[Annotated]](scratch), Spool[PreparedSweep](scratch)
+        self._steps, self._sweeps = Spool[Step](scratch), Spool[PreparedSweep](scratch)
         self._stitcher, self._is_member = Stitcher(), deque[bool]()
         """For each waiting step, whether it has a sweep in the series."""
         self._series, self._number, self._strays = Series(model, settings, self._ids), 0, 0
@@ -59,7 +60,7 @@ class _Reviewer:
         self._steps.close()
         self._sweeps.close()
 
-    def add(self, step: list[Annotated]) -> Iterator[Reviewed]:
+    def add(self, step: Step) -> Iterator[Reviewed]:
         workings = self._workings_of(step)
         self._strays = 0 if workings else self._strays + 1
         if workings and self._last and self._are_joined(self._last, workings):
@@ -78,7 +79,7 @@ class _Reviewer:
             yield self._unreviewed()
         self._series, self._number, self._last = Series(self._model, self._settings, self._ids), self._number + 1, None
 
-    def _workings_of(self, step: list[Annotated]) -> Workings | None:
+    def _workings_of(self, step: Step) -> Workings | None:
         workings, last = step[0].workings, self._last
         if workings is None and step[0].flow.objects is not None and self._model.spec.is_late and last and last.window:
             workings = _unestimated(last.window[0])  # A late model's last sweep.
@@ -106,7 +107,7 @@ class _Reviewer:
                 self._number,
             )
 
-    def _shares(self, flow: Flow, step: list[Annotated]) -> Iterator[Flow]:
+    def _shares(self, flow: Flow, step: Step) -> Iterator[Flow]:
         """Divide a step's flow among its clouds, as the stream does."""
         start, published = 0, iter(step)
         for posed in step[0].parts:

@@ -1,6 +1,5 @@
 """`map`: a recording's static scene, as one PCD or PLY file."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,25 +10,16 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.ego_motion.odometry import JUMPED
 from uniflow_train.output import check_is_no_input, staged
-from uniflow_train.recordings.estimation import estimate, open_stream
-from uniflow_train.recordings.folders import FolderOptions, scan_files
-from uniflow_train.recordings.recording import Recording, open_recording
+from uniflow_train.recordings.folders import scan_files
+from uniflow_train.recordings.recording import Reading, Recording, open_recording
 from uniflow_train.recordings.report import Report
+from uniflow_train.recordings.runner import run
 from uniflow_train.results.export.point_files import write_pcd, write_ply
 from uniflow_train.results.mapping.static_map import MapPoints, StaticMap
 from uniflow_train.results.mapping.sweeps import follows_tf, place
 
 _LEAST_VOXEL_M, _MOST_VOXEL_M = 0.02, 2.0
 _FLOAT32_REACH_M = 2**16  # Up to here its steps are under a centimetre.
-
-
-class Options(NamedTuple):
-    """How to read the recording, and how fine a map to make."""
-
-    voxel_m: float = 0.2
-    topics: Sequence[str] = ()
-    folder: FolderOptions = FolderOptions()
-    force: bool = False
 
 
 class Outcome(NamedTuple):
@@ -40,21 +30,19 @@ class Outcome(NamedTuple):
     report: Report
 
 
-def make_map(source: Path, output: Path, settings: Settings, options: Options) -> Outcome:
+def make_map(source: Path, output: Path, reading: Reading, voxel_m: float = 0.2, force: bool = False) -> Outcome:
     """Estimate a recording as `predict` does, and write one point for each voxel of what stood still."""
     if output.suffix.lower() not in (".pcd", ".ply"):
         raise UniflowError(f"cannot tell the format of {output}: end its name in .pcd or .ply")
-    if not _LEAST_VOXEL_M <= options.voxel_m <= _MOST_VOXEL_M:
-        raise UniflowError(
-            f"--voxel-m cannot be {options.voxel_m:g}: give {_LEAST_VOXEL_M} to {_MOST_VOXEL_M:g} metres"
-        )
+    if not _LEAST_VOXEL_M <= voxel_m <= _MOST_VOXEL_M:
+        raise UniflowError(f"--voxel-m cannot be {voxel_m:g}: give {_LEAST_VOXEL_M} to {_MOST_VOXEL_M:g} metres")
     check_is_no_input(output, [source, *scan_files(source, lambda _: None)])
     report = Report()
     with (
-        open_recording(source, options.topics, options.folder, settings, report.omit) as recording,
-        staged(output, options.force) as draft,
+        open_recording(source, reading, report.omit) as recording,
+        staged(output, force) as draft,
     ):
-        points = _accumulate(recording, settings, options.voxel_m, report)
+        points = _accumulate(recording, reading.settings, voxel_m, report)
         if not len(points.xyz):
             raise UniflowError(
                 f"{source} gives no static point to map: give two sweeps or more, with points within --range-m"
@@ -70,12 +58,13 @@ def make_map(source: Path, output: Path, settings: Settings, options: Options) -
 
 def _accumulate(recording: Recording, settings: Settings, voxel_m: float, report: Report) -> MapPoints:
     """ICP's poses and TF's are in frames of their own, so a recording that has TF is mapped only where it has."""
-    stream, static_map = open_stream(recording, settings, report), StaticMap(voxel_m)
+    model, steps = run(recording, settings, report)
+    static_map = StaticMap(voxel_m)
     with_tf, without_tf, jump = 0, 0, ""
-    for step in estimate(recording, stream, report):
+    for step in steps:
         if with_tf and (cause := report.reasons.get(Issue.NO_HISTORY, "")).startswith(JUMPED):
             jump = cause
-        if (sweep := place(step, settings, recording.topics, stream.transforms)) is None:
+        if (sweep := place(step, model, settings)) is None:
             continue
         if follows_tf(step, settings):
             static_map, with_tf = static_map if with_tf else StaticMap(voxel_m), with_tf + 1

@@ -1,24 +1,20 @@
-"""An annotated step as a map needs it: deskewed, joined, and in the axes of the odometry's frame."""
+"""An annotated step as a map needs it: its deskewed points, in the axes of the odometry's frame."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Bool, Float32, Float64
-from uniflow_core.common.diagnostics import Reporter
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.common.types import State
-from uniflow_core.io.tf_buffer import TransformBuffer
-from uniflow_core.ops.se3 import invert, pose_of
-from uniflow_core.preprocess.deskew import SweepGroup, deskew
-from uniflow_core.preprocess.ground import fit_ground
-from uniflow_core.stream.cloud_source import CloudDecoder
-from uniflow_core.stream.flow_stream import Annotated
-from uniflow_core.stream.records import PosedCloud
+from uniflow_core.io.point_times import read_point_times
+from uniflow_core.models.flow_model import FlowModel
+from uniflow_core.ops.se3 import invert, pose_of, transform
+from uniflow_core.pipeline.point_flow import point_flow
 from uniflow_core.tracking.objects import moved
+from uniflow_train.recordings.runner import Step, field_of
 
 _ROAD_M = 0.1
 
@@ -38,42 +34,50 @@ class MapSweep(NamedTuple):
     objects: Array
 
 
-def follows_tf(step: Sequence[Annotated], settings: Settings) -> bool:
+def follows_tf(step: Step, settings: Settings) -> bool:
     """Say whether a step's pose is the recording's own."""
     return step[0].posed.odom_from_lidar is not None and settings.ego_motion in ("tf", "auto")
 
 
-def place(
-    step: Sequence[Annotated], settings: Settings, topics: Sequence[str], transforms: TransformBuffer
-) -> MapSweep | None:
-    """Deskew a step by the motion that was found for it. One that was not estimated gives nothing."""
-    flow, odometry, mount = step[0].flow, step[0].odometry, step[0].posed.base_from_lidar
-    states = np.concatenate([each.flow.states for each in step])
-    # Where only the ground is known, so is no speed to deskew by.
-    if odometry is None or flow.objects is None or not (states > State.GROUND.value).any():
+def place(step: Step, model: FlowModel, settings: Settings) -> MapSweep | None:
+    """Put the cloud that the model was given at its pose. A step that was not estimated gives nothing."""
+    workings, odometry = step[0].workings, step[0].odometry
+    if workings is None or odometry is None or not workings.window:
         return None
-    pose, posed = odometry.odom_from_child, [each.posed for each in step]
+    sweep = workings.sweep
+    flow = point_flow(sweep, workings.tracked, model, settings.moving_speed_m_s)
+    assert flow.objects is not None
+    assert flow.object_ids is not None
+
+    odom_from_lidar = odometry.odom_from_child
     if not follows_tf(step, settings):
-        posed = [_at_own_stamp(each, flow.stamp_ns, odometry.twist) for each in posed]
-    origin_m, near_from_lidar = (pose if mount is None else pose @ invert(mount))[:3, 3], pose.copy()
-    near_from_lidar[:3, 3] -= origin_m
+        odom_from_lidar = odom_from_lidar @ pose_of(odometry.twist * _mean_time_s(step, settings))
+    near_from_level = odom_from_lidar @ invert(sweep.level_from_lidar)
+    origin_m = near_from_level[:3, 3].copy()
+    near_from_level[:3, 3] = 0
 
-    decoder = CloudDecoder(settings, topics, transforms, Reporter())
-    with_times = settings.deskew and settings.ego_motion != "none"
-    group = SweepGroup.read([decoder.decode(each) for each in posed], with_times)
-    xyz = deskew(group, odometry.twist, near_from_lidar, settings).xyz
+    rows = np.flatnonzero(flow.states != State.NOT_ESTIMATED.value)
+    xyz, states = sweep.cloud.xyz[rows], flow.states[rows]
+    intensity = field_of(step, "intensity")
+    return MapSweep(
+        flow.stamp_ns,
+        origin_m,
+        transform(near_from_level, xyz),
+        is_mover=(states == State.MOVING.value) | (flow.object_ids[rows] > 0),
+        is_road=(states == State.GROUND.value) & (sweep.ground.height_above(xyz) < _ROAD_M),
+        intensity=None if intensity is None else intensity[rows],
+        objects=moved(flow.objects, near_from_level @ sweep.level_from_lidar),
+    )
 
-    rows = np.flatnonzero((states != State.NOT_ESTIMATED.value) & np.isfinite(xyz[:, 0]))
-    is_mover = (states == State.MOVING.value) | (np.concatenate([each.flow.object_ids for each in step]) > 0)
-    is_road = (states == State.GROUND.value) & (fit_ground(xyz).height_above(xyz) < _ROAD_M)
-    intensity, objects = None, moved(flow.objects, near_from_lidar)
-    with suppress(UniflowError):
-        intensity = np.concatenate([each.cloud.columns("intensity")[:, 0] for each in step])[rows]
-    return MapSweep(flow.stamp_ns, origin_m, xyz[rows], is_mover[rows], is_road[rows], intensity, objects)
 
-
-def _at_own_stamp(posed: PosedCloud, primary_ns: int, twist: Float64) -> PosedCloud:
-    """Without odometry, a cloud has only its mount on the primary LiDAR, which has moved on between their stamps."""
-    later = pose_of(twist * (posed.received.cloud.stamp_ns - primary_ns) / 1e9)
-    mount = np.eye(4) if posed.primary_from_lidar is None else posed.primary_from_lidar
-    return posed._replace(odom_from_lidar=None, primary_from_lidar=later @ mount)
+def _mean_time_s(step: Step, settings: Settings) -> float:
+    """Without TF, a step is deskewed to the middle of its scans. Return how long after its stamp that is."""
+    clouds = [each.received.cloud for each in step[0].parts]
+    middles_s = np.array([cloud.stamp_ns - step[0].flow.stamp_ns for cloud in clouds]) / 1e9
+    for number, cloud in enumerate(clouds):
+        if not (settings.deskew and len(cloud)):
+            continue
+        with suppress(UniflowError):  # Such a cloud was not deskewed.
+            seconds = read_point_times(cloud, cloud.columns("x", "y", "z"), settings).seconds
+            middles_s[number] += 0 if seconds is None else (np.nanmin(seconds) + np.nanmax(seconds)) / 2
+    return float(np.average(middles_s, weights=[len(cloud) + 1 for cloud in clouds]))

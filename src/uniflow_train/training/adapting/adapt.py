@@ -14,8 +14,9 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.models.registry import find_method
 from uniflow_core.models.weights import Weights, load_weights, serialise
 from uniflow_train.labelling import label
-from uniflow_train.labelling.survey import Reading, Survey
+from uniflow_train.labelling.survey import Survey
 from uniflow_train.output import check_replaceable, staged
+from uniflow_train.recordings.recording import Reading
 from uniflow_train.simulation.drive import DriveOptions
 from uniflow_train.simulation.generate import simulate_store
 from uniflow_train.training import runs

@@ -13,7 +13,8 @@ from robots import DRIVERS, Shot, drive_shots, records, tool, write_bag
 from uniflow_core import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.ops.se3 import invert, make_pose
-from uniflow_train.results.mapping.command import Options, make_map
+from uniflow_train.recordings.recording import Reading
+from uniflow_train.results.mapping.command import make_map
 from uniflow_train.simulation.drive import Drive, DriveOptions
 from uniflow_train.simulation.layout import Place
 
@@ -39,7 +40,7 @@ def scene():
 def mapped(folder, items, topics=(), **settings):
     number = len(list(folder.iterdir()))
     bag, path = write_bag(folder / f"in{number}", items), folder / f"{number}.pcd"
-    outcome = make_map(bag, path, Settings(range_m=35, **settings), Options(topics=topics))
+    outcome = make_map(bag, path, Reading(Settings(range_m=35, **settings), topics))
     return PointCloud.from_path(path).numpy(("x", "y", "z")), outcome.report.warnings()
 
 
@@ -124,6 +125,6 @@ def test_a_mistake_writes_nothing(shots, tmp_path, count, name, voxel_m, cause):
     bag = write_bag(tmp_path / "bag", records(shots[:count], driver=DRIVERS["isaac"]))
     (tmp_path / "old.pcd").write_text("mine")
     with pytest.raises(UniflowError, match=cause):
-        make_map(bag, tmp_path / name, Settings(), Options(voxel_m))
+        make_map(bag, tmp_path / name, Reading(Settings()), voxel_m)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bag", "old.pcd"]
     assert (tmp_path / "old.pcd").read_text() == "mine"

@@ -1,12 +1,17 @@
-"""Driving the node's stream with a recording, for `predict` and `map`."""
+"""The one way from a recording to its results. It drives the stream that the node drives."""
 
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
+import numpy as np
+
+from uniflow_core.common.arrays import Float32
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
+from uniflow_core.models.flow_model import FlowModel
 from uniflow_core.stream.dropped import DroppedCloud
 from uniflow_core.stream.flow_stream import Annotated, FlowStream
 from uniflow_core.stream.rate_monitor import RateMonitor
@@ -16,33 +21,44 @@ from uniflow_train.recordings.messages import STATIC_TF_TOPIC
 from uniflow_train.recordings.recording import BadCloud, Event, Recording
 from uniflow_train.recordings.report import Report
 
+Step = list[Annotated]
+"""The clouds that were estimated together, the primary LiDAR's first."""
 
-def open_stream(recording: Recording, settings: Settings, report: Report) -> FlowStream:
-    """Return a stream that knows a recording's static transforms, and tells a report what it finds."""
+
+class Run(NamedTuple):
+    """A model at work on a recording."""
+
+    model: FlowModel
+    steps: Iterator[Step]
+    """They hold every readable cloud once. At their end, a run that estimated nothing is refused."""
+
+
+def run(recording: Recording, settings: Settings, report: Report, is_quiet: bool = False) -> Run:
+    """Load the model, and estimate each step when it is asked for. The report hears of all that is found."""
     report.choices += recording.choices
     stream = FlowStream(settings, recording.topics, Reporter(report.note, report.inform))
     for event in reversed(recording.static):  # Of two for one link, the first starts.
         with suppress(UniflowError):  # It comes again among the events.
             stream.transforms.add(event.message, is_static=True)
-    return stream
-
-
-def estimate(
-    recording: Recording, stream: FlowStream, report: Report, is_quiet: bool = False
-) -> Iterator[list[Annotated]]:
-    """Yield every readable cloud once, with the others of its step. In the end, refuse a run that estimated nothing."""
     steps = _steps(recording.events, recording.topics, stream, report)
-    for step in steps if is_quiet else progress(steps, "Estimating", recording.clouds // len(recording.topics)):
-        report.count(step)
-        yield step
-    report.check()
+    if not is_quiet:
+        steps = progress(steps, "Estimating", recording.clouds // len(recording.topics))
+    return Run(stream.pipeline.model, report.counted(steps))
 
 
-def _steps(events: Iterable[Event], topics: list[str], stream: FlowStream, report: Report) -> Iterator[list[Annotated]]:
+def field_of(step: Step, name: str) -> Float32 | None:
+    """Return a field for each point of a step's prepared cloud, if all its LiDARs have that field."""
+    try:
+        return np.concatenate([each.received.cloud.columns(name)[:, 0] for each in step[0].parts])
+    except UniflowError:
+        return None
+
+
+def _steps(events: Iterable[Event], topics: list[str], stream: FlowStream, report: Report) -> Iterator[Step]:
     """Waits are counted in the bag's time."""
     rates = [RateMonitor() for _ in topics]
 
-    def release(now_ns: float) -> Iterator[list[Annotated]]:
+    def release(now_ns: float) -> Iterator[Step]:
         for item in stream.ready(now_ns):
             if isinstance(item, DroppedCloud):
                 report.note(item.cause, item.reason)
