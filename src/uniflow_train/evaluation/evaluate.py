@@ -25,7 +25,7 @@ from uniflow_train.evaluation.mistakes import find_mistakes
 from uniflow_train.evaluation.networks import predictor_for
 from uniflow_train.evaluation.predictions import Predictions
 from uniflow_train.evaluation.predictors import ModelPredictor, Predictor, ego_motion
-from uniflow_train.evaluation.sweeps import Options, Place, score, scored_sweeps
+from uniflow_train.evaluation.sweeps import Options, SweepRef, score, scored_sweeps
 from uniflow_train.evaluation.ways import way_of
 from uniflow_train.output import check_is_no_input, staged
 from uniflow_train.progress import progress
@@ -70,12 +70,12 @@ def evaluate(stores: Sequence[Path], models: Models, setup: Setup, outputs: Outp
                 contents.append(glob.escape(outputs.json.name))
         plots_draft = outputs.plots and stack.enter_context(staged(outputs.plots, outputs.force, contents))
         sweeps = {str(store): scored_sweeps(store, setup.options) for store in stores}
-        warnings = _check_predictions(models, [place for places in sweeps.values() for place in places], setup)
+        warnings = _check_predictions(models, [ref for refs in sweeps.values() for ref in refs], setup)
         predictors = dict(_named_predictor(model, setup) for model in models)
         convention, results = CONVENTIONS[setup.convention], []
         for model, predictor in predictors.items():
-            for store, places in sweeps.items():
-                shown = progress(places, f"{model} on {store}", len(places))
+            for store, refs in sweeps.items():
+                shown = progress(refs, f"{model} on {store}", len(refs))
                 results.append(
                     {"model": model, "store": store} | score(predictor, shown, convention, setup.options).report()
                 )
@@ -83,7 +83,7 @@ def evaluate(stores: Sequence[Path], models: Models, setup: Setup, outputs: Outp
             "convention": {"name": setup.convention, **asdict(convention)},
             "options": asdict(setup.options) | {"range_m": setup.settings.range_m or None},
             "ways": {model: way_of(predictor) for model, predictor in predictors.items()},
-            "model_labelled": {store: found for store, places in sweeps.items() if (found := _labellers(places))},
+            "model_labelled": {store: found for store, refs in sweeps.items() if (found := _labellers(refs))},
             "warnings": warnings,
             "results": results,
         }
@@ -111,11 +111,11 @@ def submit(
         )
     check_is_no_input(path, _inputs(stores, models))
     with staged(path, force) as draft:
-        places = [place for store in stores for place in leaderboard.submitted_sweeps(store, version)]
-        for line in _check_predictions(models, places, setup):
+        refs = [ref for store in stores for ref in leaderboard.submitted_sweeps(store, version)]
+        for line in _check_predictions(models, refs, setup):
             warn(line)
-        leaderboard.write_archive(draft, _named_predictor(models[0], setup)[1], places, version, is_supervised)
-    return len(places)
+        leaderboard.write_archive(draft, _named_predictor(models[0], setup)[1], refs, version, is_supervised)
+    return len(refs)
 
 
 def load_predictor(model: str, settings: EstimatorSettings, is_live: bool = False) -> Predictor:
@@ -144,7 +144,7 @@ def _named_predictor(model: str | Predictions, setup: Setup) -> tuple[str, Predi
     return model, load_predictor(model, setup.settings, setup.is_live)
 
 
-def _check_predictions(models: Models, places: Sequence[Place], setup: Setup) -> list[str]:
+def _check_predictions(models: Models, refs: Sequence[SweepRef], setup: Setup) -> list[str]:
     """Refuse folders that cannot be scored, and return what looks wrong in the others."""
     folders, warnings = [model for model in models if isinstance(model, Predictions)], []
     if folders and (setup.options.rate_hz or setup.options.every_other_beam):
@@ -152,15 +152,15 @@ def _check_predictions(models: Models, places: Sequence[Place], setup: Setup) ->
     if len(folders) == len(models) and (setup.is_live or setup.settings.range_m):
         raise UniflowError("--live and --range-m say how to run a model: add a --model, or leave them out")
     for predictions in folders:
-        predictions.check_complete(places)
-        warnings += find_mistakes(predictions, places) if places else []
+        predictions.check_complete(refs)
+        warnings += find_mistakes(predictions, refs) if refs else []
     return warnings
 
 
-def _labellers(places: Sequence[Place]) -> dict[str, int]:
+def _labellers(refs: Sequence[SweepRef]) -> dict[str, int]:
     """Return how many of the sweeps were labelled by which weights. Ordinary labels are not listed."""
     counts = Counter[str]()
-    for path, sweeps in Counter(place.path for place in places).items():
+    for path, sweeps in Counter(ref.path for ref in refs).items():
         with Scene(path) as scene:
             if scene.labelled_by:
                 counts[scene.labelled_by] += sweeps

@@ -13,34 +13,34 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.ops.se3 import pose_flow
 from uniflow_train.evaluation.metrics import DYNAMIC_M
 from uniflow_train.evaluation.predictors import Predictor
-from uniflow_train.evaluation.sweeps import Options, Place, estimates, scored_sweeps
+from uniflow_train.evaluation.sweeps import Options, SweepRef, estimates, scored_sweeps
 from uniflow_train.progress import progress
 from uniflow_train.stores.store import Scene, scene_paths
 
 _EVERY = 5  # Version 2 scores these sweeps of each log, from its first.
 
 
-def submitted_sweeps(store: Path, version: int) -> list[Place]:
+def submitted_sweeps(store: Path, version: int) -> list[SweepRef]:
     """List the sweeps that a leaderboard wants. They need no labels."""
     if version == 2:
-        places = []
+        refs = []
         for path in scene_paths(store):
             with Scene(path) as scene:
-                places += [Place(path, index) for index in range(0, len(scene) - 1, _EVERY)]
-        return places
-    places = scored_sweeps(store, Options(), needs_labels=False)
-    with Scene(places[0].path) as scene:
-        if version == 1 and not scene.has(places[0].number, "eval_mask"):
+                refs += [SweepRef(path, index) for index in range(0, len(scene) - 1, _EVERY)]
+        return refs
+    refs = scored_sweeps(store, Options(), needs_labels=False)
+    with Scene(refs[0].path) as scene:
+        if version == 1 and not scene.has(refs[0].number, "eval_mask"):
             raise UniflowError(f"{store} has no official masks, which version 1 needs: convert it with --masks")
-    return places
+    return refs
 
 
-def write_archive(path: Path, predictor: Predictor, places: list[Place], version: int, is_supervised: bool) -> None:
+def write_archive(path: Path, predictor: Predictor, refs: list[SweepRef], version: int, is_supervised: bool) -> None:
     """Write one Feather file per sweep."""
     with ZipFile(path, "w", ZIP_DEFLATED) as archive:
         if version == 2:
             archive.writestr("metadata.json", json.dumps({"Is Supervised?": is_supervised}))
-        results = estimates(predictor, progress(places, "Writing the archive", len(places)), Options())
+        results = estimates(predictor, progress(refs, "Writing the archive", len(refs)), Options())
         for scene, index, xyz, estimate in results:
             next_from_this = scene.next_from_this(index)
             flow_m, flags, name = estimate.flow_m @ next_from_this[:3, :3].T, {}, scene.keys[index]

@@ -11,7 +11,7 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.ops.se3 import pose_flow
 from uniflow_train.evaluation.metrics import DYNAMIC_M
 from uniflow_train.evaluation.predictions import Predictions
-from uniflow_train.evaluation.sweeps import Place
+from uniflow_train.evaluation.sweeps import SweepRef
 from uniflow_train.stores.store import Scene
 
 _SWEEPS, _POINTS = 32, 2000  # Looked at: evenly spaced, and of each sweep's still and moving points.
@@ -28,18 +28,18 @@ class _Points(NamedTuple):
     """Without ego motion; zero where there are no labels."""
 
 
-def find_mistakes(predictions: Predictions, places: Sequence[Place]) -> list[str]:
+def find_mistakes(predictions: Predictions, refs: Sequence[SweepRef]) -> list[str]:
     """Refuse flow of the other kind than was stated. Describe what else looks wrong, but may only be a poor method."""
-    parts = [each for place in places[:: math.ceil(len(places) / _SWEEPS)] for each in _sample(predictions, place)]
+    parts = [each for ref in refs[:: math.ceil(len(refs) / _SWEEPS)] for each in _sample(predictions, ref)]
     still, moving = (_Points(*map(np.concatenate, zip(*parts[kind::2], strict=True))) for kind in (0, 1))
     _check_kind(predictions, still)
     return [f"in {predictions.name}, {line}" for line in _doubts(still, moving, predictions.is_total)]
 
 
-def _sample(predictions: Predictions, place: Place) -> Iterator[_Points]:
+def _sample(predictions: Predictions, ref: SweepRef) -> Iterator[_Points]:
     """Yield some of a sweep's still points off the ground, and then some that move."""
-    with Scene(place.path) as scene:
-        index, xyz = place.number, scene.xyz(place.number)
+    with Scene(ref.path) as scene:
+        index, xyz = ref.number, scene.xyz(ref.number)
         rows, given_m = predictions.read(scene, index, xyz)
         ego_m, is_used = pose_flow(scene.next_from_this(index), xyz[rows]), ~scene.ground(index)[rows]
         truth_m = np.zeros_like(ego_m)

@@ -13,7 +13,7 @@ from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.ops.se3 import pose_flow
 from uniflow_core.preprocess.returns import is_return
 from uniflow_train.evaluation.predictors import Estimate
-from uniflow_train.evaluation.sweeps import Place
+from uniflow_train.evaluation.sweeps import SweepRef
 from uniflow_train.recordings.damage import raise_unless_damage
 from uniflow_train.stores.store import Scene
 from uniflow_train.stores.variation import Variation
@@ -50,20 +50,20 @@ class Predictions:
         flow_m[rows] = (given_m - self.is_total * pose_flow(next_from_this, xyz[rows])) @ next_from_this[:3, :3]
         return Estimate(flow_m)
 
-    def check_complete(self, places: Sequence[Place]) -> None:
+    def check_complete(self, refs: Sequence[SweepRef]) -> None:
         """Refuse a folder that lacks any of these sweeps, since a score on the rest could not be compared."""
         if not self.folder.is_dir():
             cause = "is a file" if self.folder.exists() else "does not exist"
             raise UniflowError(f"{self.folder} {cause}: give --predictions a folder of SCENE/SWEEP.npy or .npz files")
         scenes: dict[str, Path] = {}
-        for path in dict.fromkeys(place.path for place in places):
+        for path in dict.fromkeys(ref.path for ref in refs):
             if (twin := scenes.setdefault(path.stem, path)).resolve() != path.resolve():
                 raise UniflowError(f"{twin} and {path} would share their predictions: score one store at a time")
-        if missing := [stem for stem in self._stems(places) if not _files(stem)]:
+        if missing := [stem for stem in self._stems(refs) if not _files(stem)]:
             other = next((path for path in self.folder.rglob("[!.]*") if path.is_file()), None)
-            holds = f"; it holds {other or 'no files'}" if len(missing) == len(places) else ""
+            holds = f"; it holds {other or 'no files'}" if len(missing) == len(refs) else ""
             raise UniflowError(
-                f"{self.folder} lacks {len(missing):,} of the {len(places):,} sweeps, such as {missing[0]}.npy{holds}: "
+                f"{self.folder} lacks {len(missing):,} of the {len(refs):,} sweeps, such as {missing[0]}.npy{holds}: "
                 "write one .npy or .npz for each, named as the scene's file and the sweep's group are"
             )
 
@@ -87,10 +87,10 @@ class Predictions:
             )
         return Given(rows[is_finite & has_place], flow_m[is_finite & has_place])
 
-    def _stems(self, places: Sequence[Place]) -> Iterator[Path]:
-        for path, own in groupby(places, lambda place: place.path):
+    def _stems(self, refs: Sequence[SweepRef]) -> Iterator[Path]:
+        for path, own in groupby(refs, lambda ref: ref.path):
             with Scene(path) as scene:
-                yield from (self.folder / scene.name / scene.keys[place.number] for place in own)
+                yield from (self.folder / scene.name / scene.keys[ref.number] for ref in own)
 
 
 def _files(stem: Path) -> list[Path]:

@@ -30,7 +30,7 @@ class Options:
     """Score only every n-th of the sweeps."""
 
 
-class Place(NamedTuple):
+class SweepRef(NamedTuple):
     """A sweep, and how many sweeps apart those are that the model sees around it."""
 
     path: Path
@@ -38,10 +38,10 @@ class Place(NamedTuple):
     stride: int = 1
 
 
-def scored_sweeps(store: Path, options: Options, needs_labels: bool = True) -> list[Place]:
+def scored_sweeps(store: Path, options: Options, needs_labels: bool = True) -> list[SweepRef]:
     """List the sweeps in the store's evaluation index; without one, those with an official mask; without any, all."""
     listed = indices.read_index(store / indices.SCORED) if (store / indices.SCORED).exists() else None
-    paths, places, masked = scene_paths(store), [], []
+    paths, refs, masked = scene_paths(store), [], []
     for path in progress(paths, f"Listing {store}", len(paths)):
         with Scene(path) as scene:
             if options.every_other_beam and not scene.has(0, "beam_id"):
@@ -49,13 +49,13 @@ def scored_sweeps(store: Path, options: Options, needs_labels: bool = True) -> l
             stride = _stride(scene, options.rate_hz)
             for index, key in enumerate(scene.keys[:-stride]):
                 if (scene.is_labelled(index) or not needs_labels) and (listed is None or (scene.name, key) in listed):
-                    places.append(Place(path, index, stride))
-                    masked += places[-1:] * (listed is None and scene.has(index, "eval_mask"))
-    if not places:
+                    refs.append(SweepRef(path, index, stride))
+                    masked += refs[-1:] * (listed is None and scene.has(index, "eval_mask"))
+    if not refs:
         cause = "no labelled sweep" if needs_labels else "no sweep"
         where = f" in its {indices.SCORED}" if listed is not None else " at that rate" if options.rate_hz else ""
         raise UniflowError(f"the store {store} has {cause} to score{where}: give a split that has labels")
-    return (masked or places)[:: options.every]
+    return (masked or refs)[:: options.every]
 
 
 def _stride(scene: Scene, rate_hz: float | None) -> int:
@@ -68,11 +68,11 @@ def _stride(scene: Scene, rate_hz: float | None) -> int:
 
 
 def estimates(
-    predictor: Predictor, places: Iterable[Place], options: Options
+    predictor: Predictor, refs: Iterable[SweepRef], options: Options
 ) -> Iterator[tuple[Scene, int, Float32, Estimate]]:
     """Yield each sweep's open scene, number and points, with the model's estimate."""
     variation = Variation(beam_step=1 + options.every_other_beam)
-    for path, own in groupby(places, lambda place: place.path):
+    for path, own in groupby(refs, lambda ref: ref.path):
         with Scene(path) as scene:
             for _, index, stride in own:
                 xyz = scene.xyz(index)
@@ -82,10 +82,10 @@ def estimates(
                 yield scene, index, xyz, estimate
 
 
-def score(predictor: Predictor, places: Iterable[Place], convention: Convention, options: Options) -> Tally:
+def score(predictor: Predictor, refs: Iterable[SweepRef], convention: Convention, options: Options) -> Tally:
     """Tally a model's errors."""
     total = Tally(convention)
-    for scene, index, xyz, estimate in estimates(predictor, places, options):
+    for scene, index, xyz, estimate in estimates(predictor, refs, options):
         total += Tally.of(_compare(scene, index, xyz, estimate, options), convention)
     return total
 

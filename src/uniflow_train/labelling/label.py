@@ -12,15 +12,15 @@ import numba
 
 from uniflow_core.common.settings import Settings
 from uniflow_core.models.loading import open_model
-from uniflow_train.labelling.pieces import Job, Target, label_pieces, scene_files
-from uniflow_train.labelling.survey import Piece, Survey, survey
+from uniflow_train.labelling.segments import Job, Target, label_segments, scene_files
+from uniflow_train.labelling.survey import Segment, Survey, survey
 from uniflow_train.recordings.recording import Reading
 from uniflow_train.stores import index
 from uniflow_train.stores.filling import Attributes, Filled, current_scenes, difference, scenes_to_write, write_scenes
 from uniflow_train.stores.store import find_scenes
 
 SOURCE = "recordings"
-_PIECES_PER_JOB = 16  # Each job reads its recording from the start.
+_SEGMENTS_PER_JOB = 16  # Each job reads its recording from the start.
 _SAME_RESULT = {"model", "device", "backend", "min_confidence"}  # The weights are known by their hash instead.
 
 
@@ -49,18 +49,18 @@ def survey_all(recordings: Sequence[Path], reading: Reading, warn: Callable[[str
 def label(
     surveys: Sequence[Survey], store: Path, reading: Reading, options: Options, warn: Callable[[str], None]
 ) -> Filled:
-    """Label the pieces that the store lacks. An old scene stays until all that replaces it is whole."""
+    """Label the segments that the store lacks. An old scene stays until all that replaces it is whole."""
     attributes = label_attributes(reading)
     differs = partial(_difference, surveys, attributes)
     current = current_scenes(store, differs, lambda name: bool(_origin(surveys, name)), options.force, "label")
-    pieces = {piece.name: (each, piece) for each in surveys for piece in each.pieces()}
-    own = sorted(pieces)[options.shard[0] :: options.shard[1]]
+    segments = {segment.name: (each, segment) for each in surveys for segment in each.segments()}
+    own = sorted(segments)[options.shard[0] :: options.shard[1]]
     whole = {name for name in current & set(own) if all(path.stem in current for path in scene_files(store, name))}
     missing = scenes_to_write(own, whole, options.force)
 
     store.mkdir(parents=True, exist_ok=True)
-    jobs = _jobs([pieces[name] for name in missing], options.workers or numba.config.NUMBA_NUM_THREADS)
-    write = partial(label_pieces, Target(store, reading, attributes, options.scene_sweeps))
+    jobs = _jobs([segments[name] for name in missing], options.workers or numba.config.NUMBA_NUM_THREADS)
+    write = partial(label_segments, Target(store, reading, attributes, options.scene_sweeps))
     failed = write_scenes(store, missing, write, jobs, options.workers, warn)
     if options.force:
         # Other shards may have written the rest by now.
@@ -71,14 +71,16 @@ def label(
 
 def label_attributes(reading: Reading) -> dict[str, str]:
     """Return what a scene says of its making."""
-    settings, usual = reading.settings, Settings().model_dump()
+    settings, defaults = reading.settings, Settings().model_dump()
     path = open_model(settings)[1].path
     weights = (
         f"{path.name} (sha256 {hashlib.sha256(path.read_bytes()).hexdigest()[:12]})"
         if path
         else settings.model.strip().lower()
     )
-    changed = {name: value for name, value in settings.model_dump(exclude=_SAME_RESULT).items() if value != usual[name]}
+    changed = {
+        name: value for name, value in settings.model_dump(exclude=_SAME_RESULT).items() if value != defaults[name]
+    }
     return {"source": SOURCE, "labelled_by": weights, "settings": json.dumps(changed) if changed else ""}
 
 
@@ -100,19 +102,19 @@ def _difference(surveys: Sequence[Survey], attributes: Attributes, name: str, fo
 
 
 def _remove_superseded(store: Path, surveys: Sequence[Survey], current: set[str]) -> None:
-    """Remove the old scenes that no piece takes the place of, once their whole recording is labelled."""
+    """Remove the old scenes that no segment takes the place of, once their whole recording is labelled."""
     for each in surveys:
-        if all(piece.name in current for piece in each.pieces()):
-            names = tuple(piece.name for piece in each.pieces())
+        if all(segment.name in current for segment in each.segments()):
+            names = tuple(segment.name for segment in each.segments())
             for path in find_scenes(store):
                 if each.is_origin_of(path.stem) and path.stem not in current and not path.stem.startswith(names):
                     path.unlink(missing_ok=True)
 
 
-def _jobs(pieces: Sequence[tuple[Survey, Piece]], workers: int) -> list[Job]:
-    size, jobs = min(math.ceil(len(pieces) / workers), _PIECES_PER_JOB), list[Job]()
-    for each, piece in pieces:
-        if not jobs or jobs[-1].path != each.path or len(jobs[-1].pieces) == size:
+def _jobs(segments: Sequence[tuple[Survey, Segment]], workers: int) -> list[Job]:
+    size, jobs = min(math.ceil(len(segments) / workers), _SEGMENTS_PER_JOB), list[Job]()
+    for each, segment in segments:
+        if not jobs or jobs[-1].path != each.path or len(jobs[-1].segments) == size:
             jobs.append(Job(each.path, [], each.fingerprint))
-        jobs[-1].pieces.append(piece)
+        jobs[-1].segments.append(segment)
     return jobs

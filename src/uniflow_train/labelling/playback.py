@@ -1,10 +1,10 @@
-"""The events of one piece after another, from a single reading of a recording."""
+"""The events of one segment after another, from a single reading of a recording."""
 
 from collections import deque
 from collections.abc import Iterator
 
 from uniflow_core.stream.records import ReceivedCloud
-from uniflow_train.labelling.survey import Piece, is_primary
+from uniflow_train.labelling.survey import Segment, is_primary
 from uniflow_train.recordings.messages import STATIC_TF_TOPIC
 from uniflow_train.recordings.recording import BadCloud, Event, Transforms
 
@@ -17,17 +17,17 @@ class Playback:
     def __init__(self, events: Iterator[Event]) -> None:
         self._events, self._count, self._primary_ns = events, 0, 0
         self._clouds = deque[tuple[int, ReceivedCloud | BadCloud]]()
-        """Those that were read, and that the next piece needs too."""
+        """Those that were read, and that the next segment needs too."""
         self._moving, self._static = deque[Transforms](), dict[tuple[str, ...], Transforms]()
         self._numbers: dict[tuple[int, int, int], int] = {}
 
     def number_of(self, received: ReceivedCloud) -> int:
-        """Return the number of one of the present piece's clouds."""
+        """Return the number of one of the present segment's clouds."""
         return self._numbers[received.key]
 
-    def play(self, piece: Piece, following: Piece | None) -> Iterator[Event]:
-        """Yield the transforms that hold at the start of a piece's context, and then that."""
-        kept_from, context = following.context.start if following else piece.context.stop + 1, piece.context
+    def play(self, segment: Segment, following: Segment | None) -> Iterator[Event]:
+        """Yield the transforms that hold at the start of a segment's context, and then that."""
+        kept_from, context = following.context.start if following else segment.context.stop + 1, segment.context
         earlier = [(number, event) for number, event in self._clouds if number in context]
         self._clouds = deque(each for each in self._clouds if each[0] >= kept_from)
         self._numbers = {event.key: number for number, event in earlier if isinstance(event, ReceivedCloud)}

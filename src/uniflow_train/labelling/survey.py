@@ -1,4 +1,4 @@
-"""A first reading of a recording, which divides it into pieces that can be labelled each by itself."""
+"""A first reading of a recording, which divides it into segments that can be labelled each by itself."""
 
 import hashlib
 import re
@@ -14,15 +14,15 @@ from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.progress import progress
 from uniflow_train.recordings.recording import Event, Reading, Transforms, open_recording
 
-PIECE_S, MARGIN_S = 15.0, 2.0
+SEGMENT_S, MARGIN_S = 15.0, 2.0
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     """Some of a recording's primary clouds, by their numbers."""
 
     name: str
     clouds: range
-    """It shares the last with the next piece, as a scene's last sweep has no flow."""
+    """It shares the last with the next segment, as a scene's last sweep has no flow."""
     context: range
     """Those and their margins, which are estimated too."""
 
@@ -55,15 +55,15 @@ class Survey(NamedTuple):
         """Without any pauses."""
         return (self.clouds - 1) * self.interval_s
 
-    def pieces(self) -> list[Piece]:
-        """Return equal ones, of about PIECE_S."""
-        number = min(max(round(self.duration_s / PIECE_S), 1), self.clouds - 1)
+    def segments(self) -> list[Segment]:
+        """Return equal ones, of about SEGMENT_S."""
+        number = min(max(round(self.duration_s / SEGMENT_S), 1), self.clouds - 1)
         bounds, margin = (
             np.linspace(0, self.clouds - 1, number + 1).astype(int).tolist(),
             max(round(MARGIN_S / self.interval_s), 1),
         )
         return [
-            Piece(
+            Segment(
                 f"{self.name}-{index:04d}",
                 range(first, last + 1),
                 range(max(first - margin, 0), min(last + 1 + margin, self.clouds)),

@@ -13,7 +13,7 @@ from uniflow_core.preprocess.returns import is_return
 from uniflow_core.tracking.contact import with_wheels
 from uniflow_train.recordings.runner import Step, field_of
 from uniflow_train.results.hindsight.steps import Reviewed
-from uniflow_train.results.hindsight.verdicts import Verdict
+from uniflow_train.results.hindsight.sweep_results import SweepResult
 from uniflow_train.stores.categories import Category
 from uniflow_train.stores.records import FlowLabels, SourceSweep
 
@@ -86,10 +86,10 @@ def _ranks(ring: Array, ray_m: Float32) -> Array:
 
 
 def _labels(source: SourceSweep, reviewed: Reviewed, following: SourceSweep) -> FlowLabels:
-    sweep, verdict, quality = reviewed.sweep, reviewed.verdict, reviewed.step[0].quality
+    sweep, result, quality = reviewed.sweep, reviewed.result, reviewed.step[0].quality
     assert sweep is not None
-    assert verdict is not None
-    ids = verdict.tracked.ids
+    assert result is not None
+    ids = result.tracked.ids
     rows = with_wheels(sweep, np.flatnonzero(ids))[is_return(sweep.cloud.xyz.astype(float))]
     own = np.flatnonzero(rows >= 0)
     velocity, track_id, category = (
@@ -97,19 +97,19 @@ def _labels(source: SourceSweep, reviewed: Reviewed, following: SourceSweep) -> 
         np.zeros(len(rows), np.int16),
         np.zeros(len(rows), np.uint8),
     )
-    velocity[own], category[own] = np.nan_to_num(verdict.onward)[rows[own]], _categories(verdict)[rows[own]]
+    velocity[own], category[own] = np.nan_to_num(result.onward)[rows[own]], _categories(result)[rows[own]]
     track_id[own] = np.where(ids, (ids.astype(np.int64) - 1) % _MAX_TRACK_ID + 1, 0)[rows[own]]
     is_valid = rows == GROUND
-    is_valid[own] = (np.isfinite(verdict.onward[:, 0]) & ~verdict.is_doubtful)[rows[own]]
+    is_valid[own] = (np.isfinite(result.onward[:, 0]) & ~result.is_doubtful)[rows[own]]
     is_valid &= not (quality and quality.faults)
     moved = source.xyz + velocity * np.float32((following.stamp_ns - source.stamp_ns) / 1e9)
     total_flow_m = transform(invert(following.world_from_frame) @ source.world_from_frame, moved) - source.xyz
     return FlowLabels(total_flow_m, is_valid, category, track_id)
 
 
-def _categories(verdict: Verdict) -> UInt8:
+def _categories(result: SweepResult) -> UInt8:
     """Guess each object's class from its size and speed. Losses and metrics need one."""
-    _, ids, objects = verdict.tracked
+    _, ids, objects = result.tracked
     length_m = np.maximum(objects["length"], objects["width"])
     kinds = {
         Category.PEDESTRIAN: (length_m < _WALKER_M) & (np.hypot(objects["vx"], objects["vy"]) < _WALKER_M_S),

@@ -186,7 +186,7 @@ class Scene:
 
     @property
     def rate_hz(self) -> float:
-        """The usual number of sweeps a second, given two or more."""
+        """The median number of sweeps a second, given two or more."""
         return float(self.attributes.get("rate_hz") or 1e9 / np.median(np.diff(self.stamps_ns)))
 
     def interval_s(self, index: int) -> float:

@@ -26,7 +26,7 @@ from uniflow_train.recordings.recording import Reading, Transforms
 from uniflow_train.simulation import generate
 from uniflow_train.stores import filling
 from uniflow_train.stores.categories import groups_of
-from uniflow_train.training.adapting import adapt, lessons
+from uniflow_train.training.adapting import adapt, selection
 from uniflow_train.training.adapting.comparison import Change, Comparison, Figures
 from uniflow_train.training.task import Task
 
@@ -117,7 +117,7 @@ def test_any_network_trains_on_it_mixed_with_another_store(labelled, tmp_path, c
 
 def test_shards_and_a_resumed_run_give_the_same_store(tmp_path):
     bag = bag_of(tmp_path, town()[0][:13])
-    with mock.patch.multiple(survey, PIECE_S=0.4, MARGIN_S=0.2):
+    with mock.patch.multiple(survey, SEGMENT_S=0.4, MARGIN_S=0.2):
         assert "3 scenes" in call("label", bag, "-o", tmp_path / "whole", "--workers", 1).stdout
         assert "2 scenes" in call("label", bag, "-o", tmp_path / "parts", "--shard", "0/2", "--workers", 1).stdout
         assert "1 scene into" in (said := call("label", bag, "-o", tmp_path / "parts").stdout)
@@ -184,7 +184,7 @@ def test_force_keeps_a_scene_that_it_cannot_replace(tmp_path):
 def test_a_forced_change_of_settings_keeps_the_old_scenes_and_resumes(tmp_path):
     bag, store = bag_of(tmp_path, town()[0][:9]), tmp_path / "store"
     forced = ("label", bag, "-o", store, "--range-m", 30, "--force")
-    with mock.patch.multiple(survey, PIECE_S=0.4, MARGIN_S=0.1):
+    with mock.patch.multiple(survey, SEGMENT_S=0.4, MARGIN_S=0.1):
         call("label", bag, "-o", store)
         call(*forced, "--shard", "0/2")
         assert ["range_m" in read_scene(path)[0]["settings"] for path in sorted(store.glob("*.h5"))] == [True, False]
@@ -245,14 +245,14 @@ def test_a_folder_at_another_rate_replaces_its_scenes(tmp_path):
     assert np.diff([sweep["key"] for sweep in read_scene(path)[1]]).tolist() == [50_000_000] * 2
 
 
-def test_a_piece_gets_the_last_mount_however_old_and_the_others_clouds_while_the_primary_is_out():
+def test_a_segment_gets_the_last_mount_however_old_and_the_others_clouds_while_the_primary_is_out():
     def cloud(sensor, second):
         return ReceivedCloud(Cloud.from_columns(second * 10**9, "", {"x": np.zeros(1, "f4")}), sensor, second * 10**9)
 
     old, new = (Transforms("/tf_static", time_ns, tf_message("base", "lidar", 0)) for time_ns in (0, 1))
     clouds = [cloud(int(second in (31, 32)), second) for second in range(1, 40)]
     playback = Playback(iter([old, new, *clouds]))
-    played = list(playback.play(survey.Piece("", range(28, 33), range(27, 34)), None))
+    played = list(playback.play(survey.Segment("", range(28, 33), range(27, 34)), None))
     assert played[0] is new
     assert [playback.number_of(each) for each in played[1:]] == [27, 28, 29, 29, 29, 30, 31, 32, 33]
 
@@ -312,13 +312,15 @@ def test_a_bag_that_will_not_do_is_named_before_training(tmp_path, spoil, cause)
 
 def test_one_short_bag_among_others_is_left_out_by_name(tmp_path):
     surveys, lines = [survey.Survey(tmp_path / name, name, clouds, 0.1) for name, clouds in (("a", 5), ("b", 50))], []
-    assert lessons.long_enough(surveys, lines.append) == surveys[1:]
+    assert selection.long_enough(surveys, lines.append) == surveys[1:]
     assert [line.partition(" is too short")[0] for line in lines] == [f"left out: {tmp_path / 'a'}"]
 
 
-def test_the_stretch_that_is_kept_aside_has_motion():
-    scenes = [lessons.Lesson(number, 10, moving) for number, moving in enumerate((0, 10, 10, 10, 10, 8, 2, 0, 0, 0))]
-    training, kept_aside = lessons.split(scenes)
+def test_the_part_that_is_kept_aside_has_motion():
+    scenes = [
+        selection.SceneMotion(number, 10, moving) for number, moving in enumerate((0, 10, 10, 10, 10, 8, 2, 0, 0, 0))
+    ]
+    training, kept_aside = selection.split(scenes)
     assert [each.path for each in kept_aside] == [5, 6]
     assert sorted(training + kept_aside) == scenes
 
@@ -381,7 +383,7 @@ def test_a_killed_run_resumes_and_its_weights_run(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     arguments[3] = output.name  # The same file, spelt another way.
-    with mock.patch.object(label, "label_pieces") as relabel:
+    with mock.patch.object(label, "label_segments") as relabel:
         said = call(*arguments, 6).stdout
     assert not relabel.called
     assert "Resuming at step" in said

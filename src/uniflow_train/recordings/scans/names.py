@@ -175,7 +175,7 @@ def _intervals(stamps_ns: list[int]) -> list[int]:
 
 
 def _unevenness(stamps_ns: list[int]) -> float:
-    """Return how far the intervals lie from the usual one, in total, as a multiple of it."""
+    """Return how far the intervals lie from the median, in total, as a multiple of it."""
     intervals_ns = _intervals(stamps_ns)
-    usual_ns = max(median_low(intervals_ns), 1)
-    return sum(abs(each - usual_ns) for each in intervals_ns) / usual_ns
+    median_ns = max(median_low(intervals_ns), 1)
+    return sum(abs(each - median_ns) for each in intervals_ns) / median_ns

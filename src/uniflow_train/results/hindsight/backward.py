@@ -1,4 +1,4 @@
-"""The model and its tracker, run from a stretch's last sweep to its first."""
+"""The model and its tracker, run from a chunk's last sweep to its first."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.models.flow_model import FlowModel
 from uniflow_core.pipeline.motion_stage import MotionStage
 from uniflow_core.preprocess.prepared import InputSpec, PreparedSweep, Window
-from uniflow_train.results.hindsight.stretch import Pass
+from uniflow_train.results.hindsight.chunk import Pass
 
 
 def run_backwards(

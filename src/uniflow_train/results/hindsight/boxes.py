@@ -13,7 +13,7 @@ _QUANTILE = 0.75  # Of the sweeps, since a neighbour's points swell some.
 
 
 class Boxes(NamedTuple):
-    """One for each sweep of a life, in the stretch's frame."""
+    """One for each sweep of a life, in the chunk's frame."""
 
     centre_m: Array
     heading: Array
@@ -46,8 +46,8 @@ def fit_boxes(track: Track) -> Boxes:
         reaches_m = np.array(
             [-turned_m.real.min(0), turned_m.real.max(0), -turned_m.imag.min(0), turned_m.imag.max(0), tops_m[near]]
         )
-        usual_m = np.sort(reaches_m)[:, round(_QUANTILE * (near.sum() - 1))]
-        back_m, front_m, right_m, left_m, top_m = np.maximum(usual_m, reaches_m[:, apart_s[near].argmin()])
-        centre_m[sweep] = track.in_stretch(sweep, heading[sweep] * complex(front_m - back_m, left_m - right_m) / 2)
+        typical_m = np.sort(reaches_m)[:, round(_QUANTILE * (near.sum() - 1))]
+        back_m, front_m, right_m, left_m, top_m = np.maximum(typical_m, reaches_m[:, apart_s[near].argmin()])
+        centre_m[sweep] = track.in_chunk(sweep, heading[sweep] * complex(front_m - back_m, left_m - right_m) / 2)
         size_m[sweep] = back_m + front_m, right_m + left_m, top_m
     return Boxes(centre_m, heading * track.turn, np.maximum(size_m, _MIN_SIZE_M))

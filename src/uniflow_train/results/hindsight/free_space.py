@@ -9,8 +9,8 @@ from uniflow_core.common.jit import serial
 from uniflow_core.ops.se3 import invert
 from uniflow_core.ops.voxel_hash import find_key, new_slots, number_key, voxel_key_at
 from uniflow_core.preprocess.visibility import Sight, look, make_sight
+from uniflow_train.results.hindsight.chunk import Chunk
 from uniflow_train.results.hindsight.linking import Sightings
-from uniflow_train.results.hindsight.stretch import Stretch
 from uniflow_train.results.hindsight.track import Track
 
 _SPANS_S = (0.1, 0.3, 0.7, 1.5, 3.0)
@@ -23,7 +23,7 @@ class Views(NamedTuple):
     """What V other sweeps saw at a sweep's M points. A place may be neither free nor occupied."""
 
     sweeps: Array
-    """(V,) numbers in the stretch."""
+    """(V,) numbers in the chunk."""
     is_free: Bool
     """(M, V): its rays went through."""
     is_occupied: Bool
@@ -43,33 +43,33 @@ class Votes(NamedTuple):
     filled: Array
 
 
-def view_all(stretch: Stretch) -> list[Views]:
+def view_all(chunk: Chunk) -> list[Views]:
     """Ask, for each sweep, those around it."""
-    steps = np.array(stretch.steps(_SPANS_S))
-    keys = [_keys(pose, sweep.xyz) for pose, sweep in zip(stretch.poses, stretch.sweeps, strict=True)]
+    steps = np.array(chunk.steps(_SPANS_S))
+    keys = [_keys(pose, sweep.xyz) for pose, sweep in zip(chunk.poses, chunk.sweeps, strict=True)]
     tables = [
         _table(own, ~(ahead.is_moving & back.is_moving))
-        for own, ahead, back in zip(keys, stretch.forward, stretch.backward, strict=True)
+        for own, ahead, back in zip(keys, chunk.forward, chunk.backward, strict=True)
     ]
     views = []
-    for number, sweep in enumerate(stretch.sweeps):
-        others = np.setdiff1d(np.clip(number + np.append(steps, -steps), 0, len(stretch) - 1), number)
-        poses = list(invert(stretch.poses[number]) @ stretch.poses[others])
-        sight = make_sight([stretch.sweeps[other].images for other in others], poses, sweep.ground)
-        is_free, is_hidden = _look_all(sight, np.column_stack([sweep.xyz[:, :2], stretch.heights_m[number]]))
+    for number, sweep in enumerate(chunk.sweeps):
+        others = np.setdiff1d(np.clip(number + np.append(steps, -steps), 0, len(chunk) - 1), number)
+        poses = list(invert(chunk.poses[number]) @ chunk.poses[others])
+        sight = make_sight([chunk.sweeps[other].images for other in others], poses, sweep.ground)
+        is_free, is_hidden = _look_all(sight, np.column_stack([sweep.xyz[:, :2], chunk.heights_m[number]]))
         found = np.column_stack([_contents(keys[number], *tables[other]) for other in others])
         is_occupied = found == _STILL
         views.append(Views(others, is_free & ~is_occupied, is_occupied, is_hidden & ~is_occupied, found != _EMPTY))
     return views
 
 
-def vote(stretch: Stretch, track: Track, views: list[Views], sightings: Sightings) -> Votes:
+def vote(chunk: Chunk, track: Track, views: list[Views], sightings: Sightings) -> Votes:
     """Count only the sweeps by which the object, as it is thought to move, has left each point's place."""
     votes = []
     for number, rows in sightings.items():
         own, sweep = views[number], number - track.first
-        shift_m = _path_at(track, stretch.times_s[own.sweeps]) - track.path_m[sweep]
-        along_m = (stretch.places_m[number][rows, None] * np.exp(-1j * np.angle(shift_m))).real
+        shift_m = _path_at(track, chunk.times_s[own.sweeps]) - track.path_m[sweep]
+        along_m = (chunk.places_m[number][rows, None] * np.exp(-1j * np.angle(shift_m))).real
         is_left = along_m - along_m.min(0) + _CLEAR_M < abs(shift_m)
         votes.append(
             [

@@ -11,21 +11,21 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Array
-from uniflow_train.results.hindsight.stretch import Stretch, as_complex
+from uniflow_train.results.hindsight.chunk import Chunk, as_complex
 
 Sightings = dict[int, Array]
-"""An object's rows in each of the sweeps that have some, by the sweep's number in the stretch."""
+"""An object's rows in each of the sweeps that have some, by the sweep's number in the chunk."""
 
 _MIN_SHARE = 0.25  # Of a backward track's points, which a forward one must hold for them to be the same thing.
 _MAX_GAP_S, _MEETS_M, _MIN_FIT, _END_POINTS = 1.0, 0.3, 0.5, 100
 _ALIKE_M_S, _ALIKE_SHARE = 0.6, 0.25
 
 
-def link(stretch: Stretch) -> list[Sightings]:
+def link(chunk: Chunk) -> list[Sightings]:
     """Return the objects. No point is in two."""
-    forward = _tracks([each.ids * known for each, known in zip(stretch.forward, stretch.is_estimated, strict=True)])
-    backward = _tracks([each.ids * known for each, known in zip(stretch.backward, stretch.is_estimated, strict=True)])
-    hosts = {number: _hosts(stretch, sightings) for number, sightings in backward.items()}
+    forward = _tracks([each.ids * known for each, known in zip(chunk.forward, chunk.is_estimated, strict=True)])
+    backward = _tracks([each.ids * known for each, known in zip(chunk.backward, chunk.is_estimated, strict=True)])
+    hosts = {number: _hosts(chunk, sightings) for number, sightings in backward.items()}
     first_part = _continuations(forward, list(hosts.values()))
 
     objects: defaultdict[int, Sightings] = defaultdict(dict)
@@ -34,13 +34,13 @@ def link(stretch: Stretch) -> list[Sightings]:
     for number, sightings in backward.items():
         met = np.array(list(hosts[number]))
         for sweep, rows in sightings.items():
-            if not len(free := rows[stretch.forward[sweep].ids[rows] == 0]):
+            if not len(free := rows[chunk.forward[sweep].ids[rows] == 0]):
                 continue
             owner = first_part[hosts[number][met[abs(met - sweep).argmin()]]] if len(met) else -number
             if sweep not in hosts[number] and sweep in objects[owner]:  # Its host is elsewhere just now.
                 owner = -number
             objects[owner][sweep] = np.append(objects[owner].get(sweep, free[:0]), free)
-    return _stitched(stretch, [dict(sorted(sightings.items())) for sightings in objects.values() if sightings])
+    return _stitched(chunk, [dict(sorted(sightings.items())) for sightings in objects.values() if sightings])
 
 
 class _End(NamedTuple):
@@ -51,12 +51,12 @@ class _End(NamedTuple):
     velocity: complex
 
 
-def _stitched(stretch: Stretch, tracks: list[Sightings]) -> list[Sightings]:
+def _stitched(chunk: Chunk, tracks: list[Sightings]) -> list[Sightings]:
     """Join each track to one that ended just before, if that one's points were on their way to where it starts."""
     joined: list[Sightings] = []
     ends: list[_End] = []
     for sightings in sorted(tracks, key=min):
-        start, end = (_end(stretch, sightings, sweep) for sweep in (min(sightings), max(sightings)))
+        start, end = (_end(chunk, sightings, sweep) for sweep in (min(sightings), max(sightings)))
         fits = [_fit(earlier, start) for earlier in ends]
         if max(fits, default=0) >= _MIN_FIT:
             best = int(np.argmax(fits))
@@ -67,11 +67,11 @@ def _stitched(stretch: Stretch, tracks: list[Sightings]) -> list[Sightings]:
     return joined
 
 
-def _end(stretch: Stretch, sightings: Sightings, sweep: int) -> _End:
-    rows, passes = sightings[sweep], (stretch.forward[sweep], stretch.backward[sweep])
+def _end(chunk: Chunk, sightings: Sightings, sweep: int) -> _End:
+    rows, passes = sightings[sweep], (chunk.forward[sweep], chunk.backward[sweep])
     moving = np.concatenate([each.velocity[rows[each.is_moving[rows]]] for each in passes])
-    velocity = as_complex(moving).sum() / max(len(moving), 1) * stretch.headings[sweep]
-    return _End(stretch.times_s[sweep], stretch.places_m[sweep][rows[:: 1 + len(rows) // _END_POINTS]], velocity)
+    velocity = as_complex(moving).sum() / max(len(moving), 1) * chunk.headings[sweep]
+    return _End(chunk.times_s[sweep], chunk.places_m[sweep][rows[:: 1 + len(rows) // _END_POINTS]], velocity)
 
 
 def _fit(end: _End, start: _End) -> float:
@@ -96,11 +96,11 @@ def _tracks(ids: list[Array]) -> dict[int, Sightings]:
     return tracks
 
 
-def _hosts(stretch: Stretch, sightings: Sightings) -> dict[int, int]:
+def _hosts(chunk: Chunk, sightings: Sightings) -> dict[int, int]:
     """Return, by sweep, the forward track that holds most of a backward track's points."""
     hosts = {}
     for sweep, rows in sightings.items():
-        ids = stretch.forward[sweep].ids[rows]
+        ids = chunk.forward[sweep].ids[rows]
         numbers, counts = np.unique(ids[ids > 0], return_counts=True)
         if len(numbers) and counts.max() >= _MIN_SHARE * len(rows):
             hosts[sweep] = int(numbers[counts.argmax()])

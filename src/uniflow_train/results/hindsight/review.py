@@ -1,4 +1,4 @@
-"""From both directions' estimates of a stretch to the objects that really moved in it."""
+"""From both directions' estimates of a chunk to the objects that really moved in it."""
 
 from typing import NamedTuple
 
@@ -6,10 +6,10 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Bool
 from uniflow_train.results.hindsight import free_space
+from uniflow_train.results.hindsight.chunk import Chunk, as_complex
 from uniflow_train.results.hindsight.free_space import Views, Votes
 from uniflow_train.results.hindsight.linking import Sightings, link
 from uniflow_train.results.hindsight.shape import BASELINES_S, Shape, centroid_shifts
-from uniflow_train.results.hindsight.stretch import Stretch, as_complex
 from uniflow_train.results.hindsight.track import Track
 
 _REGISTRATIONS = 2
@@ -20,11 +20,11 @@ _OCCUPIED = 0.25  # Of the views of a static surface. In the others, the beams f
 _RING_M, _RING_SHARE = 0.35, 0.4
 _ON_SHAPE_M, _NEAR_M = 0.15, 0.5
 _REFUTING_VOTES, _STATIC_VOTES = 4, 3  # For a whole track, and for one of its points.
-_FOUND_AGAIN = 0.3  # Of its usual points, which must fit its shape in a sweep where it had none.
+_FOUND_AGAIN = 0.3  # Of its typical points, which must fit its shape in a sweep where it had none.
 
 
 class Review(NamedTuple):
-    """What came of a stretch."""
+    """What came of a chunk."""
 
     movers: list[Track]
     unproved: list[Track]
@@ -34,34 +34,34 @@ class Review(NamedTuple):
     """For each sweep: the points that were tracked, and shown to be static."""
 
 
-def review(stretch: Stretch) -> Review:
+def review(chunk: Chunk) -> Review:
     """Link, smooth, register and judge every track."""
-    views, steps = free_space.view_all(stretch), stretch.steps(BASELINES_S)
+    views, steps = free_space.view_all(chunk), chunk.steps(BASELINES_S)
     movers, unproved = list[Track](), list[Track]()
-    is_refuted = [np.zeros_like(each) for each in stretch.is_estimated]
-    for sightings in link(stretch):
-        track = Track(stretch, sightings)
-        votes = free_space.vote(stretch, track, views, sightings)
+    is_refuted = [np.zeros_like(each) for each in chunk.is_estimated]
+    for sightings in link(chunk):
+        track = Track(chunk, sightings)
+        votes = free_space.vote(chunk, track, views, sightings)
         total = Votes(*(each.sum() for each in votes))
         # A lasting ghost is called moving wherever it stands. One point's place may also be filled by a follower.
-        if _stays(total._replace(occupied=total.filled), _REFUTING_VOTES) or _is_ring(stretch, track):
+        if _stays(total._replace(occupied=total.filled), _REFUTING_VOTES) or _is_ring(chunk, track):
             for number, rows in sightings.items():
                 is_refuted[number][rows] = True
             continue
         if (is_static := _stays(votes, _STATIC_VOTES)).any():
             if not (sightings := _without(track, is_static)):
                 continue
-            track = Track(stretch, sightings)
+            track = Track(chunk, sightings)
         for _ in range(_REGISTRATIONS * (len(sightings) > 1)):
             track.fit(Shape(track).register(steps), centroid_shifts(track, steps))
         (movers if _went_somewhere(track) and _is_witnessed(track, total) else unproved).append(track)
 
-    is_free = [each.copy() for each in stretch.is_estimated]
+    is_free = [each.copy() for each in chunk.is_estimated]
     for track in movers:
         for number, rows in track.sightings.items():
             is_free[number][rows] = False
     for track in sorted(movers, key=lambda track: -len(track.points.rows)):
-        _complete(stretch, track, views, is_free)
+        _complete(chunk, track, views, is_free)
     return Review(movers, unproved, views, is_refuted)
 
 
@@ -83,12 +83,12 @@ def _is_witnessed(track: Track, votes: Votes) -> bool:
     )
 
 
-def _is_ring(stretch: Stretch, track: Track) -> bool:
+def _is_ring(chunk: Chunk, track: Track) -> bool:
     """Where a beam meets the ground, what is left of that travels with the sensor, and leaves free space behind."""
     if np.median(track.points.height_m) > _RING_M:
         return False
     seen = np.flatnonzero(track.counts)
-    sensor_m = as_complex(stretch.poses[track.life, :2, 3])
+    sensor_m = as_complex(chunk.poses[track.life, :2, 3])
     pace = np.gradient(sensor_m, track.times_s)[seen]
     # Only the part towards the sensor shows, as a ring slides along itself unseen.
     outwards = np.exp(1j * np.angle(track.centroid_m - sensor_m))[seen]
@@ -109,31 +109,29 @@ def _without(track: Track, is_dropped: Array) -> Sightings:
     return dict(zip(numbers.tolist(), np.split(rows, starts)[1:], strict=True))
 
 
-def _complete(stretch: Stretch, track: Track, views: list[Views], is_free: list[Array]) -> None:
+def _complete(chunk: Chunk, track: Track, views: list[Views], is_free: list[Array]) -> None:
     """Give a track the points that were missed, but lie on its shape and not on anything that stayed behind."""
     reach_m = abs(track.points.place_m - track.centre_m[track.points.sweep]).max() + _NEAR_M
     near = {
-        number: np.flatnonzero(is_free[number] & (np.abs(stretch.places_m[number] - complex(centre_m)) < reach_m))
+        number: np.flatnonzero(is_free[number] & (np.abs(chunk.places_m[number] - complex(centre_m)) < reach_m))
         for number, centre_m in zip(track.life, track.centre_m, strict=True)
     }
     shape, fitting = Shape(track), Sightings()
     for number, rows in near.items():
         sweep = np.full(len(rows), number - track.first)
         if len(rows) and len(
-            rows := rows[
-                shape.holds(sweep, stretch.places_m[number][rows], stretch.heights_m[number][rows], _ON_SHAPE_M)
-            ]
+            rows := rows[shape.holds(sweep, chunk.places_m[number][rows], chunk.heights_m[number][rows], _ON_SHAPE_M)]
         ):
             fitting[number] = rows
-    sightings, usual = dict(track.sightings), np.median(track.counts[track.counts > 0])
+    sightings, typical = dict(track.sightings), np.median(track.counts[track.counts > 0])
     for number, rows in fitting.items():
         own = sightings.get(number, rows[:0])
         free, occupied, *_ = (
-            each[len(own) :] for each in free_space.vote(stretch, track, views, {number: np.append(own, rows)})
+            each[len(own) :] for each in free_space.vote(chunk, track, views, {number: np.append(own, rows)})
         )
         ever_free, ever_occupied = views[number].is_free[rows].sum(1), views[number].is_occupied[rows].sum(1)
         is_proved = ever_free.sum() > ever_occupied.sum()
         rows = rows[(free >= occupied) & (ever_occupied < len(views[number].sweeps) / 2)]
-        if len(rows) and (len(rows) <= len(own) or (is_proved and len(own) + len(rows) >= _FOUND_AGAIN * usual)):
+        if len(rows) and (len(rows) <= len(own) or (is_proved and len(own) + len(rows) >= _FOUND_AGAIN * typical)):
             sightings[number], is_free[number][rows] = np.append(own, rows), False
     track.set_points(dict(sorted(sightings.items())))

@@ -1,4 +1,4 @@
-"""An unbroken series of sweeps of any length, reviewed in stretches that overlap."""
+"""An unbroken series of sweeps of any length, reviewed in chunks that overlap."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -11,10 +11,10 @@ from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.models.flow_model import FlowModel
 from uniflow_core.preprocess.prepared import PreparedSweep, prepare_sweep
 from uniflow_train.results.hindsight.backward import run_backwards
+from uniflow_train.results.hindsight.chunk import Chunk, Pass
 from uniflow_train.results.hindsight.review import review
-from uniflow_train.results.hindsight.stretch import Pass, Stretch
+from uniflow_train.results.hindsight.sweep_results import SweepResult, sweep_results
 from uniflow_train.results.hindsight.track import Track
-from uniflow_train.results.hindsight.verdicts import Verdict, verdicts
 
 SWEEPS, MARGIN = 150, 30
 """How many sweeps are settled at a time, and how many more on each side are looked at for that."""
@@ -24,7 +24,7 @@ _CLOUD_STRIDE = 7  # The whole cloud is most of a sweep's memory. Only the slope
 
 
 class Series:
-    """`add` each sweep, and `finish`. Together they return one verdict for each, in order."""
+    """`add` each sweep, and `finish`. Together they return one result for each, in order."""
 
     def __init__(self, model: FlowModel, settings: EstimatorSettings, new_ids: Iterator[int]) -> None:
         self._model, self._settings, self._new_ids = model, settings, new_ids
@@ -39,7 +39,7 @@ class Series:
     def __len__(self) -> int:
         return len(self._sweeps)
 
-    def add(self, sweep: PreparedSweep, forward: Pass) -> list[Verdict]:
+    def add(self, sweep: PreparedSweep, forward: Pass) -> list[SweepResult]:
         """Take a sweep that has points, with what the pipeline found for it."""
         images = sweep.images
         if not images:
@@ -50,27 +50,27 @@ class Series:
         self._forward.append(forward)
         return self._settle(len(self) - MARGIN) if len(self) >= len(self._given) + SWEEPS + MARGIN else []
 
-    def finish(self) -> list[Verdict]:
+    def finish(self) -> list[SweepResult]:
         """Settle the rest. A series needs two sweeps."""
         return self._settle(len(self))
 
-    def _settle(self, end: int) -> list[Verdict]:
+    def _settle(self, end: int) -> list[SweepResult]:
         start = len(self._given)
         last_id = max((int(each.ids.max()) for each in self._backward), default=0)
         backward = self._backward + run_backwards(self._sweeps[start:], self._model, self._settings, last_id)
-        stretch = Stretch(self._sweeps, self._forward, backward)
-        found = review(stretch)
+        chunk = Chunk(self._sweeps, self._forward, backward)
+        found = review(chunk)
         ids = self._identify(found.movers)
         born_s = [
-            -self._ages_s[each] if each in self._ages_s else stretch.times_s[min(track.sightings)]
+            -self._ages_s[each] if each in self._ages_s else chunk.times_s[min(track.sightings)]
             for each, track in zip(ids, found.movers, strict=True)
         ]
-        settled = verdicts(stretch, found, list(zip(ids, born_s, strict=True)), range(start, end))
+        settled = sweep_results(chunk, found, list(zip(ids, born_s, strict=True)), range(start, end))
 
         kept = max(end - MARGIN, 0)
         self._given = (self._given + [each.tracked.ids for each in settled])[kept:]
         self._sweeps, self._forward, self._backward = self._sweeps[kept:], self._forward[kept:], backward[kept:end]
-        self._ages_s = {each: stretch.times_s[kept] - time_s for each, time_s in zip(ids, born_s, strict=True)}
+        self._ages_s = {each: chunk.times_s[kept] - time_s for each, time_s in zip(ids, born_s, strict=True)}
         return settled
 
     def _identify(self, movers: list[Track]) -> list[int]:

@@ -9,8 +9,8 @@ from scipy.spatial import cKDTree
 
 from uniflow_core.common.arrays import Array, Bool, Float64
 from uniflow_core.ops.voxel_hash import number_voxels
+from uniflow_train.results.hindsight.chunk import as_complex, as_pairs
 from uniflow_train.results.hindsight.smoothing import Displacements
-from uniflow_train.results.hindsight.stretch import as_complex, as_pairs
 from uniflow_train.results.hindsight.track import Track
 
 BASELINES_S = (0.1, 0.2, 0.4, 0.8)

@@ -20,10 +20,10 @@ from uniflow_core.stream.flow_stream import Annotated
 from uniflow_core.stream.stitching import Stitcher, part_of
 from uniflow_core.tracking.tracker import Tracked
 from uniflow_train.recordings.runner import Step
+from uniflow_train.results.hindsight.chunk import Pass
 from uniflow_train.results.hindsight.series import MARGIN, Series
 from uniflow_train.results.hindsight.spool import Spool
-from uniflow_train.results.hindsight.stretch import Pass
-from uniflow_train.results.hindsight.verdicts import Verdict
+from uniflow_train.results.hindsight.sweep_results import SweepResult
 
 
 class Reviewed(NamedTuple):
@@ -31,7 +31,7 @@ class Reviewed(NamedTuple):
 
     step: Step
     sweep: PreparedSweep | None = None
-    verdict: Verdict | None = None
+    result: SweepResult | None = None
     series: int = 0
     """Counts up at each break, across which poses mean nothing."""
 
@@ -88,22 +88,22 @@ class _Reviewer:
     def _are_joined(self, earlier: Workings, later: Workings) -> bool:
         return bool(earlier.window if self._model.spec.is_late else later.window)
 
-    def _admit(self, workings: Workings) -> list[Verdict]:
+    def _admit(self, workings: Workings) -> list[SweepResult]:
         sweep, measured, tracked, _ = workings
         self._sweeps.put(replace(sweep, images=()))
         return self._series.add(sweep, Pass.of(sweep, measured, tracked, self._settings.moving_speed_m_s, 1))
 
-    def _release(self, verdicts: list[Verdict]) -> Iterator[Reviewed]:
-        for verdict in verdicts:
+    def _release(self, results: list[SweepResult]) -> Iterator[Reviewed]:
+        for result in results:
             while not self._is_member.popleft():
                 yield self._unreviewed()
             step, sweep = self._steps.take(), self._sweeps.take()
-            flow = point_flow(sweep, verdict.tracked, self._model, self._settings.moving_speed_m_s)
+            flow = point_flow(sweep, result.tracked, self._model, self._settings.moving_speed_m_s)
             flow = doubted(flow) if step[0].quality and step[0].quality.faults else flow
             yield Reviewed(
                 [_annotated(*each) for each in zip(step, self._shares(flow, step), strict=True)],
                 sweep,
-                verdict,
+                result,
                 self._number,
             )
 

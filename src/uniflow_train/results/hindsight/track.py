@@ -8,9 +8,9 @@ import numpy as np
 from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.tracking import kalman
 from uniflow_core.tracking.detections import Detections, Movers, summarise
+from uniflow_train.results.hindsight.chunk import Chunk, Pass, as_complex, as_pairs
 from uniflow_train.results.hindsight.linking import Sightings
 from uniflow_train.results.hindsight.smoothing import Agility, Displacements, smooth
-from uniflow_train.results.hindsight.stretch import Pass, Stretch, as_complex, as_pairs
 
 _MARGIN_S = 0.3  # A life reaches this far beyond the sightings, where the object may have been missed.
 _WALKER, _VEHICLE = Agility(0.3, 1.5), Agility(3.0, 2.0)
@@ -31,16 +31,16 @@ class Points(NamedTuple):
 
 
 class Track:
-    """Arrays have one entry for each sweep of the life, which is the stretch's from `first` on."""
+    """Arrays have one entry for each sweep of the life, which is the chunk's from `first` on."""
 
-    def __init__(self, stretch: Stretch, sightings: Sightings) -> None:
-        margin = stretch.steps([_MARGIN_S])[0]
+    def __init__(self, chunk: Chunk, sightings: Sightings) -> None:
+        margin = chunk.steps([_MARGIN_S])[0]
         self.first = max(min(sightings) - margin, 0)
-        self.life = range(self.first, min(max(sightings) + margin + 1, len(stretch)))
-        self.times_s, self._stretch = stretch.times_s[self.first : self.life.stop], stretch
+        self.life = range(self.first, min(max(sightings) + margin + 1, len(chunk)))
+        self.times_s, self._chunk = chunk.times_s[self.first : self.life.stop], chunk
         self.set_points(sightings)
 
-        passes = [self._summarise(each) for each in (stretch.forward, stretch.backward)]
+        passes = [self._summarise(each) for each in (chunk.forward, chunk.backward)]
         self.measured = Displacements.join(*(self._displacements(*each, lead) for lead, each in enumerate(passes)))
         """What the model found, in either direction."""
         self._found = [found for found, _ in passes]
@@ -55,12 +55,12 @@ class Track:
 
     def set_points(self, sightings: Sightings) -> None:
         """Take other points, leaving the motion as it is."""
-        stretch, self.sightings = self._stretch, sightings
+        chunk, self.sightings = self._chunk, sightings
         self.points = Points(
             np.repeat(np.array(list(sightings)) - self.first, [len(rows) for rows in sightings.values()]),
             np.concatenate(list(sightings.values())),
-            np.concatenate([stretch.places_m[sweep][rows] for sweep, rows in sightings.items()]).astype(complex),
-            np.concatenate([stretch.heights_m[sweep][rows] for sweep, rows in sightings.items()]),
+            np.concatenate([chunk.places_m[sweep][rows] for sweep, rows in sightings.items()]).astype(complex),
+            np.concatenate([chunk.heights_m[sweep][rows] for sweep, rows in sightings.items()]),
         )
         self.counts = np.bincount(self.points.sweep, minlength=len(self.life))
         self.centroid_m = self._sum(self.points.place_m) / np.maximum(self.counts, 1)
@@ -95,7 +95,7 @@ class Track:
         """Return where places lie on the object, in a frame that moves with it."""
         return np.asarray((place_m - self._origin_m[sweep]) / self.turn[sweep])
 
-    def in_stretch(self, sweep: Array | int, body_m: Array) -> Array:
+    def in_chunk(self, sweep: Array | int, body_m: Array) -> Array:
         """Undo `on_body`, for any sweep."""
         return np.asarray(self._origin_m[sweep] + self.turn[sweep] * body_m)
 
@@ -103,7 +103,7 @@ class Track:
         """Return the mean velocity of some places over the interval before a sweep, or with a `lead` of 1 after it."""
         end = min(max(sweep + lead, 1), len(self.life) - 1)
         body_m = self.on_body(sweep, place_m)
-        shift_m = self.in_stretch(end, body_m) - self.in_stretch(end - 1, body_m)
+        shift_m = self.in_chunk(end, body_m) - self.in_chunk(end - 1, body_m)
         return np.asarray(shift_m / (self.times_s[end] - self.times_s[end - 1]))
 
     def _summarise(self, passes: Sequence[Pass]) -> tuple[Detections, Array]:
@@ -115,7 +115,7 @@ class Track:
         )
         still = self._sum(np.isfinite(velocity[:, 0]) & ~is_moving).real
         sweep, rows, place_m, height_m = (column[is_moving] for column in self.points)
-        flat = as_complex(velocity[is_moving]) * self._stretch.headings[self.first + sweep]
+        flat = as_complex(velocity[is_moving]) * self._chunk.headings[self.first + sweep]
         velocity = np.column_stack([as_pairs(flat), velocity[is_moving, 2]])
         movers = Movers(rows, np.column_stack([as_pairs(place_m), height_m]), velocity, confidence[is_moving], sweep)
         return summarise(movers, sweep, len(self.life)), still
@@ -126,9 +126,7 @@ class Track:
         sweeps = np.append(moves, stands)
         end = np.clip(sweeps + lead, 1, len(self.life) - 1)
         interval_s = self.times_s[end] - self.times_s[end - 1]
-        noise_m_s = kalman.noise_m_s(found, self._stretch.interval_s) * np.sqrt(
-            self.counts / np.maximum(found.points, 1)
-        )
+        noise_m_s = kalman.noise_m_s(found, self._chunk.interval_s) * np.sqrt(self.counts / np.maximum(found.points, 1))
         sigma_m = np.append(noise_m_s[moves], np.full(len(stands), _STANDING_M_S)) * interval_s
         shift_m = np.vstack([found.velocity[moves], np.zeros((len(stands), 2))]) * interval_s[:, None]
         return Displacements(end - 1, end, shift_m, np.eye(2) / sigma_m[:, None, None] ** 2)

@@ -20,7 +20,7 @@ from uniflow_train.recordings.recording import Reading
 from uniflow_train.simulation.drive import DriveOptions
 from uniflow_train.simulation.generate import simulate_store
 from uniflow_train.training import runs
-from uniflow_train.training.adapting import lessons
+from uniflow_train.training.adapting import selection
 from uniflow_train.training.adapting.comparison import Comparison, compare
 from uniflow_train.training.config import TrainConfig
 from uniflow_train.training.trainer import train
@@ -52,7 +52,7 @@ def adapt(
 ) -> Comparison:
     """Write the adapted weights, better or not. A run that was stopped goes on from where it was."""
     old = _starting_weights(reading.settings.model, output, options.force)
-    surveys = lessons.long_enough(label.survey_all(recordings, reading, warn), warn)
+    surveys = selection.long_enough(label.survey_all(recordings, reading, warn), warn)
     plan = label.label_attributes(reading) | {
         "recordings": sorted(f"{each.name} {each.fingerprint}" for each in surveys),
         "steps": options.steps,
@@ -120,7 +120,7 @@ def _working_in(folder: Path, plan: dict[str, Any], force: bool) -> Iterator[Pat
             file.flush()
         try:
             yield folder
-        except lessons.NothingToLearnError:
+        except selection.NothingToLearnError:
             _clear(folder, keeps_plan=False)
             raise
         _clear(folder, keeps_plan=False)
@@ -149,9 +149,9 @@ def _label(
         failed = label.label(
             surveys, labelled, reading, label.Options(workers=options.workers, scene_sweeps=sweeps), warn
         ).failed
-        usable = lessons.usable_lessons(labelled, surveys, failed, warn)
+        usable = selection.usable_scenes(labelled, surveys, failed, warn)
         with staged(chosen, force=False) as draft:
-            draft.write_text(json.dumps([[lesson.path.name for lesson in part] for part in lessons.split(usable)]))
+            draft.write_text(json.dumps([[scene.path.name for scene in part] for part in selection.split(usable)]))
     for store, names in zip(stores, json.loads(chosen.read_text()), strict=True):
         store.mkdir(exist_ok=True)
         for name in names:

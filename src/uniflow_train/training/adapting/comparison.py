@@ -36,13 +36,13 @@ class Comparison(NamedTuple):
         """Why the new weights are no better; empty if they are."""
         (before, after), simulated = self.kept_aside, self.simulation
         if math.isnan(before.moving_error):
-            return "too little moves in the stretch that was kept aside to tell"
+            return "too little moves in the part that was kept aside to tell"
         errs_less = after.moving_error < (1 - _GAIN) * before.moving_error
         sees_fewer_ghosts = (
             after.false_moving < before.false_moving - _MORE_FALSE and after.moving_error <= before.moving_error
         )
         if not (errs_less or sees_fewer_ghosts):
-            return f"the error on the stretch that was kept aside has not fallen by {_GAIN:.0%}"
+            return f"the error on the part that was kept aside has not fallen by {_GAIN:.0%}"
         if after.false_moving > before.false_moving + _MORE_FALSE:
             return "they call more of the static scene moving"
         if simulated.after.moving_error > simulated.before.moving_error + _FORGOTTEN:

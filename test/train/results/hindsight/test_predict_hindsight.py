@@ -70,7 +70,7 @@ def test_objects_hold_their_points_and_share_their_velocity(bags):
             assert (own["flow_vx"].mean(), own["flow_vy"].mean()) == pytest.approx((each["vx"], each["vy"]), abs=0.5)
 
 
-def test_short_stretches_hold_few_sweeps_and_keep_the_ids(bags, tmp_path):
+def test_short_chunks_hold_few_sweeps_and_keep_the_ids(bags, tmp_path):
     with (
         mock.patch.multiple(series, SWEEPS=5, MARGIN=4),
         mock.patch.object(series, "review", wraps=series.review) as review,

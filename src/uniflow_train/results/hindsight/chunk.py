@@ -43,7 +43,7 @@ class Pass(NamedTuple):
         return np.isfinite(self.velocity[:, 0])
 
 
-class Stretch:
+class Chunk:
     """Places are complex numbers, x + iy as seen from above, so that a turn is a product."""
 
     def __init__(self, sweeps: Sequence[PreparedSweep], forward: Sequence[Pass], backward: Sequence[Pass]) -> None:
@@ -51,9 +51,9 @@ class Stretch:
         intervals_s = np.diff([sweep.stamp_ns for sweep in sweeps]) / 1e9
         self.times_s = np.append(0, np.cumsum(np.maximum(intervals_s, _MIN_INTERVAL_S)))
         self.interval_s = max(float(np.median(intervals_s)), _MIN_INTERVAL_S)
-        """The usual one."""
+        """The median one."""
         self.poses = _upright_poses(sweeps)
-        """Each sweep's `stretch_from_level`."""
+        """Each sweep's `chunk_from_level`."""
         self.headings = np.exp(1j * np.arctan2(self.poses[:, 1, 0], self.poses[:, 0, 0]))
         """The turn from each sweep's level frame."""
         self.places_m = [as_complex(transform(pose, sweep.xyz)) for pose, sweep in zip(self.poses, sweeps, strict=True)]

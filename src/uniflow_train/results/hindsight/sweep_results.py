@@ -11,8 +11,8 @@ from uniflow_core.models.flow_model import NO_OBJECT, Motion
 from uniflow_core.ops.se3 import invert
 from uniflow_core.tracking.tracker import Tracked
 from uniflow_train.results.hindsight.boxes import fit_boxes
+from uniflow_train.results.hindsight.chunk import Chunk, as_pairs
 from uniflow_train.results.hindsight.review import Review
-from uniflow_train.results.hindsight.stretch import Stretch, as_pairs
 from uniflow_train.results.hindsight.track import Track
 
 _STANDS_M_S = 0.15
@@ -22,7 +22,7 @@ _SEEN_THROUGH = 3  # By this many sweeps, a static point may be a missed mover's
 _SIGMA_M_S, _SIGMA_SHARE = 0.08, 0.3
 
 
-class Verdict(NamedTuple):
+class SweepResult(NamedTuple):
     """The result for a prepared sweep's M points."""
 
     tracked: Tracked
@@ -32,32 +32,34 @@ class Verdict(NamedTuple):
     is_doubtful: Bool
 
 
-def verdicts(stretch: Stretch, found: Review, identities: Sequence[tuple[int, float]], numbers: range) -> list[Verdict]:
-    """Return the results for some of a stretch's sweeps, given each mover's id and when it was first seen."""
-    results = {number: _static(stretch, found, number) for number in numbers}
+def sweep_results(
+    chunk: Chunk, found: Review, identities: Sequence[tuple[int, float]], numbers: range
+) -> list[SweepResult]:
+    """Return the results for some of a chunk's sweeps, given each mover's id and when it was first seen."""
+    results = {number: _static(chunk, found, number) for number in numbers}
     records: dict[int, list[Array]] = {number: [] for number in numbers}
     for track in found.unproved:
         for number in track.sightings.keys() & results:
             rows = track.sightings[number]
             results[number].is_doubtful[rows] = found.views[number].is_occupied[rows].mean(1) < _STAYED
     for index, (track, (track_id, born_s)) in enumerate(zip(found.movers, identities, strict=True)):
-        objects = _objects(stretch, track)
+        objects = _objects(chunk, track)
         objects["id"], objects["age_s"] = track_id, track.times_s - born_s
         for number in range(max(min(track.sightings), numbers.start), min(max(track.sightings) + 1, numbers.stop)):
             records[number].append(objects[number - track.first])
             if number in track.sightings:
-                _give_motion(stretch, track, number, results[number], index, track_id)
+                _give_motion(chunk, track, number, results[number], index, track_id)
     return [
         result._replace(tracked=result.tracked._replace(objects=np.sort(np.array(records[number], OBJECT), order="id")))
         for number, result in results.items()
     ]
 
 
-def _static(stretch: Stretch, found: Review, number: int) -> Verdict:
+def _static(chunk: Chunk, found: Review, number: int) -> SweepResult:
     """Start from a sweep in which nothing moves."""
     passes, is_estimated, views = (
-        (stretch.forward[number], stretch.backward[number]),
-        stretch.is_estimated[number],
+        (chunk.forward[number], chunk.backward[number]),
+        chunk.is_estimated[number],
         found.views[number],
     )
     velocity = np.zeros((len(is_estimated), 3), np.float32)
@@ -69,17 +71,17 @@ def _static(stretch: Stretch, found: Review, number: int) -> Verdict:
     motion = Motion(
         velocity, answers[0].classes, confidence * is_estimated, np.full(len(velocity), NO_OBJECT, np.int32)
     )
-    return Verdict(
+    return SweepResult(
         Tracked(motion, np.zeros(len(velocity), np.uint32), np.zeros(0, OBJECT)), velocity.copy(), is_doubtful
     )
 
 
-def _give_motion(stretch: Stretch, track: Track, number: int, result: Verdict, index: int, track_id: int) -> None:
+def _give_motion(chunk: Chunk, track: Track, number: int, result: SweepResult, index: int, track_id: int) -> None:
     rows, sweep, motion = track.sightings[number], number - track.first, result.tracked.motion
     assert motion.confidence is not None
     assert motion.objects is not None
     for lead, velocities in enumerate((motion.velocity, result.onward)):
-        flat = track.velocity_at(sweep, stretch.places_m[number][rows], lead) / stretch.headings[number]
+        flat = track.velocity_at(sweep, chunk.places_m[number][rows], lead) / chunk.headings[number]
         speed = abs(flat.mean())
         velocities[rows] = np.column_stack([as_pairs(flat), track.climb[sweep] * abs(flat)]) * (speed >= _STANDS_M_S)
     motion.confidence[rows], motion.objects[rows], result.tracked.ids[rows] = _confidence(track)[sweep], index, track_id
@@ -90,14 +92,14 @@ def _confidence(track: Track) -> Float64:
     return np.asarray(np.sqrt(track.confidence * track.agreement))
 
 
-def _objects(stretch: Stretch, track: Track) -> Array:
+def _objects(chunk: Chunk, track: Track) -> Array:
     """Return a record for each sweep of a life, in that sweep's level frame."""
     objects, (centre_m, heading, size_m) = np.zeros(len(track.life), OBJECT), fit_boxes(track)
-    turns, confidence = stretch.headings[track.life], _confidence(track)
+    turns, confidence = chunk.headings[track.life], _confidence(track)
     velocity = np.array([track.velocity_at(sweep, place_m, 0) for sweep, place_m in enumerate(centre_m)]) / turns
     velocity *= abs(velocity) >= _STANDS_M_S
     for sweep, number in enumerate(track.life):
-        pose, ground = stretch.poses[number], stretch.sweeps[number].ground
+        pose, ground = chunk.poses[number], chunk.sweeps[number].ground
         x, y, _ = (invert(pose) @ (centre_m[sweep].real, centre_m[sweep].imag, pose[2, 3], 1))[:3]
         z = -ground.height_above(np.array([[x, y, -size_m[sweep, 2] / 2]], np.float32))[0]
         objects[["x", "y", "z"]][sweep] = x, y, z

@@ -1,4 +1,4 @@
-"""Labelling some pieces of one recording: a worker's job."""
+"""Labelling some segments of one recording: a worker's job."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
@@ -9,7 +9,7 @@ from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.health.self_check import FAULTS
 from uniflow_train.labelling.playback import Playback
-from uniflow_train.labelling.survey import Piece
+from uniflow_train.labelling.survey import Segment
 from uniflow_train.labelling.sweeps import scene_sweeps
 from uniflow_train.output import staged
 from uniflow_train.recordings.recording import Reading, Recording, open_recording
@@ -19,7 +19,7 @@ from uniflow_train.results.hindsight.steps import Reviewed, with_hindsight
 from uniflow_train.stores.filling import Outcome
 from uniflow_train.stores.writing import write_scene
 
-_MOST_FAULTY = 0.5  # Of a piece's sweeps. Up to this share, only their own labels are made invalid.
+_MOST_FAULTY = 0.5  # Of a segment's sweeps. Up to this share, only their own labels are made invalid.
 
 
 class Target(NamedTuple):
@@ -29,59 +29,59 @@ class Target(NamedTuple):
     reading: Reading
     attributes: dict[str, str]
     scene_sweeps: int | None = None
-    """The most in one scene, if pieces are to be cut up."""
+    """The most in one scene, if segments are to be cut up."""
 
 
 class Job(NamedTuple):
-    """Pieces of one recording, in order."""
+    """Segments of one recording, in order."""
 
     path: Path
-    pieces: list[Piece]
+    segments: list[Segment]
     fingerprint: str
 
 
 class _UnusableError(Exception):
-    """A piece gives no labels. That says nothing about the others."""
+    """A segment gives no labels. That says nothing about the others."""
 
 
-def label_pieces(target: Target, job: Job) -> list[Outcome]:
-    """Write each piece, whole or not at all. It comes out the same whichever others are in the job."""
+def label_segments(target: Target, job: Job) -> list[Outcome]:
+    """Write each segment, whole or not at all. It comes out the same whichever others are in the job."""
     outcomes = []
     target = target._replace(attributes=target.attributes | {"input": job.fingerprint})
     with open_recording(job.path, target.reading, lambda _: None) as recording:
         playback = Playback(recording.events)
-        for piece, following in zip(job.pieces, [*job.pieces[1:], None], strict=True):
+        for segment, following in zip(job.segments, [*job.segments[1:], None], strict=True):
             report, failure = Report(has_hindsight=True), ""
             try:
-                _label(target, recording._replace(events=playback.play(piece, following)), piece, playback, report)
+                _label(target, recording._replace(events=playback.play(segment, following)), segment, playback, report)
             except _UnusableError as error:
                 failure = str(error)
-            outcomes.append(Outcome(piece.name, failure, [] if failure else report.warnings()))
+            outcomes.append(Outcome(segment.name, failure, [] if failure else report.warnings()))
     return outcomes
 
 
 def scene_files(store: Path, name: str) -> list[Path]:
-    """Return the scenes that a piece has become. The first bears its name, and is written last."""
+    """Return the scenes that a segment has become. The first bears its name, and is written last."""
     return sorted(store.glob(f"{name}*.h5"), key=lambda path: path.stem)
 
 
-def _label(target: Target, recording: Recording, piece: Piece, playback: Playback, report: Report) -> None:
+def _label(target: Target, recording: Recording, segment: Segment, playback: Playback, report: Report) -> None:
     settings = target.reading.settings
     model, estimated = run(recording, settings, report, is_quiet=True)
     reviewed = with_hindsight(_blamed(estimated), model, settings, target.store)
-    own = (each for each in reviewed if each.sweep and _is_in(piece, each, playback))
-    first = target.store / f"{piece.name}.h5"
+    own = (each for each in reviewed if each.sweep and _is_in(segment, each, playback))
+    first = target.store / f"{segment.name}.h5"
     with staged(first, force=True) as draft:
         names: list[str] = []
         for steps in _scenes(own, target.scene_sweeps):
-            names.append(f"{piece.name}-{len(names):03d}.h5" if names else first.name)
+            names.append(f"{segment.name}-{len(names):03d}.h5" if names else first.name)
             write_scene(draft.with_name(names[-1]), scene_sweeps(steps), **target.attributes)
         _check_faults(report)
         if not names:
             raise _UnusableError(next(iter(report.warnings()), "no two of its sweeps have points off the ground"))
         for name in names[1:]:
             draft.with_name(name).replace(target.store / name)
-    for path in scene_files(target.store, piece.name):
+    for path in scene_files(target.store, segment.name):
         if path.name not in names:
             path.unlink()
 
@@ -101,11 +101,11 @@ def _blamed(steps: Iterator[Step]) -> Iterator[Step]:
         raise _UnusableError(str(error)) from None
 
 
-def _is_in(piece: Piece, reviewed: Reviewed, playback: Playback) -> bool:
-    """While the primary LiDAR is out, the others' steps go with its last cloud, and so with the piece that goes on."""
+def _is_in(segment: Segment, reviewed: Reviewed, playback: Playback) -> bool:
+    """While the primary LiDAR is out, the others' steps go with its last cloud, and so with the segment that goes on."""
     received = reviewed.step[0].posed.received
-    number, is_last = playback.number_of(received), piece.context.stop == piece.clouds.stop
-    return number in (piece.clouds if is_last or not received.sensor else piece.clouds[:-1])
+    number, is_last = playback.number_of(received), segment.context.stop == segment.clouds.stop
+    return number in (segment.clouds if is_last or not received.sensor else segment.clouds[:-1])
 
 
 def _scenes(steps: Iterable[Reviewed], most: int | None) -> Iterator[Iterator[Reviewed]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.errors import UniflowError
-from uniflow_train.labelling.pieces import scene_files
+from uniflow_train.labelling.segments import scene_files
 from uniflow_train.labelling.survey import Survey
 from uniflow_train.stores.filling import Outcome
 from uniflow_train.stores.store import Scene
@@ -22,7 +22,7 @@ class NothingToLearnError(UniflowError):
     """The recordings will not do, however often they are tried."""
 
 
-class Lesson(NamedTuple):
+class SceneMotion(NamedTuple):
     """A scene, and in how many of its labelled sweeps something moves."""
 
     path: Path
@@ -33,8 +33,8 @@ class Lesson(NamedTuple):
 class Split(NamedTuple):
     """Scenes that share no labelled sweep."""
 
-    training: list[Lesson]
-    kept_aside: list[Lesson]
+    training: list[SceneMotion]
+    kept_aside: list[SceneMotion]
 
 
 def long_enough(surveys: Sequence[Survey], warn: Callable[[str], None]) -> list[Survey]:
@@ -49,36 +49,36 @@ def long_enough(surveys: Sequence[Survey], warn: Callable[[str], None]) -> list[
     return [each for each in surveys if each.path not in causes]
 
 
-def usable_lessons(
+def usable_scenes(
     store: Path, surveys: Sequence[Survey], failed: Sequence[Outcome], warn: Callable[[str], None]
-) -> list[Lesson]:
+) -> list[SceneMotion]:
     """Return the scenes in order, leaving out by name the recordings that gave none, or in which nothing moves."""
-    lessons, causes = [], {}
+    scenes, causes = [], {}
     for each in surveys:
-        own = [_lesson(path) for path in scene_files(store, each.name)]
+        own = [_motion_in(path) for path in scene_files(store, each.name)]
         if not own:
             failure = next(outcome.failure for outcome in failed if outcome.name.startswith(each.name))
             causes[each.path] = f"gives no labels, because {failure}"
-        elif sum(lesson.moving_sweeps for lesson in own) < _MIN_MOVING_SWEEPS:
+        elif sum(scene.moving_sweeps for scene in own) < _MIN_MOVING_SWEEPS:
             causes[each.path] = "has nothing that moves, or for too few sweeps: record where people or vehicles pass"
         else:
-            lessons += own
+            scenes += own
     _leave_out(causes, len(surveys), warn)
-    return lessons
+    return scenes
 
 
-def split(lessons: Sequence[Lesson]) -> Split:
+def split(scenes: Sequence[SceneMotion]) -> Split:
     """Keep aside the run of scenes that has its fair share of the motion; of equals, the last."""
-    sweeps, moving = np.array([lesson[1:] for lesson in lessons]).T
+    sweeps, moving = np.array([scene[1:] for scene in scenes]).T
     share = min(_KEPT_ASIDE, _MOST_KEPT_ASIDE / sweeps.sum())
-    length = max(round(share * len(lessons)), 1)
+    length = max(round(share * len(scenes)), 1)
     shares = np.convolve(moving, np.ones(length), "valid") / moving.sum()
     if not (is_fit := (shares > 0) & (shares < 1)).any():
         raise NothingToLearnError(
             "things move for too short a time both to learn from and to judge by: record for longer"
         )
     first = len(shares) - 1 - int(np.where(is_fit, abs(shares - share), 1)[::-1].argmin())
-    return Split([*lessons[:first], *lessons[first + length :]], list(lessons[first : first + length]))
+    return Split([*scenes[:first], *scenes[first + length :]], list(scenes[first : first + length]))
 
 
 def _leave_out(causes: dict[Path, str], recordings: int, warn: Callable[[str], None]) -> None:
@@ -90,10 +90,10 @@ def _leave_out(causes: dict[Path, str], recordings: int, warn: Callable[[str], N
         raise NothingToLearnError(lines[-1])
 
 
-def _lesson(path: Path) -> Lesson:
+def _motion_in(path: Path) -> SceneMotion:
     with Scene(path) as scene:
         labelled = scene.labelled()
-        return Lesson(path, len(labelled), sum(_has_mover(scene, index) for index in labelled))
+        return SceneMotion(path, len(labelled), sum(_has_mover(scene, index) for index in labelled))
 
 
 def _has_mover(scene: Scene, index: int) -> bool:
