@@ -18,6 +18,7 @@ from uniflow_train.stores.filling import (
     Attributes,
     Filled,
     Outcome,
+    UnusableSourceError,
     current_scenes,
     difference,
     scenes_to_write,
@@ -41,10 +42,6 @@ class Options:
     shard: tuple[int, int] = (0, 1)
     workers: int | None = None
     force: bool = False
-
-
-class _DamageError(Exception):
-    """A scene's source cannot be read. Unlike a failure to write, this says nothing about the other scenes."""
 
 
 def convert(
@@ -130,7 +127,7 @@ def _write(store: Path, recipe: Recipe, attributes: Attributes, scene: SourceSce
     try:
         with staged(path, force=True) as draft:
             write_scene(draft, _blamed(prepare(scene, recipe)), **attributes)  # type: ignore[arg-type]
-    except _DamageError as error:
+    except UnusableSourceError as error:
         return [Outcome(scene.name, str(error))]
     return [Outcome(scene.name)]
 
@@ -138,9 +135,7 @@ def _write(store: Path, recipe: Recipe, attributes: Attributes, scene: SourceSce
 def _blamed(sweeps: Iterator[SourceSweep]) -> Iterator[SourceSweep]:
     try:
         yield from sweeps
-    except MemoryError:
-        raise UniflowError("a worker ran out of memory: try fewer --workers") from None
-    except (ImportError, OSError):
+    except (MemoryError, ImportError, OSError):
         raise
     except Exception as error:  # Damage surfaces as almost any kind of error.
-        raise _DamageError(describe_damage(error)) from None
+        raise UnusableSourceError(describe_damage(error)) from None

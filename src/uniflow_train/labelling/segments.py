@@ -16,7 +16,7 @@ from uniflow_train.recordings.recording import Reading, Recording, open_recordin
 from uniflow_train.recordings.report import Report
 from uniflow_train.recordings.runner import Step, run
 from uniflow_train.results.hindsight.steps import Reviewed, with_hindsight
-from uniflow_train.stores.filling import Outcome
+from uniflow_train.stores.filling import Outcome, UnusableSourceError
 from uniflow_train.stores.writing import write_scene
 
 _MOST_FAULTY = 0.5  # Of a segment's sweeps. Up to this share, only their own labels are made invalid.
@@ -40,10 +40,6 @@ class Job(NamedTuple):
     fingerprint: str
 
 
-class _UnusableError(Exception):
-    """A segment gives no labels. That says nothing about the others."""
-
-
 def label_segments(target: Target, job: Job) -> list[Outcome]:
     """Write each segment, whole or not at all. It comes out the same whichever others are in the job."""
     outcomes = []
@@ -54,7 +50,7 @@ def label_segments(target: Target, job: Job) -> list[Outcome]:
             report, failure = Report(has_hindsight=True), ""
             try:
                 _label(target, recording._replace(events=playback.play(segment, following)), segment, playback, report)
-            except _UnusableError as error:
+            except UnusableSourceError as error:
                 failure = str(error)
             outcomes.append(Outcome(segment.name, failure, [] if failure else report.warnings()))
     return outcomes
@@ -78,7 +74,7 @@ def _label(target: Target, recording: Recording, segment: Segment, playback: Pla
             write_scene(draft.with_name(names[-1]), scene_sweeps(steps), **target.attributes)
         _check_faults(report)
         if not names:
-            raise _UnusableError(next(iter(report.warnings()), "no two of its sweeps have points off the ground"))
+            raise UnusableSourceError(next(iter(report.warnings()), "no two of its sweeps have points off the ground"))
         for name in names[1:]:
             draft.with_name(name).replace(target.store / name)
     for path in scene_files(target.store, segment.name):
@@ -91,18 +87,18 @@ def _check_faults(report: Report) -> None:
     for fault in FAULTS:
         if report.counts[fault] > (0 if fault is Issue.WRONG_MOUNT else _MOST_FAULTY * len(report.seconds)):
             share = f"{report.counts[fault]} of {len(report.seconds)} sweeps"
-            raise _UnusableError(f"it fails the self-check in {share}: {report.reasons[fault]}")
+            raise UnusableSourceError(f"it fails the self-check in {share}: {report.reasons[fault]}")
 
 
 def _blamed(steps: Iterator[Step]) -> Iterator[Step]:
     try:
         yield from steps
     except UniflowError as error:
-        raise _UnusableError(str(error)) from None
+        raise UnusableSourceError(str(error)) from None
 
 
 def _is_in(segment: Segment, reviewed: Reviewed, playback: Playback) -> bool:
-    """While the primary LiDAR is out, the others' steps go with its last cloud, and so with the segment that goes on."""
+    """While the primary LiDAR is out, the others' steps go with its last cloud, and so with the next segment."""
     received = reviewed.step[0].posed.received
     number, is_last = playback.number_of(received), segment.context.stop == segment.clouds.stop
     return number in (segment.clouds if is_last or not received.sensor else segment.clouds[:-1])

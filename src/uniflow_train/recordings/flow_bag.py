@@ -18,7 +18,7 @@ from uniflow_core.io.results import OBJECTS_TOPIC, ODOMETRY_TOPIC, StampedObject
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.ops.se3 import invert, pose_of
 from uniflow_core.tracking.objects import CENTRE, VELOCITY, moved
-from uniflow_train.recordings.messages import CLOUD, FLOW_TOPIC, ODOMETRY, STATIC_TF_TOPIC, read_odometry
+from uniflow_train.recordings.messages import CLOUD, FLOW_TOPIC, ODOMETRY, STATIC_TF_TOPIC, TRUTH_TOPIC, read_odometry
 from uniflow_train.recordings.reader import Bag, Record
 
 _WAIT_NS = 10**9  # Of the bag's time, for what is recorded after its cloud.

@@ -15,6 +15,10 @@ Attributes = Mapping[str, str | float]
 Job = TypeVar("Job")
 
 
+class UnusableSourceError(Exception):
+    """A scene's source gives no scene. Unlike a failing disk, that says nothing about the other scenes."""
+
+
 class Outcome(NamedTuple):
     """What became of one scene."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import Dataset
@@ -13,8 +13,7 @@ from uniflow_train.progress import progress
 from uniflow_train.stores.augmentation import Augmentation, Store
 from uniflow_train.stores.store import Scene, scene_paths
 from uniflow_train.stores.variation import Variation
-
-Sample_co = TypeVar("Sample_co", covariant=True)
+from uniflow_train.training.objectives.objective import Objective, Sample
 
 
 class Mixture(NamedTuple):
@@ -26,29 +25,17 @@ class Mixture(NamedTuple):
     seed: int = 0
 
 
-class Sampler(Protocol[Sample_co]):
-    """Makes a network's samples. An `Objective` is one."""
-
-    @property
-    def history(self) -> int:
-        """How many sweeps a sample reads besides the labelled one, at most."""
-
-    def sample(self, scene: Scene, index: int, history: int, variation: Variation) -> Sample_co:
-        """Return the input and the truth for a labelled sweep."""
-
-    def warning(self, scene: Scene) -> str:
-        """Say what makes a store with this scene unsuitable, if anything does."""
-
-
-class Samples(Dataset[Sample_co]):
+class Samples(Dataset[Sample]):
     """Without augmentation, each labelled sweep once. With it, number n is a draw that depends only on n and the seed.
 
     A draw takes a store, and then one of its sweeps, with replacement.
     """
 
-    def __init__(self, mixture: Mixture, sampler: Sampler[Sample_co], augmentation: Augmentation | None = None) -> None:
+    def __init__(
+        self, mixture: Mixture, objective: Objective[Any, Any, Any], augmentation: Augmentation | None = None
+    ) -> None:
         self.stores = [Store.model_validate(store) for store in mixture.stores]
-        self._sampler, self._augmentation, self._seed = sampler, augmentation, mixture.seed
+        self._objective, self._augmentation, self._seed = objective, augmentation, mixture.seed
         self._paths: list[Path] = []
         parts = [self._list(store.path, mixture.scene_fraction) for store in self.stores]
         self._sweeps = np.concatenate(parts)  # One array, as every worker gets a copy.
@@ -75,14 +62,14 @@ class Samples(Dataset[Sample_co]):
         for store, first in zip(self.stores, self.sizes.cumsum() - self.sizes, strict=True):
             scene_number, _ = self._sweeps[first]
             with Scene(self._paths[scene_number]) as scene:
-                if line := self._sampler.warning(scene):
+                if line := self._objective.warning(scene):
                     yield f"{store.path} {line}"
 
     def __len__(self) -> int:
         return len(self._sweeps)
 
-    def __getitem__(self, number: int) -> Sample_co:
-        history, variation = self._sampler.history, Variation()
+    def __getitem__(self, number: int) -> Sample:
+        history, variation = self._objective.history, Variation()
         if vary := self._augmentation:
             rng = np.random.default_rng((self._seed, number))
             number, store = self._draw(rng)
@@ -91,7 +78,7 @@ class Samples(Dataset[Sample_co]):
             variation = Variation.draw(vary, rng, store.beam_dropout)
         scene_number, index = self._sweeps[number].tolist()
         with Scene(self._paths[scene_number]) as scene:
-            return self._sampler.sample(scene, index, history, variation)
+            return self._objective.sample(scene, index, history, variation)
 
     def _draw(self, rng: np.random.Generator) -> tuple[int, Store]:
         ends = self.sizes.cumsum()

@@ -19,7 +19,7 @@ from uniflow_train.training.batches import Batch, SharedBatch
 from uniflow_train.training.config import TrainConfig
 from uniflow_train.training.mixture import Samples
 from uniflow_train.training.networks import hasten_norms
-from uniflow_train.training.objectives.objective import Sample, objective_for
+from uniflow_train.training.objectives.objective import objective_for
 from uniflow_train.training.optimiser import Muon
 from uniflow_train.training.schedule import Schedule
 from uniflow_train.training.validation import Validation, gathered
@@ -30,7 +30,7 @@ _LOG_STEPS = 20
 class Task(lightning.LightningModule):
     """A run from step `done` on."""
 
-    def __init__(self, network: Network, samples: Samples[Sample], schedule: Schedule, done: int) -> None:
+    def __init__(self, network: Network, samples: Samples, schedule: Schedule, done: int) -> None:
         super().__init__()
         self.network, self.config = network.train(), schedule.config
         self._samples, self._schedule, self._validation = samples, schedule, Validation(self.config)
@@ -145,7 +145,7 @@ class Task(lightning.LightningModule):
 class _Unraised(Dataset[Any]):
     """Returns a damaged scene's error, which a worker would wrap in a traceback and only one process would see."""
 
-    def __init__(self, samples: Samples[Sample]) -> None:
+    def __init__(self, samples: Samples) -> None:
         self._samples = samples
 
     def __getitem__(self, number: int) -> Any:

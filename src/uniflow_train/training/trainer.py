@@ -21,7 +21,7 @@ from uniflow_train.training.config import TrainConfig
 from uniflow_train.training.launchers import find_launch
 from uniflow_train.training.mixture import Samples
 from uniflow_train.training.networks import initial_network, synchronise_norms
-from uniflow_train.training.objectives.objective import Sample, objective_for
+from uniflow_train.training.objectives.objective import objective_for
 from uniflow_train.training.runs import BEST, CHECKPOINT, WEIGHTS
 from uniflow_train.training.schedule import Schedule
 from uniflow_train.training.task import Task
@@ -59,7 +59,7 @@ def train(config: TrainConfig, force: bool = False) -> Path | None:
     return output / WEIGHTS
 
 
-def _announce(samples: Samples[Sample], done: int, steps: int) -> None:
+def _announce(samples: Samples, done: int, steps: int) -> None:
     for store, size, chance in zip(samples.stores, samples.sizes, samples.chances, strict=True):
         print(f"{printable(str(store.path))}: {size:,} labelled sweeps, for {chance:.1%} of the samples")
     for line in samples.warnings():

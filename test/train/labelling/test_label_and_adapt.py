@@ -331,7 +331,7 @@ def test_the_part_that_is_kept_aside_has_motion():
         ("new.pt", (), "end its name in .safetensors"),
         ("new.safetensors", ("--model", "nsfp"), "no weights to adapt"),
         ("old.safetensors", (), "exists"),
-        ("old.safetensors", ("--model", "old.safetensors", "--force"), "would replace the weights that it starts from"),
+        ("old.safetensors", ("--model", "old.safetensors", "--force"), "would replace an input"),
     ],
 )
 def test_an_output_that_will_not_do_is_refused_at_once(tmp_path, monkeypatch, output, options, message):

@@ -15,7 +15,7 @@ from uniflow_core.models.registry import find_method
 from uniflow_core.models.weights import Weights, load_weights, serialise
 from uniflow_train.labelling import label
 from uniflow_train.labelling.survey import Survey
-from uniflow_train.output import check_replaceable, staged
+from uniflow_train.output import check_is_no_input, check_replaceable, staged
 from uniflow_train.recordings.recording import Reading
 from uniflow_train.simulation.drive import DriveOptions
 from uniflow_train.simulation.generate import simulate_store
@@ -86,8 +86,7 @@ def _starting_weights(model: str, output: Path, force: bool) -> Weights:
     if find_method(model):
         raise UniflowError(f"{model} has no weights to adapt: give a network, or use `label` with it and then `train`")
     old = load_weights(model)
-    if output.exists() and output.samefile(old.path):
-        raise UniflowError(f"the output {output} would replace the weights that it starts from: choose another output")
+    check_is_no_input(output, [old.path])
     check_replaceable(output, force, ())
     return old
 
@@ -138,11 +137,9 @@ def _label(
     surveys: Sequence[Survey], folder: Path, reading: Reading, options: Options, warn: Callable[[str], None]
 ) -> tuple[Path, Path]:
     """Return a store to train on and one to keep aside. Scenes are short enough for any recording to give both."""
-    labelled, chosen, stores = (
-        folder / "labelled",
-        folder / "labelled/split.json",
-        (folder / "own", folder / "kept-aside"),
-    )
+    labelled = folder / "labelled"
+    chosen = labelled / "split.json"
+    stores = folder / "own", folder / "kept-aside"
     if not chosen.exists():
         tenth = round(sum(each.duration_s / max(each.interval_s, 0.1) for each in surveys) / 10)
         sweeps = min(max(tenth + 1, _SCENE_SWEEPS[0]), _SCENE_SWEEPS[1])
