@@ -14,5 +14,7 @@ Item = TypeVar("Item")
 
 def progress(items: Iterable[Item], description: str, total: int | None) -> Iterator[Item]:
     """Yield the items while showing how many are done."""
-    console, text = Console(stderr=True), escape(printable(description))  # It may name a file.
+    # It may name a file.
+    console = Console(stderr=True)
+    text = escape(printable(description))
     yield from track(items, text, total, console=console, transient=True, disable=not console.is_terminal)

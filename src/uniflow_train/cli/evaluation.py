@@ -56,7 +56,8 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score models on stores with the paper's metrics."""
-    settings, folders = Settings.checked(device=device, backend=backend, range_m=range_m), predictions or []
+    settings = Settings.checked(device=device, backend=backend, range_m=range_m)
+    folders = predictions or []
     kinds = _flow_kinds(folders, flow or [])
     if submit and (json or plots):
         raise UniflowError("--submit scores nothing: leave out --json and --plots, or run those by themselves")

@@ -29,7 +29,8 @@ def describe(path: Path | None, warn: Callable[[str], None]) -> Rows:
         return _weights(path)
     if not path.exists():
         return _method(path)
-    is_scene, is_bag = path.suffix.lower() == ".h5", (path / "metadata.yaml").exists()
+    is_scene = path.suffix.lower() == ".h5"
+    is_bag = (path / "metadata.yaml").exists()
     if is_scene or any(path.glob("*.h5")) or (not is_bag and any(path.glob("*/*.h5"))):
         from uniflow_train.stores.summary import summarise  # Needs the `train` extra, which bags do not.
 

@@ -74,10 +74,8 @@ def adapt(
     comparison = module.adapt(bags, output, reading, module.Options(steps, seed, workers, force), warn)
     say(f"{'':30}{'moving error':>16}{'false moving':>20}")
     for name, (before, after) in zip(("kept aside (model-labelled)", "simulation"), comparison, strict=True):
-        error, false = (
-            f"{before.moving_error:.3f} -> {after.moving_error:.3f}",
-            f"{before.false_moving:.2%} -> {after.false_moving:.2%}",
-        )
+        error = f"{before.moving_error:.3f} -> {after.moving_error:.3f}"
+        false = f"{before.false_moving:.2%} -> {after.false_moving:.2%}"
         say(f"{name:30}{error:>16}{false:>20}")
     if comparison.objection:
         say(f"Wrote {output}, but the new weights are no better: {comparison.objection}. Keep the old ones.")

@@ -37,6 +37,7 @@ def tell(report: "Report") -> None:
 
 def summarise(report: "Report", output: Path, hindsight: bool = False) -> None:
     tell(report)
-    size, median_ms = report.points // report.clouds, 1e3 * statistics.median(report.seconds)
+    size = report.points // report.clouds
+    median_ms = 1e3 * statistics.median(report.seconds)
     way = "with hindsight" if hindsight else f"at a median {median_ms:.0f} ms each"
     say(f"Wrote {report.clouds} clouds of about {size:,} points into {output}, {way}")

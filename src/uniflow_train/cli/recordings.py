@@ -94,7 +94,8 @@ def view(
         raise UniflowError("--live writes no file: leave out either it or --output")
     from uniflow_train.results import view as module
 
-    selection, output = module.Selection(sweep, range_m, topic, warn), output or Path("flow.png")
+    selection = module.Selection(sweep, range_m, topic, warn)
+    output = output or Path("flow.png")
     if live:
         say(f"Sent {counted(module.view_live(source, selection), 'sweep')} to Rerun's viewer")
     else:

@@ -16,7 +16,9 @@ from uniflow_train.coverage.study import Study
 _INK, _UNCOVERED = "#1c2430", "#e4572e"
 PALETTE = ("#2a7ab9", "#2ba17c", "#9467bd", "#d9a400", "#17becf", "#8c564b", "#e377c2", "#7f7f7f")
 
-_DOTS, _ARROWS, _ARROW_CELLS = 30_000, 90, 14
+_DOTS = 30_000
+_ARROWS = 90
+_ARROW_CELLS = 14
 
 
 def speed_chart(speeds: Speeds, colours: Mapping[str, str]) -> str:
@@ -36,18 +38,23 @@ def speed_chart(speeds: Speeds, colours: Mapping[str, str]) -> str:
 
 def map_chart(study: Study, speeds: Speeds) -> str:
     """Draw the target's vectors by place and by motion: covered ones in grey, the others by speed."""
-    bag, is_lidar = study.target, bool(study.target.recipe.half_width_m)
+    bag = study.target
+    is_lidar = bool(study.target.recipe.half_width_m)
     shown = np.random.default_rng(0).permutation(len(bag))[:_DOTS]
-    rows, own, is_covered = bag.rows[shown], bag.speeds()[shown], study.is_covered[shown]
+    rows = bag.rows[shown]
+    own = bag.speeds()[shown]
+    is_covered = study.is_covered[shown]
     places = rows[:, :2] * (bag.recipe.half_width_m or 1)
     moves = rows[:, rows.shape[1] // 2 :][:, :2] * bag.recipe.speed_unit
-    figure, scale = Figure((10, 4.7), layout="constrained"), Normalize(0, speeds.edges[-1])
+    figure = Figure((10, 4.7), layout="constrained")
+    scale = Normalize(0, speeds.edges[-1])
     both = [_plain(axes) for axes in figure.subplots(1, 2)]
     for axes, points, reach in zip(
         both, (places, moves), (bag.recipe.half_width_m or 1, speeds.edges[-1]), strict=True
     ):
         size = 3 if points is places else 9
-        (x, y), rest = points.T, ~is_covered
+        (x, y) = points.T
+        rest = ~is_covered
         axes.scatter(x[is_covered], y[is_covered], size, "#c3cad4", linewidths=0)
         dots = axes.scatter(x[rest], y[rest], size, own[rest], cmap="plasma", norm=scale, linewidths=0)
         axes.set(xlim=(-reach, reach), ylim=(-reach, reach) if is_lidar else (reach, -reach), aspect="equal")

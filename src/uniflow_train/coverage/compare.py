@@ -10,7 +10,9 @@ from scipy.spatial import cKDTree
 from uniflow_core.common.arrays import Float32, Float64
 from uniflow_train.coverage.vectors import VectorBag
 
-_RESAMPLINGS, _MIXING_STEPS, _MIXING_ROWS = 1000, 300, 50_000
+_RESAMPLINGS = 1000
+_MIXING_STEPS = 300
+_MIXING_ROWS = 50_000
 _CHUNK = 500_000
 
 
@@ -35,7 +37,8 @@ def summarise(bag: VectorBag, distances: Float32, epsilon: float, seed: int) -> 
     """Return the share of a bag within ε and its mean distance, with 95% intervals from resampling its scenes."""
     sums = np.stack([np.bincount(bag.scenes, bag.weights * each) for each in (1, distances <= epsilon, distances)], 1)
     sums = sums[sums[:, 0] > 0]
-    rng, (total, covered, distance) = np.random.default_rng(seed), sums.sum(axis=0)
+    rng = np.random.default_rng(seed)
+    (total, covered, distance) = sums.sum(axis=0)
     intervals = [None, None]
     if len(sums) > 1:
         draws = np.array([sums[rng.integers(len(sums), size=len(sums))].sum(axis=0) for _ in range(_RESAMPLINGS)])
@@ -56,7 +59,8 @@ def mixture(target: VectorBag, distances: Sequence[Float32], epsilon: float) -> 
     """
     rows = slice(None, None, -(-len(target) // _MIXING_ROWS))
     closeness = (1 + (np.array([each[rows] for each in distances], np.float64) / epsilon) ** 2) ** -2
-    shares, weights = target.weights[rows] / target.weights[rows].sum(), np.full(len(distances), 1 / len(distances))
+    shares = target.weights[rows] / target.weights[rows].sum()
+    weights = np.full(len(distances), 1 / len(distances))
     for _ in range(_MIXING_STEPS):
         weights *= closeness @ (shares / (weights @ closeness))
     return weights

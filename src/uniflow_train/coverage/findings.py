@@ -28,7 +28,8 @@ class Speeds:
     @classmethod
     def of(cls, study: Study) -> "Speeds":
         """Choose round bands that reach all but the fastest thousandth of each bag."""
-        recipe, bags = study.target.recipe, (study.target, *study.sources.values())
+        recipe = study.target.recipe
+        bags = (study.target, *study.sources.values())
         top = max(4 * recipe.moving_speed, *(float(np.quantile(bag.speeds(), 0.999)) for bag in bags))
         edges = np.asarray(MaxNLocator(20, steps=[1, 2, 2.5, 5, 10]).tick_values(0, top)).clip(recipe.moving_speed)
         edges = np.unique(edges)
@@ -65,7 +66,8 @@ def sentences(study: Study, speeds: Speeds) -> list[str]:
 
 
 def _overall(study: Study) -> Iterator[str]:
-    best, things = study.pairs[0], "moving points" if study.target.recipe.points == "moving" else "points"
+    best = study.pairs[0]
+    things = "moving points" if study.target.recipe.points == "moving" else "points"
     covers = f"“{best['source']}” covers {percent(best['target_to_source']['coverage'])} of the target's {things}"
     if len(study.pairs) == 1:
         yield f"{covers}."
@@ -77,11 +79,10 @@ def _overall(study: Study) -> Iterator[str]:
 
 
 def _about_speeds(study: Study, speeds: Speeds) -> Iterator[str]:
-    target, own = study.target, study.target.speeds()
-    top, moving = (
-        max(bag.top_speed for bag in study.sources.values()),
-        target.weights[own >= target.recipe.moving_speed].sum(),
-    )
+    target = study.target
+    own = study.target.speeds()
+    top = max(bag.top_speed for bag in study.sources.values())
+    moving = target.weights[own >= target.recipe.moving_speed].sum()
     if faster := target.weights[own > max(top, target.recipe.moving_speed)].sum():
         yield (
             f"{percent(faster / moving)} of the target's moving points are faster than anything in the sources, "

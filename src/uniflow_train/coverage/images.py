@@ -15,8 +15,10 @@ from uniflow_train.recordings.damage import parsing
 
 SUFFIXES = (".flo", ".csv", ".tsv", ".npy", ".npz", ".png")
 
-_FLO_TAG, _FLO_UNKNOWN = b"PIEH", 1e9
-_KITTI_ZERO, _KITTI_STEPS = 2**15, 64
+_FLO_TAG = b"PIEH"
+_FLO_UNKNOWN = 1e9
+_KITTI_ZERO = 2**15
+_KITTI_STEPS = 64
 
 
 def find_files(path: Path) -> list[Path]:
@@ -51,7 +53,8 @@ def _rows(start: Array, end: Array, start_size: Array, end_size: Array) -> Float
 def _dense(flow: Float32) -> Float32:
     """Anchor each of an (H, W, 2) field's vectors at its pixel's centre."""
     height, width, _ = flow.shape
-    start, size = np.mgrid[:height, :width][::-1].reshape(2, -1).T + 0.5, np.array([width, height])
+    start = np.mgrid[:height, :width][::-1].reshape(2, -1).T + 0.5
+    size = np.array([width, height])
     return _rows(start, start + flow.reshape(-1, 2), size, size)
 
 

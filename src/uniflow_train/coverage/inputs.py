@@ -28,7 +28,8 @@ class Input:
     def __init__(self, path: Path) -> None:
         if not path.exists():
             raise UniflowError(f"{path} does not exist: give a store, an annotated bag, image flow or a saved bag")
-        self.path, suffix = path, path.suffix.lower()
+        self.path = path
+        suffix = path.suffix.lower()
         self.saved = vectors.load(path) if suffix == ".npz" and path.is_file() else None
         if self.saved is not None:
             self.kind = self.saved.kind
@@ -37,7 +38,8 @@ class Input:
         elif any(map(storage_kind, (path, *_beside_metadata(path)))):
             self.kind = RECORDING
         else:
-            self.kind, self._files = IMAGES, images.find_files(path)
+            self.kind = IMAGES
+            self._files = images.find_files(path)
             if not self._files:
                 raise UniflowError(
                     f"{path} holds no scenes, no rosbag, and no {', '.join(images.SUFFIXES)} file: check the path"

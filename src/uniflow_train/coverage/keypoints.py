@@ -13,7 +13,8 @@ from uniflow_core.common.arrays import Float64
 from uniflow_core.common.errors import UniflowError
 from uniflow_train.recordings.text import read_lines
 
-_POINTS, _SIZES = ("x1", "y1", "x2", "y2"), ("width", "height", "width2", "height2")
+_POINTS = ("x1", "y1", "x2", "y2")
+_SIZES = ("width", "height", "width2", "height2")
 _NAMES = (*_POINTS, *_SIZES, "pair", "scene")
 _BLANKS = ("", "-", "na", "n/a", "#n/a", "null", "none")
 _DELIMITERS = ",;\t|"

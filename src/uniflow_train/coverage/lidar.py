@@ -26,12 +26,15 @@ _CLEAR_TRAVEL_M = 5.0
 
 def store_frames(store: Path, recipe: Recipe) -> Iterator[Frame]:
     """Yield each labelled sweep's valid points off the ground."""
-    paths, is_labelled = scene_paths(store), False
+    paths = scene_paths(store)
+    is_labelled = False
     turn = _facing_forwards(paths)
     for path in progress(paths, f"Reading {store}", len(paths)):
         with Scene(path) as scene:
             for index in scene.labelled():
-                is_labelled, xyz, labels = True, scene.xyz(index), scene.labels(index)
+                is_labelled = True
+                xyz = scene.xyz(index)
+                labels = scene.labels(index)
                 rows = np.flatnonzero(labels.is_valid & ~scene.ground(index))
                 velocities = scene.velocities(index, xyz, labels).take(rows, 0)
                 yield Frame(scene.name, _rows(turn, xyz, rows, velocities, recipe))
@@ -44,7 +47,8 @@ def _facing_forwards(paths: list[Path]) -> Float64:
 
     The paper's code keeps nuScenes in axes whose y is.
     """
-    travel_m, turn = np.zeros(2), np.eye(4)
+    travel_m = np.zeros(2)
+    turn = np.eye(4)
     for path in paths:
         with Scene(path) as scene:
             if not scene.is_as_published:
@@ -62,7 +66,8 @@ def recording_frames(
 ) -> Iterator[Frame]:
     """Yield each annotated cloud's estimated points off the ground, in the vehicle's frame where TF gives it."""
     with open_bag(path, warn) as opened:
-        bag, first_ns = FlowBag(opened, topic), None
+        bag = FlowBag(opened, topic)
+        first_ns = None
         if bag.topic == TRUTH_TOPIC:
             raise UniflowError(f"{path} has only an exported scene's labels: give its store, or `predict` on it first")
         for _, cloud, flow in progress(bag.read(), f"Reading {path}", bag.sweeps):
@@ -86,5 +91,6 @@ def _rows(vehicle_from_cloud: Float64, xyz: Float32, used: Array, velocities: Fl
     places = transform(vehicle_from_cloud, xyz.take(used, 0))
     if recipe.height:
         places[:, 2] = fit_ground(transform(vehicle_from_cloud, xyz)).height_above(places)
-    moves, axes = transform(vehicle_from_cloud * [1, 1, 1, 0] * INTERVAL_S, velocities), 2 + recipe.height
+    moves = transform(vehicle_from_cloud * [1, 1, 1, 0] * INTERVAL_S, velocities)
+    axes = 2 + recipe.height
     return np.hstack([places[:, :axes], moves[:, :axes]]) / np.float32(recipe.half_width_m or 1)

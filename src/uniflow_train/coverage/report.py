@@ -19,7 +19,8 @@ PAGE, FIGURES, FRAGMENT = CONTENTS = ("index.html", "coverage.json", "mixture.ya
 
 def write_report(study: Study, folder: Path) -> dict[str, Any]:
     """Write the three files into a new folder, and return what coverage.json holds."""
-    speeds, figures = Speeds.of(study), study.as_json()
+    speeds = Speeds.of(study)
+    figures = study.as_json()
     figures["pairs"] = [
         pair | {"missing_speeds": speeds.missing(speeds.sources[pair["source"]])} for pair in study.pairs
     ]
@@ -52,7 +53,8 @@ def write_report(study: Study, folder: Path) -> dict[str, Any]:
 
 def _reach(study: Study) -> str:
     """Say what ε means for LiDAR."""
-    recipe, epsilon = study.target.recipe, study.metric.epsilon
+    recipe = study.target.recipe
+    epsilon = study.metric.epsilon
     if not recipe.half_width_m:
         return ""
     speed = epsilon / study.metric.displacement_weight * recipe.speed_unit
@@ -60,7 +62,8 @@ def _reach(study: Study) -> str:
 
 
 def _settings(study: Study, seed: int) -> str:
-    recipe, square = study.target.recipe, "in each image's central square"
+    recipe = study.target.recipe
+    square = "in each image's central square"
     if recipe.half_width_m:
         square = (
             f"off the ground and within {recipe.half_width_m:g} m in x and y, {'with' if recipe.height else 'without'} "

@@ -28,7 +28,11 @@ class Study:
     def __init__(
         self, name: str, target: VectorBag, sources: Mapping[str, VectorBag], metric: Metric, seed: int
     ) -> None:
-        self.name, self.target, self.sources, self.metric, self._seed = name, target, sources, metric, seed
+        self.name = name
+        self.target = target
+        self.sources = sources
+        self.metric = metric
+        self._seed = seed
         self.size = min(map(len, sources.values()))
         self._distances: dict[str, Float32] = {}
         own = compare.Neighbours(target, metric.displacement_weight)
@@ -45,7 +49,8 @@ class Study:
         """Of the sources that can be trained on, if any can."""
 
     def _compare(self, own: compare.Neighbours, name: str, source: VectorBag) -> dict[str, Any]:
-        other, epsilon = compare.Neighbours(source, self.metric.displacement_weight), self.metric.epsilon
+        other = compare.Neighbours(source, self.metric.displacement_weight)
+        epsilon = self.metric.epsilon
         self._distances[name] = own.distances_to(other)
         return {
             "source": name,

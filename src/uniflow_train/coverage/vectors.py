@@ -97,7 +97,8 @@ def collect(frames: Iterable[Frame], recipe: Recipe, size: int, seed: int) -> Ve
     This is priority sampling (Duffield et al., 2007): a row's priority is its weight over a random number, the highest
     are kept, and each then weighs at least the highest priority that was not.
     """
-    rng, numbers = np.random.default_rng(seed), dict[str, int]()
+    rng = np.random.default_rng(seed)
+    numbers = dict[str, int]()
     nothing = (np.empty((0, 6 if recipe.height else 4), np.float32), np.empty(0), np.empty(0, np.int32), np.empty(0))
     held: list[tuple[Array, ...]] = [nothing]
     count, vectors, threshold, top_speed = 0, 0, 0.0, 0.0
@@ -107,10 +108,12 @@ def collect(frames: Iterable[Frame], recipe: Recipe, size: int, seed: int) -> Ve
         used = np.flatnonzero(is_used & (speeds >= recipe.moving_speed) if recipe.points == "moving" else is_used)
         if not len(used):
             continue
-        vectors, top_speed = vectors + len(used), max(top_speed, float(speeds[used].max()))
+        vectors = vectors + len(used)
+        top_speed = max(top_speed, float(speeds[used].max()))
         weight = 1 / len(used) if recipe.weighting == "frame" else 1.0
         priorities = weight / (1 - rng.random(len(used)))
-        used, priorities = used[priorities > threshold], priorities[priorities > threshold]
+        used = used[priorities > threshold]
+        priorities = priorities[priorities > threshold]
         number = numbers.setdefault(scene, len(numbers))
         held.append((rows[used], np.full(len(used), weight), np.full(len(used), number, np.int32), priorities))
         count += len(used)

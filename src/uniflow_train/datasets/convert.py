@@ -49,7 +49,8 @@ def convert(
 ) -> Filled:
     """Convert the scenes that the store lacks. `source` names a module in `readers`; `warn` hears of damaged scenes."""
     dataset: Dataset = importlib.import_module(f"uniflow_train.datasets.readers.{source}").DATASET
-    is_paper, ground = options.profile == "paper", _ground(dataset, options)
+    is_paper = options.profile == "paper"
+    ground = _ground(dataset, options)
     recipe = Recipe(dataset, dataset.paper if is_paper else Paper(), ground == "linefit", _stride(dataset, options))
     if options.masks and not dataset.has_masks:
         raise UniflowError(f"{dataset.title} has no official masks: leave out --masks")

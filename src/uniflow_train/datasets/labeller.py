@@ -41,23 +41,31 @@ def label(sweep: SourceSweep, following: SourceSweep, rule: BoxRule) -> FlowLabe
     has_own = sweep.velocity is not None and interval_s < _OWN_LABELS_S
     if sweep.boxes is None and not has_own:
         return None
-    count, this_from_next = len(sweep.xyz), invert(sweep.world_from_frame) @ following.world_from_frame
-    flow_m, is_valid = np.zeros((count, 3), np.float32), np.ones(count, bool)
+    count = len(sweep.xyz)
+    this_from_next = invert(sweep.world_from_frame) @ following.world_from_frame
+    flow_m = np.zeros((count, 3), np.float32)
+    is_valid = np.ones(count, bool)
     category, track_id = np.zeros(count, np.uint8), np.zeros(count, np.int64)
     if boxes := sweep.boxes:
         for index, change in enumerate(_changes(boxes, following.boxes, this_from_next, interval_s)):
             rows = _members(sweep.xyz, boxes, index, change, rule)
             moved_m = transform(change, sweep.xyz[rows])
             if np.isnan(change).any() or len(rows) < rule.min_points:
-                is_valid[rows], moved_m[:] = False, 0
+                is_valid[rows] = False
+                moved_m[:] = 0
             if rule.faster_wins:
                 wins = np.square(moved_m).sum(1) >= np.square(flow_m[rows]).sum(1)
-                rows, moved_m = rows[wins], moved_m[wins]
-            flow_m[rows], category[rows], track_id[rows] = moved_m, boxes.category[index], boxes.track_id[index]
+                rows = rows[wins]
+                moved_m = moved_m[wins]
+            flow_m[rows] = moved_m
+            category[rows] = boxes.category[index]
+            track_id[rows] = boxes.track_id[index]
     if has_own:
         assert sweep.velocity is not None
         assert sweep.category is not None
-        flow_m, category, is_valid = sweep.velocity * np.float32(interval_s), sweep.category, np.ones(count, bool)
+        flow_m = sweep.velocity * np.float32(interval_s)
+        category = sweep.category
+        is_valid = np.ones(count, bool)
     if sweep.is_unknown is not None:
         is_valid &= ~sweep.is_unknown
     total_flow_m = transform(invert(this_from_next) - np.eye(4), sweep.xyz + flow_m) + flow_m
@@ -78,7 +86,8 @@ def _changes(boxes: Boxes, following: Boxes | None, this_from_next: Float64, int
 
 def _members(xyz: Float32, boxes: Boxes, index: int, change: Float64, rule: BoxRule) -> Array:
     """Return the rows of the points that belong to one box."""
-    pose, size_m = boxes.frame_from_box[index], boxes.size_m[index].astype(np.float64)
+    pose = boxes.frame_from_box[index]
+    size_m = boxes.size_m[index].astype(np.float64)
     if rule.pools_travel:
         travel_m = np.linalg.norm(transform(change, xyz[_inside(xyz, pose, size_m)]), axis=0).mean()
     else:
@@ -89,8 +98,10 @@ def _members(xyz: Float32, boxes: Boxes, index: int, change: Float64, rule: BoxR
 @serial
 def _inside(xyz: Float32, frame_from_box: Float64, size_m: Float64) -> Array:
     """Return the rows of the points in a box, its faces included."""
-    rows, count = np.empty(len(xyz), np.int64), 0
-    pose, reach_m = frame_from_box, 0.5 * np.sqrt((size_m * size_m).sum())
+    rows = np.empty(len(xyz), np.int64)
+    count = 0
+    pose = frame_from_box
+    reach_m = 0.5 * np.sqrt((size_m * size_m).sum())
     for i in range(len(xyz)):
         x, y, z = xyz[i, 0] - pose[0, 3], xyz[i, 1] - pose[1, 3], xyz[i, 2] - pose[2, 3]
         if max(abs(x), abs(y)) <= reach_m:

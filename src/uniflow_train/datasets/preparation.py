@@ -29,7 +29,8 @@ class Recipe:
 
 def prepare(scene: SourceScene, recipe: Recipe) -> Iterator[SourceSweep]:
     """Yield a scene's sweeps as they are to be stored, holding two at a time."""
-    pending, paper = scene.open(), recipe.paper
+    pending = scene.open()
+    paper = recipe.paper
     if not pending:
         raise ValueError("it has no sweeps")
     kept = resample([each.is_keyframe for each in pending], recipe.stride)
@@ -78,7 +79,10 @@ def _reframed(sweep: SourceSweep, frame: PaperFrame, next_from_this: Float64) ->
     if frame == "vehicle":
         return sweep
     assert sweep.frame_from_sensor is not None
-    mount, labels, boxes, pose = sweep.frame_from_sensor[0], sweep.labels, sweep.boxes, sweep.world_from_frame
+    mount = sweep.frame_from_sensor[0]
+    labels = sweep.labels
+    boxes = sweep.boxes
+    pose = sweep.world_from_frame
     new_from_old = invert(mount)
     if frame == "raised_points":
         new_from_old = np.eye(4)

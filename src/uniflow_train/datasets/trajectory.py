@@ -17,7 +17,8 @@ class Trajectory:
 
     def __init__(self, stamps_ns: Array, world_from_vehicle: Float64) -> None:
         stamps_ns, first = np.unique(stamps_ns, return_index=True)
-        self._start_ns, self._poses = int(stamps_ns[0]), world_from_vehicle[first]
+        self._start_ns = int(stamps_ns[0])
+        self._poses = world_from_vehicle[first]
         self._times_s = (stamps_ns - self._start_ns) / 1e9
 
     def deskew(self, xyz: Float32, stamp_ns: int, offsets_s: Float64, world_from_frame: Float64) -> Float32:
@@ -29,7 +30,8 @@ class Trajectory:
         return _blend(poses, xyz, (offsets_s - knots_s[0]) / (knots_s[1] - knots_s[0]))
 
     def _at(self, times_s: Float64) -> Float64:
-        known_s, last = self._times_s, len(self._times_s) - 1
+        known_s = self._times_s
+        last = len(self._times_s) - 1
         if not -_REACH_S < times_s[0] <= times_s[-1] < known_s[-1] + _REACH_S:
             raise ValueError("its points' times lie outside the scene's poses")
         after = np.searchsorted(known_s, times_s)

@@ -62,7 +62,8 @@ _NO_OUTPUTS = Outputs()
 def evaluate(stores: Sequence[Path], models: Models, setup: Setup, outputs: Outputs = _NO_OUTPUTS) -> dict[str, Any]:
     """Score each model on each store, and return what the JSON file holds. Every input is checked first."""
     with ExitStack() as stack:
-        json_draft, contents = None, [*plots.CONTENTS]
+        json_draft = None
+        contents = [*plots.CONTENTS]
         if outputs.json:
             check_is_no_input(outputs.json, _inputs(stores, models))
             json_draft = stack.enter_context(staged(outputs.json, outputs.force))
@@ -72,7 +73,8 @@ def evaluate(stores: Sequence[Path], models: Models, setup: Setup, outputs: Outp
         sweeps = {str(store): scored_sweeps(store, setup.options) for store in stores}
         warnings = _check_predictions(models, [ref for refs in sweeps.values() for ref in refs], setup)
         predictors = dict(_named_predictor(model, setup) for model in models)
-        convention, results = CONVENTIONS[setup.convention], []
+        convention = CONVENTIONS[setup.convention]
+        results = []
         for model, predictor in predictors.items():
             for store, refs in sweeps.items():
                 shown = progress(refs, f"{model} on {store}", len(refs))
@@ -126,7 +128,8 @@ def load_predictor(model: str, settings: EstimatorSettings, is_live: bool = Fals
         return LivePredictor(settings.model_copy(update={"model": model}))
     if method := find_method(model):
         return ModelPredictor(method(settings), has_weights=False)
-    device, network = resolve_device(settings.device, settings.backend), load_weights(model).network
+    device = resolve_device(settings.device, settings.backend)
+    network = load_weights(model).network
     # The predictor comes first, as it may copy weights that freezing would pack.
     predictor = predictor_for(network.to(device), settings.range_m)
     freeze(network, resolve_backend(settings.backend, device), torch.float32)
@@ -146,7 +149,8 @@ def _named_predictor(model: str | Predictions, setup: Setup) -> tuple[str, Predi
 
 def _check_predictions(models: Models, refs: Sequence[SweepRef], setup: Setup) -> list[str]:
     """Refuse folders that cannot be scored, and return what looks wrong in the others."""
-    folders, warnings = [model for model in models if isinstance(model, Predictions)], []
+    folders = [model for model in models if isinstance(model, Predictions)]
+    warnings = []
     if folders and (setup.options.rate_hz or setup.options.every_other_beam):
         raise UniflowError("--rate and --every-other-beam change what a model sees: leave them out with --predictions")
     if len(folders) == len(models) and (setup.is_live or setup.settings.range_m):

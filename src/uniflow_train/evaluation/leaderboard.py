@@ -43,13 +43,16 @@ def write_archive(path: Path, predictor: Predictor, refs: list[SweepRef], versio
         results = estimates(predictor, progress(refs, "Writing the archive", len(refs)), Options())
         for scene, index, xyz, estimate in results:
             next_from_this = scene.next_from_this(index)
-            flow_m, flags, name = estimate.flow_m @ next_from_this[:3, :3].T, {}, scene.keys[index]
+            flow_m = estimate.flow_m @ next_from_this[:3, :3].T
+            flags = {}
+            name = scene.keys[index]
             if version == 1:
                 mask = scene.eval_mask(index)
                 flags = {"is_dynamic": np.linalg.norm(flow_m[mask], axis=1) >= DYNAMIC_M}
                 flow_m = (flow_m + pose_flow(next_from_this, xyz))[mask]
             elif version == 2:
-                flags, name = {"is_valid": np.ones(len(xyz), bool)}, f"{index:010d}"
+                flags = {"is_valid": np.ones(len(xyz), bool)}
+                name = f"{index:010d}"
             columns = {
                 f"flow_t{axis}_m": values.astype(np.float16) for axis, values in zip("xyz", flow_m.T, strict=True)
             }

@@ -35,7 +35,8 @@ class LivePredictor:
             self._flows = {first: self._play(scene, first, stride, variation) for first in range(stride)}
             self._scene = scene
         flow = next(each for each in self._flows[index % stride] if each.stamp_ns == scene.stamps_ns[index])
-        rows, flow_m = variation.rows(scene, index, count), np.zeros((count, 3), np.float32)
+        rows = variation.rows(scene, index, count)
+        flow_m = np.zeros((count, 3), np.float32)
         flow_m[rows] = np.nan_to_num(flow.velocities, posinf=np.inf, neginf=-np.inf) * scene.interval_s(index)
         if flow.classes is None:
             return Estimate(flow_m)

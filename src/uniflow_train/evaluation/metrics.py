@@ -15,9 +15,12 @@ DYNAMIC_M = 0.05
 SPEEDS_M = (0, 0.5, 1, 2, np.inf)
 RANGES_M = (0, 35, 50, 75, 100, np.inf)
 
-_BUCKET_M, _NEAR_M, _FAR_M = 0.04, 35, 50
+_BUCKET_M = 0.04
+_NEAR_M = 35
+_FAR_M = 50
 _WALKING_M = 0.14  # By range, this is dynamic: 1.4 m/s at 10 Hz.
-_MOVING_M_S, _OBJECT_POINTS = 0.5, 10
+_MOVING_M_S = 0.5
+_OBJECT_POINTS = 10
 _GROUPS = [group.name.lower() for group in PointClass]
 
 Region = Literal["disc", "square", "wide square"]
@@ -97,8 +100,10 @@ class Tally:
         counted = ~sweep.is_ground
         if sweep.in_mask is not None:
             counted = sweep.in_mask & (counted | convention.mask_replaces_ground)
-        group, flat = groups_of(sweep.category).astype(np.int64), sweep.xyz[:, :2].astype(np.float64)
-        side_m, radius_m = np.abs(flat).max(axis=1, initial=0), np.linalg.norm(flat, axis=1)
+        group = groups_of(sweep.category).astype(np.int64)
+        flat = sweep.xyz[:, :2].astype(np.float64)
+        side_m = np.abs(flat).max(axis=1, initial=0)
+        radius_m = np.linalg.norm(flat, axis=1)
         regions = {"disc": radius_m <= _NEAR_M, "square": side_m < _NEAR_M, "wide square": side_m <= _FAR_M}
         near = counted & regions[convention.bucket_region] & (group != NO_GROUP)
         sums = {
@@ -153,7 +158,8 @@ class Tally:
         if not self.convention.speeds_from_buckets:
             _, errors, lengths = self.sums["speeds"]
             return [_mean(band) for band in _ratio(errors, lengths).T]
-        edges, counts = _edges(self.convention), self.sums["buckets"][0]
+        edges = _edges(self.convention)
+        counts = self.sums["buckets"][0]
         weighted = np.nan_to_num(self._bucket_scores()) * counts
         bands = ((edges[:-1] >= low) & (edges[1:] <= high) for low, high in pairwise(SPEEDS_M))
         return [float(_ratio(weighted[:, band].sum(), counts[:, band].sum())) for band in bands]
@@ -179,7 +185,8 @@ def _three_way(sweep: Scored, counted: Bool, group: Array, convention: Conventio
 
 
 def _buckets(sweep: Scored, counted: Bool, group: Array, convention: Convention) -> dict[str, Float64]:
-    edges, values = _edges(convention), (sweep.error_m, sweep.length_m)
+    edges = _edges(convention)
+    values = (sweep.error_m, sweep.length_m)
     bucket, band = np.digitize(sweep.length_m, edges[1:-1]), np.digitize(sweep.length_m, SPEEDS_M[1:-1])
     if convention.background_is_static:
         bucket[group == PointClass.BACKGROUND] = 0

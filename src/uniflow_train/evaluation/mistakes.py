@@ -16,7 +16,9 @@ from uniflow_train.stores.store import Scene
 
 _SWEEPS, _POINTS = 32, 2000  # Looked at: evenly spaced, and of each sweep's still and moving points.
 _LEAST_EGO_M = 0.02  # Below this, the two kinds of flow cannot be told apart.
-_DRIFT_M, _TOO_LONG, _LEAST_COSINE = 0.2, 3.0, 0.3
+_DRIFT_M = 0.2
+_TOO_LONG = 3.0
+_LEAST_COSINE = 0.3
 
 
 class _Points(NamedTuple):
@@ -39,13 +41,16 @@ def find_mistakes(predictions: Predictions, refs: Sequence[SweepRef]) -> list[st
 def _sample(predictions: Predictions, ref: SweepRef) -> Iterator[_Points]:
     """Yield some of a sweep's still points off the ground, and then some that move."""
     with Scene(ref.path) as scene:
-        index, xyz = ref.number, scene.xyz(ref.number)
+        index = ref.number
+        xyz = scene.xyz(ref.number)
         rows, given_m = predictions.read(scene, index, xyz)
-        ego_m, is_used = pose_flow(scene.next_from_this(index), xyz[rows]), ~scene.ground(index)[rows]
+        ego_m = pose_flow(scene.next_from_this(index), xyz[rows])
+        is_used = ~scene.ground(index)[rows]
         truth_m = np.zeros_like(ego_m)
         if scene.is_labelled(index):
             labels = scene.labels(index)
-            truth_m, is_used = labels.total_flow_m[rows] - ego_m, is_used & labels.is_valid[rows]
+            truth_m = labels.total_flow_m[rows] - ego_m
+            is_used = is_used & labels.is_valid[rows]
     for is_kind in (_length(truth_m) < DYNAMIC_M, _length(truth_m) >= DYNAMIC_M):
         chosen = np.flatnonzero(is_used & is_kind)
         chosen = chosen[:: 1 + len(chosen) // _POINTS]

@@ -29,7 +29,8 @@ class PaperInput(NamedTuple):
 def paper_input(scene: Scene, indices: Sequence[int], config: PaperConfig, variation: Variation) -> PaperInput:
     """Return descending sweeps without the store's ground, in the first one's frame. The last fills any lack."""
     poses = [variation.pose(scene, index, indices[1]) for index in indices]
-    newest, lift = scene.xyz(indices[0]), np.eye(4)
+    newest = scene.xyz(indices[0])
+    lift = np.eye(4)
     lift[2, 3] = variation.lift_m
     if not scene.is_as_published:
         lift[2, 3] += fit_ground(newest).origin_height_m() - config.origin_height_m

@@ -18,7 +18,8 @@ _DRAWN = [title for title in SECTIONS if title.startswith(("Three", "Dynamic", "
 def draw(report: dict[str, Any], folder: Path) -> None:
     """Write the matrix, and for the n-th store its breakdowns as store-n.png."""
     folder.mkdir()
-    rows, note = matrix(report), f"convention {report['convention']['name']}; lower is better"
+    rows = matrix(report)
+    note = f"convention {report['convention']['name']}; lower is better"
     labels = dict.fromkeys(report["model_labelled"], ", model-labelled")
     with matplotlib.rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
         _matrix(rows, labels, note).savefig(folder / "matrix.png", dpi=120)
@@ -33,7 +34,8 @@ def draw(report: dict[str, Any], folder: Path) -> None:
 
 
 def _bars(axes: Axes, title: str, by_model: list[Figures]) -> None:
-    names, width = [name for name in by_model[0] if name != "dynamic_iou"], 0.8 / len(by_model)
+    names = [name for name in by_model[0] if name != "dynamic_iou"]
+    width = 0.8 / len(by_model)
     for number, figures in enumerate(by_model):
         heights = np.array([figures[name] for name in names], float)
         axes.bar(np.arange(len(names)) - 0.4 + (number + 0.5) * width, heights, width)
@@ -42,7 +44,8 @@ def _bars(axes: Axes, title: str, by_model: list[Figures]) -> None:
 
 
 def _matrix(rows: dict[str, dict[str, float | None]], labels: dict[str, str], note: str) -> Figure:
-    stores, values = list(next(iter(rows.values()))), np.array([list(row.values()) for row in rows.values()], float)
+    stores = list(next(iter(rows.values())))
+    values = np.array([list(row.values()) for row in rows.values()], float)
     label_inches = 0.09 * max(map(len, rows))
     figure = Figure((max(7, 1 + label_inches + 1.2 * len(stores)), 2.2 + 0.6 * len(rows)), layout="constrained")
     axes = figure.subplots()

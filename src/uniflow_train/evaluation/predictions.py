@@ -44,7 +44,8 @@ class Predictions:
         return f"{self.folder}/"
 
     def __call__(self, scene: Scene, index: int, count: int, stride: int, variation: Variation) -> Estimate:
-        xyz, next_from_this = scene.xyz(index), scene.next_from_this(index)
+        xyz = scene.xyz(index)
+        next_from_this = scene.next_from_this(index)
         rows, given_m = self.read(scene, index, xyz)
         flow_m = np.zeros((count, 3), np.float32)
         flow_m[rows] = (given_m - self.is_total * pose_flow(next_from_this, xyz[rows])) @ next_from_this[:3, :3]
@@ -79,7 +80,8 @@ class Predictions:
             rows = _rows_by_count(path, len(flow_m), len(xyz), subsets)
         else:
             rows = _listed_rows(path, listed, len(flow_m), len(xyz))
-        is_finite, has_place = np.isfinite(flow_m).all(axis=1), is_return(xyz[rows].astype(float))
+        is_finite = np.isfinite(flow_m).all(axis=1)
+        has_place = is_return(xyz[rows].astype(float))
         if broken := np.count_nonzero(~is_finite & has_place & ~is_ground[rows]):
             raise UniflowError(
                 f"{path} is NaN or infinite at {broken:,} of the points off the ground: "

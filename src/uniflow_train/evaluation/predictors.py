@@ -52,7 +52,8 @@ class ModelPredictor:
         if len(sweeps[0].xyz) and len(sweeps[1].xyz):
             motion = self.model.estimate([sweep for sweep in sweeps if len(sweep.xyz)], NO_FORECAST)
             own_rows = sweeps[spec.is_late].rows
-            seen, source = rows[own_rows >= 0], own_rows[own_rows >= 0]
+            seen = rows[own_rows >= 0]
+            source = own_rows[own_rows >= 0]
             interval_s = -scene.interval_s(index) if self.is_reversed else scene.interval_s(index)
             velocity = motion.velocity.take(source, 0)
             # NaN marks a point that is left out. From a network, all NaN is a fault.

@@ -41,7 +41,9 @@ class SweepRef(NamedTuple):
 def scored_sweeps(store: Path, options: Options, needs_labels: bool = True) -> list[SweepRef]:
     """List the sweeps in the store's evaluation index; without one, those with an official mask; without any, all."""
     listed = indices.read_index(store / indices.SCORED) if (store / indices.SCORED).exists() else None
-    paths, refs, masked = scene_paths(store), [], []
+    paths = scene_paths(store)
+    refs = []
+    masked = []
     for path in progress(paths, f"Listing {store}", len(paths)):
         with Scene(path) as scene:
             if options.every_other_beam and not scene.has(0, "beam_id"):
@@ -91,13 +93,16 @@ def score(predictor: Predictor, refs: Iterable[SweepRef], convention: Convention
 
 
 def _compare(scene: Scene, index: int, xyz: Float32, estimate: Estimate, options: Options) -> Scored:
-    labels, next_from_this, mask = scene.labels(index), scene.next_from_this(index), scene.eval_mask(index)
+    labels = scene.labels(index)
+    next_from_this = scene.next_from_this(index)
+    mask = scene.eval_mask(index)
     truth_m = labels.total_flow_m - pose_flow(next_from_this, xyz)
     kept = labels.is_valid & np.isfinite(truth_m.sum(axis=1))
     if options.every_other_beam:
         kept &= scene.column(index, "beam_id") % 2 == 0
     rows = np.flatnonzero(kept)
-    truth_m, estimate_m = truth_m.take(rows, 0), estimate.flow_m.take(rows, 0) @ next_from_this[:3, :3].T
+    truth_m = truth_m.take(rows, 0)
+    estimate_m = estimate.flow_m.take(rows, 0) @ next_from_this[:3, :3].T
     return Scored(
         xyz.take(rows, 0),
         np.linalg.norm(estimate_m - truth_m, axis=1),

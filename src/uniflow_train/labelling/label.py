@@ -36,7 +36,8 @@ class Options:
 
 def survey_all(recordings: Sequence[Path], reading: Reading, warn: Callable[[str], None]) -> list[Survey]:
     """Read each recording through, so that a bad one is named before any is labelled."""
-    surveys, kept = [survey(path, reading, partial(_warn_of, path, warn)) for path in recordings], list[Survey]()
+    surveys = [survey(path, reading, partial(_warn_of, path, warn)) for path in recordings]
+    kept = list[Survey]()
     for found in surveys:
         whole = max((each for each in surveys if found.hash in each.hashes), key=lambda each: each.clouds)
         if whole is found:
@@ -71,7 +72,8 @@ def label(
 
 def label_attributes(reading: Reading) -> dict[str, str]:
     """Return what a scene says of its making."""
-    settings, defaults = reading.settings, Settings().model_dump()
+    settings = reading.settings
+    defaults = Settings().model_dump()
     path = open_model(settings)[1].path
     weights = (
         f"{path.name} (sha256 {hashlib.sha256(path.read_bytes()).hexdigest()[:12]})"
@@ -93,7 +95,8 @@ def _origin(surveys: Sequence[Survey], name: str) -> Survey | None:
 
 
 def _difference(surveys: Sequence[Survey], attributes: Attributes, name: str, found: Attributes) -> str:
-    origin, cause = _origin(surveys, name), difference(found, attributes)
+    origin = _origin(surveys, name)
+    cause = difference(found, attributes)
     if cause or not origin or found.get("input") == origin.fingerprint:
         return cause
     if name.startswith(origin.name):
@@ -112,7 +115,8 @@ def _remove_superseded(store: Path, surveys: Sequence[Survey], current: set[str]
 
 
 def _jobs(segments: Sequence[tuple[Survey, Segment]], workers: int) -> list[Job]:
-    size, jobs = min(math.ceil(len(segments) / workers), _SEGMENTS_PER_JOB), list[Job]()
+    size = min(math.ceil(len(segments) / workers), _SEGMENTS_PER_JOB)
+    jobs = list[Job]()
     for each, segment in segments:
         if not jobs or jobs[-1].path != each.path or len(jobs[-1].segments) == size:
             jobs.append(Job(each.path, [], each.fingerprint))

@@ -15,10 +15,13 @@ class Playback:
     """Each cloud has the number of the last primary one."""
 
     def __init__(self, events: Iterator[Event]) -> None:
-        self._events, self._count, self._primary_ns = events, 0, 0
+        self._events = events
+        self._count = 0
+        self._primary_ns = 0
         self._clouds = deque[tuple[int, ReceivedCloud | BadCloud]]()
         """Those that were read, and that the next segment needs too."""
-        self._moving, self._static = deque[Transforms](), dict[tuple[str, ...], Transforms]()
+        self._moving = deque[Transforms]()
+        self._static = dict[tuple[str, ...], Transforms]()
         self._numbers: dict[tuple[int, int, int], int] = {}
 
     def number_of(self, received: ReceivedCloud) -> int:
@@ -27,7 +30,8 @@ class Playback:
 
     def play(self, segment: Segment, following: Segment | None) -> Iterator[Event]:
         """Yield the transforms that hold at the start of a segment's context, and then that."""
-        kept_from, context = following.context.start if following else segment.context.stop + 1, segment.context
+        kept_from = following.context.start if following else segment.context.stop + 1
+        context = segment.context
         earlier = [(number, event) for number, event in self._clouds if number in context]
         self._clouds = deque(each for each in self._clouds if each[0] >= kept_from)
         self._numbers = {event.key: number for number, event in earlier if isinstance(event, ReceivedCloud)}

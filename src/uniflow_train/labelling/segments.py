@@ -47,7 +47,8 @@ def label_segments(target: Target, job: Job) -> list[Outcome]:
     with open_recording(job.path, target.reading, lambda _: None) as recording:
         playback = Playback(recording.events)
         for segment, following in zip(job.segments, [*job.segments[1:], None], strict=True):
-            report, failure = Report(has_hindsight=True), ""
+            report = Report(has_hindsight=True)
+            failure = ""
             try:
                 _label(target, recording._replace(events=playback.play(segment, following)), segment, playback, report)
             except UnusableSourceError as error:
@@ -100,7 +101,8 @@ def _blamed(steps: Iterator[Step]) -> Iterator[Step]:
 def _is_in(segment: Segment, reviewed: Reviewed, playback: Playback) -> bool:
     """While the primary LiDAR is out, the others' steps go with its last cloud, and so with the next segment."""
     received = reviewed.step[0].posed.received
-    number, is_last = playback.number_of(received), segment.context.stop == segment.clouds.stop
+    number = playback.number_of(received)
+    is_last = segment.context.stop == segment.clouds.stop
     return number in (segment.clouds if is_last or not received.sensor else segment.clouds[:-1])
 
 

@@ -14,7 +14,8 @@ from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.progress import progress
 from uniflow_train.recordings.recording import Event, Reading, Transforms, open_recording
 
-SEGMENT_S, MARGIN_S = 15.0, 2.0
+SEGMENT_S = 15.0
+MARGIN_S = 2.0
 
 
 class Segment(NamedTuple):
@@ -58,10 +59,8 @@ class Survey(NamedTuple):
     def segments(self) -> list[Segment]:
         """Return equal ones, of about SEGMENT_S."""
         number = min(max(round(self.duration_s / SEGMENT_S), 1), self.clouds - 1)
-        bounds, margin = (
-            np.linspace(0, self.clouds - 1, number + 1).astype(int).tolist(),
-            max(round(MARGIN_S / self.interval_s), 1),
-        )
+        bounds = np.linspace(0, self.clouds - 1, number + 1).astype(int).tolist()
+        margin = max(round(MARGIN_S / self.interval_s), 1)
         return [
             Segment(
                 f"{self.name}-{index:04d}",
@@ -74,7 +73,10 @@ class Survey(NamedTuple):
 
 def survey(path: Path, reading: Reading, warn: Callable[[str], None]) -> Survey:
     """Read a recording through. One with nothing to compare is refused."""
-    stamps_ns, hashes, points, rest = [], [], hashlib.sha256(), hashlib.sha256()
+    stamps_ns = []
+    hashes = []
+    points = hashlib.sha256()
+    rest = hashlib.sha256()
     with open_recording(path, reading, warn) as recording:
         for event in progress(recording.events, f"Reading {path.name}", None):
             if isinstance(event, Transforms):

@@ -17,14 +17,19 @@ from uniflow_train.results.hindsight.sweep_results import SweepResult
 from uniflow_train.stores.categories import Category
 from uniflow_train.stores.records import FlowLabels, SourceSweep
 
-_WALKER_M, _WALKER_M_S, _RIDER_M, _CAR_M = 1.6, 2.5, (2.6, 1.2), 6.5
-_MAX_TRACK_ID, _MAX_RINGS = 2**15 - 1, 4096
+_WALKER_M = 1.6
+_WALKER_M_S = 2.5
+_RIDER_M = (2.6, 1.2)
+_CAR_M = 6.5
+_MAX_TRACK_ID = 2**15 - 1
+_MAX_RINGS = 4096
 
 
 def scene_sweeps(steps: Iterable[Reviewed]) -> Iterator[SourceSweep]:
     """Take consecutive steps of one series. The scene's frame is level, on the ground under the primary LiDAR."""
     held: tuple[SourceSweep, Reviewed] | None = None
-    height_m, beams = None, _Beams()
+    height_m = None
+    beams = _Beams()
     for reviewed in steps:
         assert reviewed.sweep is not None
         height_m = reviewed.sweep.ground.origin_height_m() if height_m is None else height_m
@@ -37,11 +42,13 @@ def scene_sweeps(steps: Iterable[Reviewed]) -> Iterator[SourceSweep]:
 
 
 def _unlabelled(reviewed: Reviewed, sweep: PreparedSweep, height_m: float, beams: "_Beams") -> SourceSweep:
-    frame_from_level, kept = make_pose((0, 0, height_m), (0, 0, 0, 1)), is_return(sweep.cloud.xyz.astype(float))
+    frame_from_level = make_pose((0, 0, height_m), (0, 0, 0, 1))
+    kept = is_return(sweep.cloud.xyz.astype(float))
     sizes, mounts = zip(*sweep.cloud.parts, strict=True)
     intensity = field_of(reviewed.step, "intensity")
     beam_id = beams.ids(sweep, reviewed.step)
-    xyz, sensor_id = sweep.cloud.xyz[kept], np.repeat(np.arange(len(sizes), dtype=np.uint8), sizes)[kept]
+    xyz = sweep.cloud.xyz[kept]
+    sensor_id = np.repeat(np.arange(len(sizes), dtype=np.uint8), sizes)[kept]
     return SourceSweep(
         sweep.stamp_ns,
         transform(frame_from_level, xyz),
@@ -61,12 +68,15 @@ class _Beams:
         self._ranks: dict[int, Array] = {}
 
     def ids(self, sweep: PreparedSweep, step: Step) -> Array | None:
-        ring, kept = field_of(step, "ring"), is_return(sweep.cloud.xyz.astype(float))
+        ring = field_of(step, "ring")
+        kept = is_return(sweep.cloud.xyz.astype(float))
         if ring is None or not ((ring[kept] >= 0) & (ring[kept] < _MAX_RINGS)).all():
             return None
-        beam_id, start = np.where(kept, ring, 0).astype(np.int16), 0
+        beam_id = np.where(kept, ring, 0).astype(np.int16)
+        start = 0
         for posed, (size, level_from_lidar) in zip(step[0].parts, sweep.cloud.parts, strict=True):
-            rows, sensor = start + np.flatnonzero(kept[start : start + size]), posed.received.sensor
+            rows = start + np.flatnonzero(kept[start : start + size])
+            sensor = posed.received.sensor
             start += size
             if len(rows):
                 if sensor not in self._ranks:
@@ -78,7 +88,8 @@ class _Beams:
 
 def _ranks(ring: Array, ray_m: Float32) -> Array:
     """A ring that has no return is put between its neighbours, or if it has a higher number than any, on top."""
-    counts, ranks = np.bincount(ring), np.arange(_MAX_RINGS)
+    counts = np.bincount(ring)
+    ranks = np.arange(_MAX_RINGS)
     seen = np.flatnonzero(counts)
     sines = np.bincount(ring, ray_m[:, 2] / np.linalg.norm(ray_m, axis=1))[seen] / counts[seen]
     ranks[: len(counts)] = np.interp(np.arange(len(counts)), seen, sines).argsort(kind="stable").argsort()
@@ -86,18 +97,19 @@ def _ranks(ring: Array, ray_m: Float32) -> Array:
 
 
 def _labels(source: SourceSweep, reviewed: Reviewed, following: SourceSweep) -> FlowLabels:
-    sweep, result, quality = reviewed.sweep, reviewed.result, reviewed.step[0].quality
+    sweep = reviewed.sweep
+    result = reviewed.result
+    quality = reviewed.step[0].quality
     assert sweep is not None
     assert result is not None
     ids = result.tracked.ids
     rows = with_wheels(sweep, np.flatnonzero(ids))[is_return(sweep.cloud.xyz.astype(float))]
     own = np.flatnonzero(rows >= 0)
-    velocity, track_id, category = (
-        np.zeros_like(source.xyz),
-        np.zeros(len(rows), np.int16),
-        np.zeros(len(rows), np.uint8),
-    )
-    velocity[own], category[own] = np.nan_to_num(result.onward)[rows[own]], _categories(result)[rows[own]]
+    velocity = np.zeros_like(source.xyz)
+    track_id = np.zeros(len(rows), np.int16)
+    category = np.zeros(len(rows), np.uint8)
+    velocity[own] = np.nan_to_num(result.onward)[rows[own]]
+    category[own] = _categories(result)[rows[own]]
     track_id[own] = np.where(ids, (ids.astype(np.int64) - 1) % _MAX_TRACK_ID + 1, 0)[rows[own]]
     is_valid = rows == GROUND
     is_valid[own] = (np.isfinite(result.onward[:, 0]) & ~result.is_doubtful)[rows[own]]

@@ -42,7 +42,8 @@ class FlowBag:
     """One annotated topic of what `predict` wrote, or of a recording of the node."""
 
     def __init__(self, bag: Bag, topic: str | None) -> None:
-        self._bag, self.topic = bag, bag.cloud_topic(topic or _flow_topic(bag))
+        self._bag = bag
+        self.topic = bag.cloud_topic(topic or _flow_topic(bag))
         self.sweeps = bag.topics[self.topic].messages
         space, flow, _ = self.topic.partition("/flow/")
         self._objects_topic, self._odometry_topic = (
@@ -50,7 +51,8 @@ class FlowBag:
             for relative, kind in ((OBJECTS_TOPIC, CLOUD), (ODOMETRY_TOPIC, ODOMETRY))
         )
         self._tolerance_ns = 0 if self.topic.endswith(FLOW_TOPIC) else _SAME_STEP_NS
-        self.transforms, self._has_jumped = TransformBuffer(), False
+        self.transforms = TransformBuffer()
+        self._has_jumped = False
         self._objects = deque[StampedObjects](maxlen=_RESULTS_KEPT)
         self._odometry = deque[StampedOdometry](maxlen=_RESULTS_KEPT)
 
@@ -60,7 +62,8 @@ class FlowBag:
         for record in self._bag.read([name for name in roles if roles[name] == STATIC_TF_TOPIC]):
             self._add_transforms(record, is_static=True)
         results = filter(None, (self._objects_topic, self._odometry_topic))
-        waiting, count = deque[tuple[int, Record]](), 0
+        waiting = deque[tuple[int, Record]]()
+        count = 0
         for record in self._bag.read({self.topic, *results, *roles}):
             while waiting and abs(record.time_ns - waiting[0][1].time_ns) > _WAIT_NS:
                 yield from self._sweep(*waiting.popleft())

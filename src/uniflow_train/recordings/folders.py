@@ -72,13 +72,16 @@ class Folder:
 
         listed = next(filter(None, map(self._beside, _TIME_FILES)), None)
         if listed and not options.rate_hz:
-            self.stamps_ns, origin = listed_stamps(listed, len(files)), f"from {listed}"
+            self.stamps_ns = listed_stamps(listed, len(files))
+            origin = f"from {listed}"
         elif named_ns and not options.rate_hz:
-            self.stamps_ns, origin = sorted(named_ns), "from the files' names"
+            self.stamps_ns = sorted(named_ns)
+            origin = "from the files' names"
         elif trajectory and trajectory.stamps_ns:
             if options.rate_hz:
                 raise UniflowError(f"{options.poses} has times of its own: leave out --rate")
-            self.stamps_ns, origin = trajectory.stamps_for(len(files)), f"from {options.poses}"
+            self.stamps_ns = trajectory.stamps_for(len(files))
+            origin = f"from {options.poses}"
         else:
             self.stamps_ns, origin = counted_stamps(self.files, options.rate_hz)
         self.odometry = trajectory.stamped(self.stamps_ns) if trajectory else []
@@ -107,11 +110,13 @@ class Folder:
     def _read(self, path: Path, warn: Callable[[str], None]) -> tuple[dict[str, Array], int]:
         with parsing(path, "copy or save it again"):
             if self._width:
-                columns, height = read_bin(path, self._width), 1
+                columns = read_bin(path, self._width)
+                height = 1
             elif path.suffix.lower() == ".pcd":
                 columns, height = read_pcd(path, warn)
             else:
-                columns, height = read_ply(path, warn), 1
+                columns = read_ply(path, warn)
+                height = 1
         if not all(_axes_of(columns)):
             raise UniflowError(f"the fields are {', '.join(columns) or 'none'}: save the scan with x, y and z")
         return columns, height
@@ -124,7 +129,8 @@ class Folder:
         if are_registered(self._saved_xyz, poses):
             self.choices += ["poses: from each file's VIEWPOINT"] * (not self.odometry)
             self.choices.append("points: moved back to the LiDAR's frame, because they were saved in the world's")
-            self.odometry, self._world_from_lidar = odometry, poses
+            self.odometry = odometry
+            self._world_from_lidar = poses
 
     def _viewpoints(self) -> list[tuple[int, Float64]]:
         poses = map(read_viewpoint, self.files) if self.files[0].suffix.lower() == ".pcd" else ()

@@ -83,11 +83,14 @@ def odometry_message(stamped: StampedOdometry) -> Any:
 
 def read_odometry(message: Any) -> StampedOdometry:
     """Undo `odometry_message`."""
-    pose, twist, header = message.pose.pose, message.twist.twist, message.header
+    pose = message.pose.pose
+    twist = message.twist.twist
+    header = message.header
     position, axis, linear, angular = (
         (each.x, each.y, each.z) for each in (pose.position, pose.orientation, twist.linear, twist.angular)
     )
-    quaternion, rates = (*axis, pose.orientation.w), np.array([*linear, *angular])
+    quaternion = (*axis, pose.orientation.w)
+    rates = np.array([*linear, *angular])
     if not (np.isfinite([*position, *quaternion, *rates]).all() and any(quaternion)):
         raise UniflowError("an odometry message holds no valid pose: run `uniflow_train predict` again")
     covariances = (each.covariance.reshape(6, 6) for each in (message.pose, message.twist))

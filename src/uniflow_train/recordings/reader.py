@@ -77,7 +77,8 @@ class Bag:
     """An open bag. Only PointCloud2 and TFMessage are decoded, so other types cannot get in the way."""
 
     def __init__(self, path: Path, stack: ExitStack, warn: Callable[[str], None]) -> None:
-        self.path, self.warn = path, warn
+        self.path = path
+        self.warn = warn
         self._skipped: dict[str, tuple[int, str]] = {}
         """For each topic, how many messages were malformed, and the first one's fault."""
         opened = {file: _open(file, stack) for file in bag_files(path, warn)}
@@ -162,7 +163,8 @@ class Bag:
                 yield Record(_absolute(topic), time_ns, self.topics[_absolute(topic)].kind, data, file, storage.is_ros1)
 
     def _stored(self, file: Path, topics: Collection[str]) -> Iterator[Stored]:
-        storage, kinds = self._files[file], {(topic, self.topics[topic].kind) for topic in topics}
+        storage = self._files[file]
+        kinds = {(topic, self.topics[topic].kind) for topic in topics}
         channels = {
             each for each in storage.counts if (_absolute(each.topic), _ALIASES.get(each.kind, each.kind)) in kinds
         }

@@ -66,7 +66,8 @@ def open_recording(path: Path, reading: Reading, warn: Callable[[str], None]) ->
         folder = Folder(files, options)
         if settings.ego_motion == "tf" and not folder.odometry:
             raise UniflowError(f"{path} has no TF: give --poses, or leave out --ego-motion tf")
-        poses, scans = _poses(folder, settings.odom_frame), _scans(folder, warn)
+        poses = _poses(folder, settings.odom_frame)
+        scans = _scans(folder, warn)
         events = heapq.merge(poses, scans, key=lambda event: event.time_ns)
         yield Recording(["/points"], len(files), [], events, folder.choices)
         return

@@ -78,7 +78,8 @@ def _steps(events: Iterable[Event], topics: list[str], stream: FlowStream, repor
                 report.note(Issue.LOST, f"{line}, last on {topics[event.sensor]}: {remedy}", lost)
             stream.put(event)
         elif isinstance(event, BadCloud):
-            report.skipped, report.skip_reason = report.skipped + 1, report.skip_reason or event.reason
+            report.skipped = report.skipped + 1
+            report.skip_reason = report.skip_reason or event.reason
             rates[event.sensor].stamp_ns = None  # Its gap is not the recorder's fault.
         else:
             try:

@@ -22,9 +22,12 @@ BACKGROUND = (16, 18, 22)
 ARROW_S = 0.5
 """An arrow shows this much of a track's travel."""
 
-_WIDTH, _HEIGHT, _DPI = 1200, 800, 100
+_WIDTH = 1200
+_HEIGHT = 800
+_DPI = 100
 _INK, _FAINT_INK = "#e8e8e8", "#606060"
-_MAX_TRACKS, _MAX_LABELS = 60, 14
+_MAX_TRACKS = 60
+_MAX_LABELS = 14
 _CORNERS = np.array([(1, 1, 0), (1, -1, 0), (-1, -1, 0), (-1, 1, 0), (1, 1, 0)]) / 2
 
 
@@ -84,11 +87,15 @@ def tracks_of(shot: Shot) -> Array:
     if shot.flow.objects is not None:
         return shot.flow.objects
     moving = shot.flow.states == State.MOVING.value
-    xyz, velocities, ids = shot.xyz[moving], shot.flow.velocities[moving], shot.flow.object_ids
+    xyz = shot.xyz[moving]
+    velocities = shot.flow.velocities[moving]
+    ids = shot.flow.object_ids
     group = cluster(xyz, velocities) + 1 if ids is None else ids[moving]
     numbers, sizes = np.unique(group[group > 0], return_counts=True)
     tracks = np.zeros(len(numbers), OBJECT)
-    tracks["id"], tracks["points"], tracks["qw"] = 0 if ids is None else numbers, sizes, 1
+    tracks["id"] = 0 if ids is None else numbers
+    tracks["points"] = sizes
+    tracks["qw"] = 1
     for name, values in zip(CENTRE + VELOCITY, np.hstack([xyz, velocities]).T, strict=True):
         tracks[name] = np.bincount(np.searchsorted(numbers, group[group > 0]), values[group > 0]) / sizes
     return tracks

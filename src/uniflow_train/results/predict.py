@@ -27,7 +27,8 @@ def predict(
 ) -> Report:
     """Write a bag with one annotated cloud per input cloud, and the input's transforms."""
     check_is_no_input(output, [source])
-    report, wanted = Report(has_hindsight=hindsight), [topic] if isinstance(topic, str) else list(topic or ())
+    report = Report(has_hindsight=hindsight)
+    wanted = [topic] if isinstance(topic, str) else list(topic or ())
     with (
         open_recording(source, Reading(settings, wanted, folder or FolderOptions()), report.omit) as recording,
         writer.staged_bag(output, force) as out,

@@ -86,7 +86,8 @@ def _chosen(source: Path, count: int, sweep: int | None, default: int, limit: in
 
 def _bag_shots(source: Path, selection: Selection, limit: int) -> Iterator[Shot]:
     with open_bag(source, selection.warn) as opened:
-        bag, sweep = FlowBag(opened, selection.topic), selection.sweep
+        bag = FlowBag(opened, selection.topic)
+        sweep = selection.sweep
         # The first sweep has no estimate, and the fourth is the first with a full history.
         chosen = _chosen(source, bag.sweeps, sweep, 1 if limit > 1 else 3, limit)
         sweeps = islice(bag.read(chosen.start), len(chosen))

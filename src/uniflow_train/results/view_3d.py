@@ -55,7 +55,8 @@ def _log(recording: rr.RecordingStream, shots: Iterable[Shot]) -> int:
     """The scene's origin is the first position, as the viewer's float32 cannot resolve UTM's coordinates."""
     recording.log("odom", rr.ViewCoordinates.RIGHT_HAND_Z_UP, static=True)
     recording.send_blueprint(_layout())
-    count, positions_m = 0, list[Float64]()
+    count = 0
+    positions_m = list[Float64]()
     for count, shot in enumerate(shots, 1):  # noqa: B007
         recording.set_time("stamp", timestamp=np.datetime64(shot.flow.stamp_ns, "ns"))
         if (pose := shot.flow.odom_from_lidar) is not None:

@@ -15,8 +15,11 @@ def long_vehicle(rng: Random) -> Shape:
 
 def _bus(rng: Random, length: float, width: float) -> Shape:
     u = rng.uniform
-    height, sill, glass = u(2.9, 3.4), u(1.1, 1.5), rng.choice((1.0, u(0.2, 1)))
-    joint, bellows = -length * u(0.05, 0.15), u(0.8, 1.6)
+    height = u(2.9, 3.4)
+    sill = u(1.1, 1.5)
+    glass = rng.choice((1.0, u(0.2, 1)))
+    joint = -length * u(0.05, 0.15)
+    bellows = u(0.8, 1.6)
     solids = wheels([length / 2 - 2.6, joint + 2, 2.8 - length / 2], width, 0.48)
     solids.append(block(joint, 0, bellows, width - 0.25, 0.4, height - 0.1))
     for rear, front in ((-length / 2, joint - bellows / 2), (joint + bellows / 2, length / 2)):
@@ -32,7 +35,8 @@ def _bus(rng: Random, length: float, width: float) -> Shape:
 def _truck(rng: Random, length: float, width: float) -> Shape:
     u = rng.uniform
     cab, gap, height = u(2, 3), u(0.3, 1.2), u(3.4, 4.1)
-    middle, trailer = -(cab + gap) / 2, length - cab - gap
+    middle = -(cab + gap) / 2
+    trailer = length - cab - gap
     axles = [length / 2 - 1.3, length / 2 - 5, *(2 + 1.3 * i - length / 2 for i in range(rng.randint(1, 3)))]
     solids = [
         block((length - cab) / 2, 0, cab, width - 0.1, 0.4, u(2.9, height))._replace(roundness=0.15),

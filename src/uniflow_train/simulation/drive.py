@@ -71,7 +71,8 @@ class Drive:
 
     def __init__(self, seed: int, options: DriveOptions) -> None:
         rng = Random(seed)
-        self.seed, self.sweeps = seed, options.sweeps
+        self.seed = seed
+        self.sweeps = options.sweeps
         place = options.place or rng.choices(list(Place), (0.39, 0.21, 0.12, 0.2, 0.08))[0]
         forced = options.forced_hazards | ({Hazard.LASTING_TRAFFIC} if options.companion else set())
         self.place = options.place or suitable_place(place, forced)
@@ -79,7 +80,8 @@ class Drive:
         self.interval_ns = round(1e9 / rate_hz)
         self.interval_s = self.interval_ns / 1e9
         self.compensated = rng.random() < 0.7 if options.compensated is None else options.compensated
-        indoors, weather = self.place is Place.HALL, Random(f"rain {seed}")
+        indoors = self.place is Place.HALL
+        weather = Random(f"rain {seed}")
         self.rain = weather.uniform(0.1, 1) * (weather.random() < 0.14) if options.rain is None else options.rain
         self.rain *= not indoors
         height_m = options.height_m or (rng.uniform(0.3, 1.9) if indoors else None)
@@ -131,7 +133,8 @@ class Drive:
         """
         assert sweep.labels is not None
         assert sweep.point_time_s is not None
-        rows, velocities = np.flatnonzero(sweep.labels.track_id), np.zeros((len(sweep.xyz), 3))
+        rows = np.flatnonzero(sweep.labels.track_id)
+        velocities = np.zeros((len(sweep.xyz), 3))
         times_s = index * self.interval_s + sweep.point_time_s[rows].astype(np.float64)
         poses = sweep.world_from_frame[None] if self.compensated or not len(rows) else self.ego_poses(times_s)
         world_xyz = (poses[:, :3, :3] @ sweep.xyz[rows, :, None])[..., 0] + poses[:, :3, 3]
@@ -156,7 +159,8 @@ class Drive:
         hazard_rng: np.random.Generator,
     ) -> _Returns:
         delays_s = lidar.delays_s(self.interval_s, rng)
-        poses, mount_m = self.ego_poses(time_s + delays_s), lidar.base_from_lidar[:3, 3]
+        poses = self.ego_poses(time_s + delays_s)
+        mount_m = lidar.base_from_lidar[:3, 3]
         in_base = lidar.directions(rng)
         origins = poses[:, :3, :3] @ mount_m + poses[:, :3, 3]
         rays = Rays(origins, in_base @ poses[:, :3, :3].transpose(0, 2, 1), time_s + delays_s)

@@ -17,7 +17,9 @@ _SIGHT_LINES = 80
 
 def add_close_walkers(stage: Stage) -> None:
     """People who brush past walls, parked cars and each other."""
-    layout, rng, u = stage.layout, stage.layout.rng, stage.layout.rng.uniform
+    layout = stage.layout
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
     for _ in stage.times(3):
         host = shapes.car(rng, 0) if rng.random() < 0.5 else shapes.barrier(rng, u(4, 12))
         layout.add(host, layout.somewhere(25), rng.choice((-1, 1)) * (layout.edge_m + u(0.5, 3)))
@@ -36,8 +38,10 @@ def add_close_walkers(stage: Stage) -> None:
 
 def _add_file_of_walkers(stage: Stage, along: float, edge_m: float, towards: float) -> None:
     """One to three people abreast, from an edge outwards, each with a pace and a direction of their own."""
-    rng, u = stage.layout.rng, stage.layout.rng.uniform
-    time_s, direction = stage.moment(), rng.choice((-1, 1))
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
+    time_s = stage.moment()
+    direction = rng.choice((-1, 1))
     for _ in range(rng.choice((1, 1, 2, 3))):
         speed = rng.choice((u(0.4, 1.2), u(0.6, 1.8)))
         shape = shapes.walker(rng, speed)
@@ -49,11 +53,16 @@ def _add_file_of_walkers(stage: Stage, along: float, edge_m: float, towards: flo
 
 def add_occlusions(stage: Stage) -> None:
     """Movers that pass behind a hoarding just long enough to hide them for about a second."""
-    layout, rng, u = stage.layout, stage.layout.rng, stage.layout.rng.uniform
+    layout = stage.layout
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
     for _ in stage.times(2):
-        side, direction, time_s = rng.choice((-1, 1)), rng.choice((-1, 1)), stage.duration_s * u(0.25, 0.75)
+        side = rng.choice((-1, 1))
+        direction = rng.choice((-1, 1))
+        time_s = stage.duration_s * u(0.25, 0.75)
         maker, speed = rng.choice(((shapes.walker, u(0.8, 2)), (shapes.rider, u(3, 8)), (shapes.car, u(3, 14))))
-        mover, screen_m = maker(rng, speed), side * (layout.edge_m + u(0.2, 1))
+        mover = maker(rng, speed)
+        screen_m = side * (layout.edge_m + u(0.2, 1))
         mover_m = screen_m + side * u(1.5, 4)
         share = (screen_m - stage.lane_m) / (mover_m - stage.lane_m)
         sweeping_m_s = abs((1 - share) * stage.ego.speed_at(time_s) + share * direction * speed)
@@ -64,14 +73,18 @@ def add_occlusions(stage: Stage) -> None:
 
 def add_far_movers(stage: Stage) -> None:
     """People and vehicles on any heading, at far places to which the finished scene leaves a clear view."""
-    layout, rng, u = stage.layout, stage.layout.rng, stage.layout.rng.uniform
+    layout = stage.layout
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
     wanted = len(stage.times(rng.randint(4, 10)))
     kinds = ((shapes.walker, 0.6, 2), (shapes.rider, 2, 8), (shapes.car, 1, 20), (shapes.truck, 1, 15))
     for x, y, time_s in _far_places_in_view(stage):
         maker, slowest, fastest = rng.choices(kinds, (0.45, 0.1, 0.38, 0.07))[0]
-        speed, yaw = u(slowest, fastest), rng.choice((0, math.pi, u(-math.pi, math.pi)))
+        speed = u(slowest, fastest)
+        yaw = rng.choice((0, math.pi, u(-math.pi, math.pi)))
         x, y = x - speed * time_s * math.cos(yaw), y - speed * time_s * math.sin(yaw)
-        across, heading = y - 0.5 * layout.terrain.bend * x**2, yaw - math.atan(layout.terrain.bend * x)
+        across = y - 0.5 * layout.terrain.bend * x**2
+        heading = yaw - math.atan(layout.terrain.bend * x)
         wanted -= layout.add(maker(rng, speed), x, across, heading, steady(speed), 0.0)
         if not wanted:
             return
@@ -79,7 +92,8 @@ def add_far_movers(stage: Stage) -> None:
 
 def _far_places_in_view(stage: Stage) -> list[tuple[float, float, float]]:
     """Return world x and y, and a time at which the ego sees a person's chest there."""
-    rng, world = stage.layout.rng, stage.layout.world()
+    rng = stage.layout.rng
+    world = stage.layout.world()
     times_s = np.array([stage.moment() for _ in range(_SIGHT_LINES)])
     range_m = np.array([rng.uniform(*_FAR_M) for _ in times_s])
     # Half look along the road, which is all that a street leaves open.

@@ -16,7 +16,9 @@ _NARROWEST_GAP_M, _WIDEST_GAP_M = 0.2, 4.0
 
 def add_gaps(stage: Stage) -> None:
     """On one side or both, a row with gaps in it, and a long plain wall well behind."""
-    layout, rng, u = stage.layout, stage.layout.rng, stage.layout.rng.uniform
+    layout = stage.layout
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
     for side in rng.choice(((-1,), (1,), (-1, 1), (-1, 1))):
         row_m = layout.edge_m + rng.choice((u(0.3, 2), u(1, 8)))
         typical_m = _NARROWEST_GAP_M * (_WIDEST_GAP_M / _NARROWEST_GAP_M) ** rng.random()
@@ -32,9 +34,12 @@ def add_gaps(stage: Stage) -> None:
 
 def add_glass(stage: Stage) -> None:
     """Shops near the road, whose panes rays cross or are mirrored by."""
-    layout, rng, u = stage.layout, stage.layout.rng, stage.layout.rng.uniform
+    layout = stage.layout
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
     for side in rng.choice(((-1,), (1,), (-1, 1))):
-        front_m, along = layout.edge_m + u(1.5, 7), u(-25, -8)
+        front_m = layout.edge_m + u(1.5, 7)
+        along = u(-25, -8)
         while along < layout.drive_m + 15:
             shop = _shop(rng)
             heading = 0.0 if side > 0 else math.pi
@@ -65,7 +70,9 @@ def _gap(rng: Random, typical_m: float, unevenness: float) -> float:
 
 
 def _broken_wall(rng: Random, gap: _Gap) -> tuple[_Piece, float]:
-    height, depth, longest = rng.uniform(1.8, 5), rng.choice((0.1, rng.uniform(0.1, 0.8))), rng.uniform(2, 12)
+    height = rng.uniform(1.8, 5)
+    depth = rng.choice((0.1, rng.uniform(0.1, 0.8)))
+    longest = rng.uniform(2, 12)
 
     def piece() -> tuple[Shape, float]:
         length = rng.uniform(1, longest)
@@ -123,8 +130,11 @@ def _shop(rng: Random) -> Shape:
     """A room whose front, towards -y, is one pane or a row of windows. Rays that cross it find the furniture."""
     u = rng.uniform
     length, depth, top = u(5, 14), u(3, 9), u(3.5, 9)
-    sill, lintel, front = rng.choice((u(0, 0.4), u(0.7, 1.2))), u(2.3, 3.3), 0.1 - depth / 2
-    bays, pier = rng.randint(1, 5), rng.choice((u(0.06, 0.2), u(0.3, 1)))
+    sill = rng.choice((u(0, 0.4), u(0.7, 1.2)))
+    lintel = u(2.3, 3.3)
+    front = 0.1 - depth / 2
+    bays = rng.randint(1, 5)
+    pier = rng.choice((u(0.06, 0.2), u(0.3, 1)))
     mirrored = rng.choice((u(0.05, 0.4), u(0.4, 1), 1.0))
     solids = [
         block(0, front, length, 0.2, -3, sill),

@@ -64,7 +64,8 @@ def draw_hazards(seed: int, place: Place, duration_s: float, scale: float, force
     """Return a scene's kinds. A higher scale only adds to them."""
     if place is Place.HALL and forced - _INDOORS:
         raise ValueError(f"a hall has no road for {', '.join(sorted(kind.value for kind in forced - _INDOORS))}")
-    rng, column = Random(f"hazards {seed}"), list(Place).index(place)
+    rng = Random(f"hazards {seed}")
+    column = list(Place).index(place)
     kinds = {kind for kind, chances in _CHANCES.items() if rng.random() < scale * chances[column]} | forced
     if (scale or forced) and duration_s >= _LONG_DRIVE_S and place is not Place.HALL:
         kinds.add(Hazard.LASTING_TRAFFIC)

@@ -83,8 +83,12 @@ class Layout:
     """Places bodies one by one, by distance along and across the road, skipping any that would collide."""
 
     def __init__(self, rng: Random, place: Place, conditions: Conditions) -> None:
-        self.rng, self.place, self.duration_s, self.rain = rng, place, conditions.duration_s, conditions.rain
-        lane_m, count = rng.uniform(2.9, 3.8), rng.randint(*_LANES_EACH_WAY.get(place, (1, 1)))
+        self.rng = rng
+        self.place = place
+        self.duration_s = conditions.duration_s
+        self.rain = conditions.rain
+        lane_m = rng.uniform(2.9, 3.8)
+        count = rng.randint(*_LANES_EACH_WAY.get(place, (1, 1)))
         self.median_m = rng.uniform(0.6, 3) if place is Place.MOTORWAY else 0.0
         self.lanes = [side * (self.median_m + (i + 0.5) * lane_m) for side in (-1, 1) for i in range(count)]
         self.edge_m = self.median_m + count * lane_m + rng.choice((0.3, 2.2, 2.2))
@@ -110,7 +114,8 @@ class Layout:
     @contextmanager
     def drawing_from(self, rng: Random) -> Iterator[None]:
         """Draw from another stream for a while, so that the rest of the scene stays as it is."""
-        own, self.rng = self.rng, rng
+        own = self.rng
+        self.rng = rng
         try:
             yield
         finally:
@@ -131,7 +136,8 @@ class Layout:
         """
         if self.count == _MAX_BODIES:
             return False
-        rng, bend = self.rng, self.terrain.bend
+        rng = self.rng
+        bend = self.terrain.bend
         speed = motion.speed_at(0) if isinstance(motion, Motion) else motion
         if curvature is None:
             curvature = bend * math.cos(heading)
@@ -154,7 +160,8 @@ class Layout:
         return True
 
     def _acceleration(self, shape: Shape, speed: float) -> float:
-        rng, nimble = self.rng, shape.length > 1.6 and speed > 0
+        rng = self.rng
+        nimble = shape.length > 1.6 and speed > 0
         acceleration = rng.choice((0.0, rng.gauss(0, 0.7), rng.uniform(-5, 2.5))) if nimble else 0.0
         return min(acceleration / max(self.duration_s, 1), (MAX_SPEED_M_S - speed) / (self.duration_s + 0.2))
 
@@ -181,9 +188,12 @@ class Layout:
 
     def add_interior(self, headroom_m: float) -> None:
         """Walls and a ceiling around the ego, with shelves, clutter, people and slow machines between them."""
-        rng, u, middle_m = self.rng, self.rng.uniform, float(self.bodies[0]["y"])
+        rng = self.rng
+        u = self.rng.uniform
+        middle_m = float(self.bodies[0]["y"])
         self.add(shapes.ceiling(rng, max(rng.choice((u(2.4, 3.5), u(3, 10))), headroom_m + 0.6)), 0.0, middle_m)
-        back, front = -u(3, 35), self.drive_m + u(3, 35)
+        back = -u(3, 35)
+        front = self.drive_m + u(3, 35)
         right, left = (middle_m + side * rng.choice((u(1.2, 5), u(4, 25))) for side in (-1, 1))
         for across in (right, left):
             self.add(shapes.wall(front - back), (back + front) / 2, across)
@@ -199,13 +209,15 @@ class Layout:
             (shapes.post, 20, 0),
         ):
             for _ in self.several(most * room):
-                speed, heading = fastest * u(0.1, 1), rng.choice((0, math.pi / 2, u(-math.pi, math.pi)))
+                speed = fastest * u(0.1, 1)
+                heading = rng.choice((0, math.pi / 2, u(-math.pi, math.pi)))
                 shape = maker(rng, u(1, 10) if maker is shapes.rack else speed)
                 self.add(shape, u(back, front), u(right, left), heading, speed, u(-0.2, 0.2))
 
     def add_roadside(self) -> None:
         """Line each side with barriers, buildings and parked cars."""
-        rng, u = self.rng, self.rng.uniform
+        rng = self.rng
+        u = self.rng.uniform
         built_up = self.place in (Place.TOWN, Place.SQUARE)
         setback_m = u(8, 25) if self.place is Place.SQUARE else 0.0
         for side in (-1, 1):
@@ -216,8 +228,10 @@ class Layout:
             if rng.random() < (0.85 if built_up else 0.2):
                 self._add_row(shapes.building, side, self.edge_m + setback_m + u(2.5, 14), u(0.5, 1))
             if built_up and rng.random() < 0.7:
-                across, heading = side * (self.edge_m + u(-1.1, 1)), rng.choice((0, 0, 0, u(0.8, 1.6)))
-                along, taken = -_VIEW_M * u(0.2, 0.8), u(0.3, 0.95)
+                across = side * (self.edge_m + u(-1.1, 1))
+                heading = rng.choice((0, 0, 0, u(0.8, 1.6)))
+                along = -_VIEW_M * u(0.2, 0.8)
+                taken = u(0.3, 0.95)
                 for _ in self.several(22):
                     along += u(2.6, 3.4) if heading else u(5.2, 7)
                     if rng.random() < taken:
@@ -232,7 +246,8 @@ class Layout:
         """A row may repeat one piece all along, which leaves nothing to tell that it stands still."""
         rng = self.rng
         uniform = maker is shapes.barrier and rng.random() < 0.6
-        along, shape = -_VIEW_M - 15, maker(rng, rng.uniform(5, 14))
+        along = -_VIEW_M - 15
+        shape = maker(rng, rng.uniform(5, 14))
         while along < self.drive_m + _VIEW_M + 15:
             if not uniform:
                 shape = maker(rng, rng.uniform(4, 18))
@@ -242,7 +257,8 @@ class Layout:
             along += shape.length
 
     def add_traffic(self) -> None:
-        rng, u = self.rng, self.rng.uniform
+        rng = self.rng
+        u = self.rng.uniform
         trucks = u(0, 0.4) if self.place is Place.MOTORWAY else u(0, 0.2)
         for lane, lane_speed in self.lane_speeds.items():
             heading = 0.0 if lane * self.keep_side > 0 else math.pi
@@ -251,13 +267,16 @@ class Layout:
                 speed = rng.choice((0, u(0, 3))) if queue else min(lane_speed * u(0.8, 1.2), MAX_SPEED_M_S)
                 maker = rng.choices((shapes.truck, shapes.rider, shapes.car), (trucks, 0.1, 0.9 - trucks))[0]
                 along = self.somewhere() - math.cos(heading) * speed * self.duration_s / 2
-                shape, across = maker(rng, speed), lane + rng.gauss(0, 0.3)
+                shape = maker(rng, speed)
+                across = lane + rng.gauss(0, 0.3)
                 self.add(shape, along, across, heading + self.stray * rng.gauss(0, 0.02), speed)
         if self.place is Place.MOTORWAY:
             return
         for _ in self.several(9):
-            speed, side = u(1.5, 9), rng.choice((-1, 1))
-            across, heading = side * (self.edge_m + u(-2.8, 1)), rng.choice((0, math.pi)) + rng.gauss(0, 0.08)
+            speed = u(1.5, 9)
+            side = rng.choice((-1, 1))
+            across = side * (self.edge_m + u(-2.8, 1))
+            heading = rng.choice((0, math.pi)) + rng.gauss(0, 0.08)
             self.add(shapes.rider(rng, speed), self.somewhere(45), across, heading, speed)
         for _ in self.several(8 if self.place is Place.COUNTRY else 26):
             across = rng.choice((-1, 1)) * (self.edge_m + u(0, 3.5))
@@ -265,7 +284,8 @@ class Layout:
 
     def _add_party(self, along: float, across: float, heading: float) -> None:
         """One to three people who stand, stroll, walk or run together."""
-        rng, u = self.rng, self.rng.uniform
+        rng = self.rng
+        u = self.rng.uniform
         speed = rng.choices((0.0, u(0.3, 1.0), u(0.9, 1.9), u(1.9, 5)), (0.25, 0.15, 0.53, 0.07))[0]
         for i in range(rng.choice((1, 1, 1, 2, 2, 3))):
             pace, aside = speed * u(0.95, 1.05), i * u(0.6, 0.9)
@@ -274,7 +294,8 @@ class Layout:
 
     def add_roamers(self) -> None:
         """Bodies on any heading: at junctions, in car parks, across the road."""
-        rng, u = self.rng, self.rng.uniform
+        rng = self.rng
+        u = self.rng.uniform
         amount = {Place.SQUARE: 1.0, Place.TOWN: 0.45}.get(self.place, 0.15)
         for _ in self.several(30 * amount):
             self._add_party(self.somewhere(40), rng.triangular(-25, 25), u(-math.pi, math.pi))
@@ -287,7 +308,8 @@ class Layout:
             self.add(maker(rng, speed), *at, speed, rng.choice((0.0, u(-sharpest, sharpest))))
 
     def add_scenery(self) -> None:
-        rng, u = self.rng, self.rng.uniform
+        rng = self.rng
+        u = self.rng.uniform
         green = 1.0 if self.place in (Place.TOWN, Place.SQUARE) else 1.6
         kinds = ((shapes.tree, 40 * green), (shapes.bush, 70 * green), (shapes.post, 70), (shapes.machine, 25))
         for maker, most in kinds:
@@ -296,7 +318,8 @@ class Layout:
                 self.add(maker(rng, 0), self.somewhere(), across, u(-math.pi, math.pi))
         for _ in self.several(16):
             wall = rng.choice((shapes.barrier, shapes.barrier, shapes.building))
-            across, heading = rng.choice((-1, 1)) * (self.edge_m + u(4, 45)), rng.choice((math.pi / 2, u(0, math.pi)))
+            across = rng.choice((-1, 1)) * (self.edge_m + u(4, 45))
+            heading = rng.choice((math.pi / 2, u(0, math.pi)))
             self.add(wall(rng, u(2, 14)), self.somewhere(), across, heading)
 
 

@@ -126,7 +126,8 @@ def _cast_at_solid(solid: Array, local: Float64, time_s: float, column: int, ind
         elif near <= _NEAREST_M or (solid["fill"] < 1 and np.random.random() > solid["fill"]):  # noqa: NPY002
             continue
         if near < far:
-            hits.range_m[column, beam], hits.body[column, beam] = near, GROUND if solid["mist"] else index
+            hits.range_m[column, beam] = near
+            hits.body[column, beam] = GROUND if solid["mist"] else index
             hits.reflectance[column, beam] = solid["reflectance"]
 
 
@@ -172,7 +173,8 @@ def _noise(x: float, y: float, z: float) -> float:
 @inline
 def _first_leaf(solid: Array, o: Vector, d: Vector, near: float, far: float) -> float:
     """Walk through foliage. Leaves keep their places and grow in clumps, but a ray may slip past one."""
-    leaf_m, salt = float(solid["leaf_m"]), 100 * solid["swing_phase"]
+    leaf_m = float(solid["leaf_m"])
+    salt = 100 * solid["swing_phase"]
     distance = near + min(leaf_m, far - near) * np.random.random()  # noqa: NPY002
     while distance < far:
         x, y, z = o[0] + distance * d[0] + salt, o[1] + distance * d[1], o[2] + distance * d[2]

@@ -44,7 +44,8 @@ def mirror_in_glass(world: World, rays: Rays, hits: Hits, rng: np.random.Generat
 def _bounce(world: World, rays: Rays, hits: Hits, rows: Array, normals: Float64, reach_m: float) -> tuple[Hits, Bool]:
     """Mirror some rays where they hit. Return what they meet next, and whether it moves just before or after."""
     times_s = rays.times_s[rows // hits.body.shape[1]]
-    origins, directions = _landings(rays, hits, rows), rays.directions.reshape(-1, 3)[rows]
+    origins = _landings(rays, hits, rows)
+    directions = rays.directions.reshape(-1, 3)[rows]
     directions -= 2 * (directions * normals).sum(axis=1, keepdims=True) * normals
     seen = cast_singly(world, origins, directions, times_s, reach_m)
     xyz = origins + seen.range_m[:, None] * directions

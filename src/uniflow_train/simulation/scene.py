@@ -64,7 +64,8 @@ def _add(stage: Stage, streams: Streams, builders: Mapping[Hazard, Callable[[Sta
 
 def _script_ego(layout: Layout, given_m_s: float | None, streams: Streams) -> Motion | None:
     """Return the motion that the hazards ask of the ego, if any. It starts at a given speed whatever they ask."""
-    duration_s, lane_m_s = layout.duration_s, layout.lane_speeds[float(layout.bodies[0]["y"])]
+    duration_s = layout.duration_s
+    lane_m_s = layout.lane_speeds[float(layout.bodies[0]["y"])]
     if rng := streams.get(Hazard.STOP_AND_GO):
         if given_m_s is None:
             return stop_and_go(rng, rng.uniform(3, min(max(lane_m_s, 4), 14)), duration_s)

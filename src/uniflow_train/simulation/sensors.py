@@ -78,7 +78,8 @@ class Lidar:
             drop_m = 0.5 + rng.exponential(5, shape)
             drop = (rng.random(shape, np.float32) < 0.025 * rain) & (drop_m < hits.range_m)
             range_m[drop] = drop_m[drop]
-            returned, stray = returned & (rng.random(shape, np.float32) > lost) | drop, stray | drop
+            returned = returned & (rng.random(shape, np.float32) > lost) | drop
+            stray = stray | drop
         return range_m, returned, stray
 
 
@@ -93,7 +94,8 @@ def make_rig(rng: Random, beams: int | None = None, height_m: float | None = Non
         return [replace(unit, elevations=np.radians(np.linspace(-u(25, 45), u(25, 45), len(unit.elevations))))]
     if kind == "prism":
         width, low, high = rng.choice(((360, -7, 52), (360, -25, 25), (70, -35, 35), (120, -12, 12)))
-        unit, elevations = _make_lidar(rng, 32, height_m, _MAX_RAYS), np.radians(np.linspace(low, high, 32))
+        unit = _make_lidar(rng, 32, height_m, _MAX_RAYS)
+        elevations = np.radians(np.linspace(low, high, 32))
         unit = replace(unit, first_azimuth=math.radians(-width / 2), azimuth_span=math.radians(width), shutter=1.0)
         return [replace(unit, elevations=elevations, columns=rng.randint(600, 1800), repeats=False, scatters=True)]
     if kind == "single":
@@ -104,7 +106,8 @@ def make_rig(rng: Random, beams: int | None = None, height_m: float | None = Non
         mount = make_pose(offset, Rotation.from_rotvec([rng.gauss(0, 0.015) for _ in range(3)]).as_quat())
         azimuth = first.first_azimuth + rng.choice((math.pi, u(0, 2 * math.pi)))
         return [first, replace(first, base_from_lidar=first.base_from_lidar @ mount, first_azimuth=azimuth)]
-    count, span = rng.choice((1, 2, 4, 4)), math.radians(u(90, 125))
+    count = rng.choice((1, 2, 4, 4))
+    span = math.radians(u(90, 125))
     unit = _make_lidar(rng, rng.choice((32, 48, 64, 96)), height_m, _MAX_RAYS)
     wander = rng.choice((0, 1)) * float(np.diff(unit.elevations).mean())
     unit = replace(unit, columns=rng.randint(150, 450), azimuth_span=span, wander=wander, shutter=rng.choice((0, 1, 1)))

@@ -51,7 +51,8 @@ def car(rng: Random, speed: float) -> Shape:
     back = -(length - cabin) / 2 * (0.97 if van else u(0.1, 0.97))
     paint = rng.choice((u(0.005, 0.05), u(0.05, 0.6), u(0.05, 0.6)))
     glass = rng.choice((1.0, u(0.3, 1.0))) if van else u(0.05, 0.8)
-    taper_x, taper_y = u(0.05, 0.2) if van else u(0.2, 0.5), u(0.05, 0.28)
+    taper_x = u(0.05, 0.2) if van else u(0.2, 0.5)
+    taper_y = u(0.05, 0.28)
     solids = [
         block(0, 0, length, width, u(0.15, 0.35), waist)._replace(
             roundness=u(0.15, 0.6), column=rng.random() < 0.3, taper_x=u(0, 0.08), pitch=u(-0.03, 0), reflectance=paint
@@ -95,9 +96,12 @@ def truck(rng: Random, speed: float) -> Shape:
 
 def _person(rng: Random, hip: float, scale: float, stride: float, step_hz: float, lean: float) -> list[Solid]:
     u = rng.uniform
-    girth, phase, cloth = u(0.85, 1.35) * scale, u(0, 2 * math.pi), u(0.02, 0.5)
+    girth = u(0.85, 1.35) * scale
+    phase = u(0, 2 * math.pi)
+    cloth = u(0.02, 0.5)
     forward = -math.sin(lean) * 0.3 * scale
-    torso_z, rise = hip + 0.27 * scale * math.cos(lean), math.cos(lean) * scale
+    torso_z = hip + 0.27 * scale * math.cos(lean)
+    rise = math.cos(lean) * scale
     solids = [
         Solid(forward, 0, torso_z, 0.13 * girth, 0.19 * girth, 0.35 * scale, u(0.6, 0.9), pitch=lean),
         Solid(2.2 * forward, 0, hip + 0.7 * rise, 0.1 * scale, 0.085 * scale, 0.125 * scale, 0.95),
@@ -194,7 +198,8 @@ def _foliage(rng: Random, solid: Solid) -> Solid:
 def bush(rng: Random, speed: float) -> Shape:
     """A shrub or a patch of tall weeds."""
     u = rng.uniform
-    radius, height = u(0.2, 1.6), rng.choice((u(0.3, 0.9), u(0.6, 2.6)))
+    radius = u(0.2, 1.6)
+    height = rng.choice((u(0.3, 0.9), u(0.6, 2.6)))
     solids = []
     for _ in range(rng.randint(1, 4)):
         x, y, top = radius * u(-0.6, 0.6), radius * u(-0.6, 0.6), height * u(0.6, 1.0)
@@ -231,7 +236,8 @@ def barrier(rng: Random, length: float) -> Shape:
     """A stretch of wall, hedge, fence or guard rail."""
     u = rng.uniform
     kind = rng.choice(("wall", "wall", "hedge", "hedge", "fence", "railing", "guard rail"))
-    width, height = {"wall": u(0.15, 0.6), "hedge": u(0.5, 2.0)}.get(kind, 0.08), rng.choice((u(0.4, 1.3), u(1, 3)))
+    width = {"wall": u(0.15, 0.6), "hedge": u(0.5, 2.0)}.get(kind, 0.08)
+    height = rng.choice((u(0.4, 1.3), u(1, 3)))
     panel = block(0, 0, length, width, -1.0, height)
     if kind == "wall":
         return Shape([panel._replace(taper_y=rng.choice((0, u(0, 0.6))))], length, width)
@@ -259,7 +265,9 @@ def building(rng: Random, length: float) -> Shape:
     if glazed:
         solids.append(block(0, 0, length - 0.3, depth - 0.3, -1.0, height)._replace(leaf_m=0.6, fill=0.3))
     if rng.random() < 0.6:
-        count, width, proud = rng.randint(2, 7), u(0.2, 1.2), u(0.1, 0.9)
+        count = rng.randint(2, 7)
+        width = u(0.2, 1.2)
+        proud = u(0.1, 0.9)
         solids += [block(length * ((i + 0.5) / count - 0.5), 0, width, depth + proud, -3, height) for i in range(count)]
     elif height < 8:  # Rings slide along a pitched roof as the sensor passes.
         solids.append(block(0, 0, length, depth + 0.6, height, height + 0.4 * depth)._replace(taper_y=0.98))
@@ -283,7 +291,9 @@ def wall(length: float) -> Shape:
 def rack(rng: Random, length: float) -> Shape:
     """A partition, a row of desks or a loaded shelf."""
     u = rng.uniform
-    kind, depth, height = rng.random(), u(0.4, 1.4), rng.choice((u(0.7, 1.2), u(1.6, 5)))
+    kind = rng.random()
+    depth = u(0.4, 1.4)
+    height = rng.choice((u(0.7, 1.2), u(1.6, 5)))
     if kind < 0.4:
         return wall(length)
     solids = [
@@ -295,7 +305,8 @@ def rack(rng: Random, length: float) -> Shape:
 
 def ceiling(rng: Random, height: float) -> Shape:
     """A ceiling over everything, bare or with joists."""
-    solids, pitch = [block(0, 0, 120, 120, height, height + 0.3)], rng.uniform(2, 6)
+    solids = [block(0, 0, 120, 120, height, height + 0.3)]
+    pitch = rng.uniform(2, 6)
     if rng.random() < 0.5:
         solids += [block(pitch * i, 0, 0.3, 100, height - 0.3, height) for i in range(-6, 7)]
     return Shape(solids, 0.0, 0.0)
@@ -304,6 +315,7 @@ def ceiling(rng: Random, height: float) -> Shape:
 def with_spray(rng: Random, shape: Shape, wetness: float) -> Shape:
     """Add the plume that tyres throw up: at either end, as the default model trains on reversed time."""
     u = rng.uniform
-    reach, top = wetness * u(3, 14), min(u(0.8, 2.2), max(solid.z + solid.half_z for solid in shape.solids))
+    reach = wetness * u(3, 14)
+    top = min(u(0.8, 2.2), max(solid.z + solid.half_z for solid in shape.solids))
     plume = block(rng.choice((-1, 1)) * (shape.length + reach - 2) / 2, 0, reach + 2, shape.width + u(0, 1.2), 0, top)
     return shape._replace(solids=[*shape.solids, plume._replace(roundness=0.5, mist=wetness * u(0.01, 0.12))])

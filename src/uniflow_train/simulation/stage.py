@@ -13,11 +13,14 @@ class Stage:
     def __init__(self, layout: Layout, script: Motion | None) -> None:
         """With a script, the ego follows it along the road, instead of moving as it was drawn."""
         ego = layout.bodies[0]
-        self.layout, self.duration_s = layout, layout.duration_s
+        self.layout = layout
+        self.duration_s = layout.duration_s
         self.lane_m, self.ego_length_m, self.ego_width_m = (float(ego[name]) for name in ("y", "length", "width"))
         self.ego = script or accelerating(float(ego["speed"]), float(ego["phases"][0, 1]), self.duration_s + 1)
         if script:
-            ego["speed"], ego["phases"], ego["curvature"] = script.speed_at(0), script.phases(), layout.terrain.bend
+            ego["speed"] = script.speed_at(0)
+            ego["phases"] = script.phases()
+            ego["curvature"] = layout.terrain.bend
             layout.drive_m = script.distance_at(self.duration_s)
 
     def moment(self) -> float:

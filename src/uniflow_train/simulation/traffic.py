@@ -32,14 +32,20 @@ def add_companion(stage: Stage, motion: Motion) -> None:
 
 def add_side_by_side(stage: Stage) -> None:
     """Vehicles close beside the ego and near its speed, and pairs that are as close to each other."""
-    layout, rng, u = stage.layout, stage.layout.rng, stage.layout.rng.uniform
+    layout = stage.layout
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
     for side in stage.open_sides():
         shape = _vehicle(rng)
         across = stage.beside(shape, side, u(0.3, 1.6))
         stage.meet(shape, stage.ego.faster(_slightly(rng)), stage.moment(), u(-5, 5), across)
     for _ in range(rng.randint(2, 4)):
-        lane, time_s, ahead_m = rng.choice(layout.lanes), stage.moment(), rng.choice((-1, 1)) * u(8, 35)
-        direction, first, second = stage.direction(lane), _vehicle(rng), _vehicle(rng)
+        lane = rng.choice(layout.lanes)
+        time_s = stage.moment()
+        ahead_m = rng.choice((-1, 1)) * u(8, 35)
+        direction = stage.direction(lane)
+        first = _vehicle(rng)
+        second = _vehicle(rng)
         motion = stage.ego.faster(u(0, 2)) if direction > 0 else steady(layout.lane_speeds[lane])
         inwards_m = -np.sign(lane) * ((first.width + second.width) / 2 + u(0.2, 1))
         if stage.meet(first, motion, time_s, ahead_m, lane, direction):
@@ -48,33 +54,43 @@ def add_side_by_side(stage: Stage) -> None:
 
 def add_long_vehicles(stage: Stage) -> None:
     """An articulated truck or bus alongside, and at times one on either side."""
-    rng, u = stage.layout.rng, stage.layout.rng.uniform
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
     for side in stage.open_sides()[: rng.choice((1, 1, 2))]:
-        shape, motion = long_vehicle(rng), stage.ego.faster(rng.choice((_slightly(rng), u(-6, 8))))
+        shape = long_vehicle(rng)
+        motion = stage.ego.faster(rng.choice((_slightly(rng), u(-6, 8))))
         stage.meet(shape, motion, stage.moment(), shape.length * u(-0.6, 0.6), stage.beside(shape, side, u(0.5, 2.5)))
 
 
 def add_close_passes(stage: Stage) -> None:
     """Cars that pass within arm's reach, either way."""
-    rng, u = stage.layout.rng, stage.layout.rng.uniform
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
     for side in stage.open_sides():
-        speed, direction = u(3, 15), rng.choice((-1, 1))
+        speed = u(3, 15)
+        direction = rng.choice((-1, 1))
         for ahead_m in (u(-3, 3), *(u(-20, 20) for _ in stage.times(2))):
-            shape, motion = shapes.car(rng, speed), steady(min(max(speed + u(-0.5, 0.5), 3), 15))
+            shape = shapes.car(rng, speed)
+            motion = steady(min(max(speed + u(-0.5, 0.5), 3), 15))
             stage.meet(shape, motion, stage.moment(), ahead_m, stage.beside(shape, side, u(0.4, 2)), direction)
 
 
 def add_fast_traffic(stage: Stage) -> None:
-    layout, rng, u = stage.layout, stage.layout.rng, stage.layout.rng.uniform
+    layout = stage.layout
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
     lanes = [lane for lane in layout.lanes if lane != stage.lane_m]
     for _ in stage.times(rng.randint(3, 6)):
-        lane, speed = rng.choice(lanes), u(32, _FASTEST_M_S)
+        lane = rng.choice(lanes)
+        speed = u(32, _FASTEST_M_S)
         shape = shapes.rider(rng, speed) if rng.random() < 0.12 else shapes.car(rng, speed)
         stage.meet(shape, steady(speed), stage.moment(), u(-45, 45), lane + u(-0.3, 0.3), stage.direction(lane))
 
 
 def add_hard_braking(stage: Stage) -> None:
-    layout, rng, u = stage.layout, stage.layout.rng, stage.layout.rng.uniform
+    layout = stage.layout
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
     for _ in stage.times(rng.randint(3, 6)):
         lane = rng.choice(layout.lanes)
         motion = hard_change(rng, layout.lane_speeds[lane], stage.duration_s)
@@ -83,11 +99,13 @@ def add_hard_braking(stage: Stage) -> None:
 
 def add_queues(stage: Stage) -> None:
     """Creeping files beside the ego, and around it if it creeps too."""
-    rng, u = stage.layout.rng, stage.layout.rng.uniform
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
     if max(stage.ego.speeds) <= 3:
         _add_egos_file(stage, rng.randint(2, 4), 2.5)
     for side in stage.open_sides()[: rng.choice((1, 2))]:
-        shape, motion = shapes.car(rng, 0), creeping(rng, stage.duration_s)
+        shape = shapes.car(rng, 0)
+        motion = creeping(rng, stage.duration_s)
         across = stage.beside(shape, side, u(0.6, 1.8))
         along = stage.ego.distance_at(stage.moment()) + u(-4, 4)
         stage.layout.add(shape, along, across, 0.0, motion)
@@ -98,18 +116,23 @@ def add_queues(stage: Stage) -> None:
 
 def add_stop_and_go(stage: Stage) -> None:
     """The vehicles that stop and pull away with the ego, one after another."""
-    rng, u = stage.layout.rng, stage.layout.rng.uniform
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
     _add_egos_file(stage, rng.randint(1, 3), 4)
     for side in stage.open_sides()[:1]:
-        shape, motion = _vehicle(rng), stage.ego.delayed(u(-1, 1))
-        along, across = u(-6, 6), stage.beside(shape, side, u(0.8, 1.8))
+        shape = _vehicle(rng)
+        motion = stage.ego.delayed(u(-1, 1))
+        along = u(-6, 6)
+        across = stage.beside(shape, side, u(0.8, 1.8))
         stage.layout.add(shape, along, across, 0.0, motion)
         _add_file(stage, along, across, shape.length, motion, _wave(motion, u(-0.8, 0.8)), rng.randint(0, 2), 4)
 
 
 def add_lasting_traffic(stage: Stage) -> None:
     """Vehicles that stay ahead of and behind the ego, and others that it meets at any time of a long drive."""
-    layout, rng, u = stage.layout, stage.layout.rng, stage.layout.rng.uniform
+    layout = stage.layout
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
     _add_egos_file(stage, 1, 25)
     for lane, speed in layout.lane_speeds.items():
         for _ in stage.times(2):
@@ -138,14 +161,19 @@ def _add_file(
     widest_gap_m: float,
 ) -> None:
     """Line up `count` vehicles at each end of one that is there, each as close as its motion lets it stay."""
-    rng, u = stage.layout.rng, stage.layout.rng.uniform
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
     times_s = np.linspace(0, stage.duration_s + 0.1, 3 + round(2 * stage.duration_s))
     for end in (-1, 1):
-        at, last_length, last = along, length, motion
+        at = along
+        last_length = length
+        last = motion
         for rank in range(1, count + 1):
-            shape, own = _vehicle(rng), follow(end * rank)
+            shape = _vehicle(rng)
+            own = follow(end * rank)
             closing_m = max(end * (last.distance_at(time_s) - own.distance_at(time_s)) for time_s in times_s)
             gap_m = u(0.2, 1) * widest_gap_m + closing_m
             at += end * ((last_length + shape.length) / 2 + gap_m)
             stage.layout.add(shape, at, across + u(-0.2, 0.2), 0.0, own)
-            last_length, last = shape.length, own
+            last_length = shape.length
+            last = own

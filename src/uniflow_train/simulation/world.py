@@ -113,7 +113,8 @@ def _advance(speed: float, acceleration: float, time_s: float) -> float:
 
 @inline
 def _distance_at(body: Array, time_s: float) -> float:
-    phases, speed = body["phases"], float(body["speed"])
+    phases = body["phases"]
+    speed = float(body["speed"])
     if phases[1, 0] == 0:
         return _advance(speed, phases[0, 1], time_s)
     distance, i = 0.0, 0
@@ -159,9 +160,18 @@ def place(terrain: Terrain, body: Array, time_s: float, world_from_body: Float64
     cp = 1 / math.sqrt(1 + rise * rise)
     sp = rise * cp
     pose = world_from_body
-    pose[0, 0], pose[0, 1], pose[0, 2], pose[0, 3] = c * cp, -s, -c * sp, x
-    pose[1, 0], pose[1, 1], pose[1, 2], pose[1, 3] = s * cp, c, -s * sp, y
-    pose[2, 0], pose[2, 1], pose[2, 2], pose[2, 3] = sp, 0.0, cp, 0.5 * (front + rear)
+    pose[0, 0] = c * cp
+    pose[0, 1] = -s
+    pose[0, 2] = -c * sp
+    pose[0, 3] = x
+    pose[1, 0] = s * cp
+    pose[1, 1] = c
+    pose[1, 2] = -s * sp
+    pose[1, 3] = y
+    pose[2, 0] = sp
+    pose[2, 1] = 0.0
+    pose[2, 2] = cp
+    pose[2, 3] = 0.5 * (front + rear)
 
 
 @serial

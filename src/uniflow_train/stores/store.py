@@ -52,7 +52,8 @@ class Scene:
     """One open scene file, ours or OpenSceneFlow's. Sweeps are numbered from 0 in time order."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, path.stem
+        self.path = path
+        self.name = path.stem
         with self._reading("the scene"):
             self._file = h5py.File(path, "r")
             self.attributes: dict[str, Any] = dict(self._file.attrs)
@@ -160,7 +161,8 @@ class Scene:
 
     def labels(self, index: int) -> FlowLabels:
         """Return a labelled sweep's labels."""
-        category, track_id = self._read(index, "flow_category_indices"), self.column(index, "flow_instance_id")
+        category = self._read(index, "flow_category_indices")
+        track_id = self.column(index, "flow_instance_id")
         labels = FlowLabels(
             np.asarray(self._read(index, "flow"), np.float32),
             np.asarray(self._read(index, "flow_is_valid"), bool),
@@ -211,7 +213,8 @@ class Scene:
         is_moving = np.linalg.norm(velocities, axis=1) >= Settings().moving_speed_m_s
         kinds = (State.NOT_ESTIMATED, State.MOVING, State.GROUND)
         states = np.select([~labels.is_valid, is_moving, self.ground(index)], kinds, State.STATIC).astype(np.uint8)
-        velocities[states == State.GROUND], velocities[states == State.NOT_ESTIMATED] = 0, np.nan
+        velocities[states == State.GROUND] = 0
+        velocities[states == State.NOT_ESTIMATED] = np.nan
         return Flow(self.stamps_ns[index], velocities, states)
 
 

@@ -22,8 +22,11 @@ _TITLES = {"labelled_by": "model-labelled by", "settings": "with the settings"}
 def summarise(path: Path) -> list[tuple[str, object]]:
     """Return labelled facts about a store or one scene."""
     paths = scene_paths(path)
-    sources, settings, rates_hz = Counter[str](), defaultdict[str, set[str]](set), []
-    sweeps, labelled = 0, list[tuple[Path, int]]()
+    sources = Counter[str]()
+    settings = defaultdict[str, set[str]](set)
+    rates_hz = []
+    sweeps = 0
+    labelled = list[tuple[Path, int]]()
     for each in progress(paths, "Reading", len(paths)):
         with Scene(each) as scene:
             sources[scene.source] += 1
@@ -48,10 +51,12 @@ def summarise(path: Path) -> list[tuple[str, object]]:
 def _motion(labelled: list[tuple[Path, int]]) -> list[tuple[str, object]]:
     """Tabulate evenly spaced sweeps, so that terabytes take seconds."""
     chosen = [labelled[i] for i in np.unique(np.linspace(0, len(labelled) - 1, _SWEEPS_READ).astype(int))]
-    counts, off_ground = np.zeros((NO_GROUP + 1, len(_SPEEDS_M_S) + 1), np.int64), 0
+    counts = np.zeros((NO_GROUP + 1, len(_SPEEDS_M_S) + 1), np.int64)
+    off_ground = 0
     for path, number in progress(chosen, "Measuring motion", len(chosen)):
         with Scene(path) as scene:
-            labels, is_above = scene.labels(number), ~scene.ground(number)
+            labels = scene.labels(number)
+            is_above = ~scene.ground(number)
             speeds = np.linalg.norm(scene.velocities(number, scene.xyz(number), labels), axis=1)
         kept = labels.is_valid & is_above
         cells = groups_of(labels.category[kept]) * counts.shape[1] + np.digitize(speeds[kept], _SPEEDS_M_S)

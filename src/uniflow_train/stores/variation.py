@@ -42,7 +42,8 @@ class Variation:
             turn = make_pose((0, 0, 0), (0, 0, math.sin(half), math.cos(half)))
             turn[:, 1] *= rng.choice((-1, 1))
         step = int(rng.choice(vary.beam_steps)) if rng.random() < vary.beam_dropout * drops_beams else 1
-        phase, drift = int(rng.integers(step)), rng.random() ** 2
+        phase = int(rng.integers(step))
+        drift = rng.random() ** 2
         if vary.flip:
             turn[:2] *= np.where(rng.random((2, 1)) < vary.flip, -1, 1)
         is_lifted = vary.height_shift and rng.random() < vary.height_shift

@@ -27,7 +27,9 @@ def read_window(scene: Scene, indices: Sequence[int], spec: InputSpec, variation
     Labels point forward in time. A model that looks back is therefore given ascending sweeps, whose time runs
     backwards, so that its "previous" sweep is the next one. A late model is given descending ones.
     """
-    labelled, sweeps, rows = indices[spec.is_late], [], {}
+    labelled = indices[spec.is_late]
+    sweeps = []
+    rows = {}
     for index in indices:
         xyz = scene.xyz(index)
         rows[index] = variation.rows(scene, index, len(xyz))
@@ -47,7 +49,8 @@ def _lidar_parts(scene: Scene, index: int, rows: Array, turn: Float64) -> tuple[
     mounts, lidar_id = scene.column(index, "lidar_center"), scene.column(index, "lidar_id")
     if mounts is None:
         return ()
-    mounts, sizes = turn @ np.reshape(mounts, (-1, 4, 4)), [len(rows)]
+    mounts = turn @ np.reshape(mounts, (-1, 4, 4))
+    sizes = [len(rows)]
     if lidar_id is not None and (lidar_id[:-1] <= lidar_id[1:]).all() and lidar_id.max(initial=0) < len(mounts):
         sizes = np.bincount(lidar_id[rows], minlength=1).tolist()
     return tuple(map(LidarPart, sizes, mounts))

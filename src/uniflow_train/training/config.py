@@ -170,7 +170,8 @@ def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
         raise UniflowError(f"cannot read the configuration {path} ({error.strerror}): check the path") from None
     if not isinstance(values, dict):
         raise UniflowError(f"{path} holds no `key: value` settings: see config/train_default.yaml for an example")
-    parents, merged = values.pop("extends", []), dict[str, Any]()
+    parents = values.pop("extends", [])
+    merged = dict[str, Any]()
     for parent in parents if isinstance(parents, list) else [parents]:
         merged = _merged(merged, _read(path.parent / str(parent), (*children, path.resolve())))
     return _merged(merged, values)

@@ -22,12 +22,16 @@ class Launch(NamedTuple):
 def find_launch(config: TrainConfig) -> Launch:
     """Lightning is not left to guess: in a SLURM job of one task it would train in one process, whatever was asked."""
     environment: cluster_environment.ClusterEnvironment = lightning.LightningEnvironment()
-    processes, machines, is_bound = config.processes, config.machines, False
+    processes = config.processes
+    machines = config.machines
+    is_bound = False
     if torch.distributed.is_torchelastic_launched():
         processes = int(os.environ["LOCAL_WORLD_SIZE"])
-        machines, environment = int(os.environ["WORLD_SIZE"]) // processes, torchelastic.TorchElasticEnvironment()
+        machines = int(os.environ["WORLD_SIZE"]) // processes
+        environment = torchelastic.TorchElasticEnvironment()
     elif (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
-        machines, is_bound = int(os.environ["SLURM_STEP_NUM_NODES"]), True
+        machines = int(os.environ["SLURM_STEP_NUM_NODES"])
+        is_bound = True
         processes = int(os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(tasks // machines)))
         environment = slurm.SLURMEnvironment(auto_requeue=False)  # A requeued job resumes like any other.
     elif machines > 1 and "NODE_RANK" not in os.environ:

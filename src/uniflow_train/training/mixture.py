@@ -35,18 +35,22 @@ class Samples(Dataset[Sample]):
         self, mixture: Mixture, objective: Objective[Any, Any, Any], augmentation: Augmentation | None = None
     ) -> None:
         self.stores = [Store.model_validate(store) for store in mixture.stores]
-        self._objective, self._augmentation, self._seed = objective, augmentation, mixture.seed
+        self._objective = objective
+        self._augmentation = augmentation
+        self._seed = mixture.seed
         self._paths: list[Path] = []
         parts = [self._list(store.path, mixture.scene_fraction) for store in self.stores]
         self._sweeps = np.concatenate(parts)  # One array, as every worker gets a copy.
         self.sizes = np.array([len(part) for part in parts])
         named = {"proportional": self.sizes, "uniform": np.ones(len(parts))}
         weights = named[mixture.weights] if isinstance(mixture.weights, str) else mixture.weights
-        self.chances, self._is_proportional = np.divide(weights, np.sum(weights)), mixture.weights == "proportional"
+        self.chances = np.divide(weights, np.sum(weights))
+        self._is_proportional = mixture.weights == "proportional"
 
     def _list(self, store: Path, fraction: float) -> Array:
         """Return rows of scene and sweep. A smaller fraction's scenes are among a larger one's."""
-        paths, found = scene_paths(store), []
+        paths = scene_paths(store)
+        found = []
         order = np.random.default_rng(self._seed).permutation(len(paths))
         kept = sorted(order[: max(1, int(fraction * len(paths) + 1e-9))])
         for number in progress(kept, f"Listing {store}", len(kept)):
@@ -69,7 +73,8 @@ class Samples(Dataset[Sample]):
         return len(self._sweeps)
 
     def __getitem__(self, number: int) -> Sample:
-        history, variation = self._objective.history, Variation()
+        history = self._objective.history
+        variation = Variation()
         if vary := self._augmentation:
             rng = np.random.default_rng((self._seed, number))
             number, store = self._draw(rng)

@@ -76,7 +76,8 @@ def _is_matrix(parameter: Tensor) -> bool:
 def _orthogonalise(matrices: Sequence[Tensor]) -> list[Tensor]:
     """Push the singular values towards 1 by Newton-Schulz steps, taken on the small Gram matrices, a size at a time."""
     tall = [matrix.T if matrix.shape[0] < matrix.shape[1] else matrix for matrix in matrices]
-    tall, by_size = [matrix / (matrix.norm() + 1e-12) for matrix in tall], defaultdict(list)
+    tall = [matrix / (matrix.norm() + 1e-12) for matrix in tall]
+    by_size = defaultdict(list)
     for number, matrix in enumerate(tall):
         by_size[matrix.shape[1]].append(number)
     for size, numbers in by_size.items():
@@ -84,7 +85,8 @@ def _orthogonalise(matrices: Sequence[Tensor]) -> list[Tensor]:
         product = identity = torch.eye(size, device=gram.device)
         for _ in range(5):
             factor = torch.baddbmm(3.4445 * identity - 4.775 * gram, gram, gram, alpha=2.0315)
-            product, gram = product @ factor, factor @ gram @ factor
+            product = product @ factor
+            gram = factor @ gram @ factor
         for number, own in zip(numbers, product, strict=True):
             tall[number] = tall[number] @ own
     return [own if own.shape == matrix.shape else own.T for own, matrix in zip(tall, matrices, strict=True)]

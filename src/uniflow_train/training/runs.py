@@ -58,7 +58,9 @@ def steps_done(config: TrainConfig, steps: int) -> int:
         raise UniflowError(f"the checkpoint {path} is damaged: {_REMEDY}") from None
     if not isinstance(saved, dict) or not {"format_version", "config", "global_step"} <= saved.keys():
         raise UniflowError(f"{path} is another program's checkpoint: {_REMEDY}")
-    version, before, done = saved["format_version"], saved["config"], int(saved["global_step"])
+    version = saved["format_version"]
+    before = saved["config"]
+    done = int(saved["global_step"])
     if version > CHECKPOINT_VERSION:
         raise UniflowError(f"{path} has checkpoint format {version}: upgrade uniflow_ros to resume it")
     try:

@@ -31,7 +31,8 @@ class Schedule:
 
     def share(self, step: int) -> float:
         """Return the share of the peak rate at a step, counted from 0."""
-        at, warm_up = step // self.unit_steps, self.config.warm_up
+        at = step // self.unit_steps
+        warm_up = self.config.warm_up
         warm = min(_MAX_WARM_UP_STEPS / self.unit_steps, self.units / 10) if warm_up is None else warm_up * self.units
         rising = min((at + 1) / warm, 1) if warm else 1
         if self.config.schedule == "linear":  # Level until half way, so that the length can be changed until then.

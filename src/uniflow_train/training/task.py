@@ -32,15 +32,19 @@ class Task(lightning.LightningModule):
 
     def __init__(self, network: Network, samples: Samples, schedule: Schedule, done: int) -> None:
         super().__init__()
-        self.network, self.config = network.train(), schedule.config
-        self._samples, self._schedule, self._validation = samples, schedule, Validation(self.config)
+        self.network = network.train()
+        self.config = schedule.config
+        self._samples = samples
+        self._schedule = schedule
+        self._validation = Validation(self.config)
         self._objective = objective_for(network.config)
         self._done = self._seen_step = done
         self._best: float | None = None
 
     def train_dataloader(self) -> DataLoader[Any]:
         """Number the samples through the whole run and all its processes, so that resuming draws the same ones."""
-        config, processes = self.config, self.trainer.world_size
+        config = self.config
+        processes = self.trainer.world_size
         per_step = config.batch_size * config.accumulation * processes
         first = self._done * per_step + self.global_rank
         return DataLoader(
@@ -76,7 +80,8 @@ class Task(lightning.LightningModule):
             raise UniflowError(line.format(", ".join(cause for each in gathered(causes) for cause in each)))
 
     def on_train_batch_end(self, *_: Any) -> None:
-        step, has_stepped = self.global_step, self.global_step != self._seen_step
+        step = self.global_step
+        has_stepped = self.global_step != self._seen_step
         self._seen_step = step
         if has_stepped and (step % self.config.checkpoint_steps == 0 or step == self._schedule.steps):
             if not all(tensor.isfinite().all() for tensor in self.network.state_dict().values()):
@@ -104,7 +109,8 @@ class Task(lightning.LightningModule):
 
     def _save(self, figures: dict[str, Any]) -> None:
         """The checkpoint takes its place last, so that whatever a killed run has not written, its resumption writes."""
-        folder, score = self.config.output, figures.get("score")
+        folder = self.config.output
+        score = figures.get("score")
         is_best = score is not None and (self._best is None or score < self._best)
         self._best = score if is_best else self._best
         self.trainer.save_checkpoint(folder / runs.DRAFT, weights_only=False)
@@ -122,15 +128,18 @@ class Task(lightning.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Follow this run's rate, and keep the best score unless it was measured another way."""
-        earlier, (scheduler,) = TrainConfig.model_validate(checkpoint["config"]), checkpoint["lr_schedulers"]
+        earlier = TrainConfig.model_validate(checkpoint["config"])
+        (scheduler,) = checkpoint["lr_schedulers"]
         is_comparable = all(getattr(earlier, name) == getattr(self.config, name) for name in runs.VALIDATION_SETTINGS)
-        self._best, rate = checkpoint.get("best") if is_comparable else None, self.config.learning_rate
+        self._best = checkpoint.get("best") if is_comparable else None
+        rate = self.config.learning_rate
         scheduler["base_lrs"] = [rate] * len(scheduler["base_lrs"])
         for group in checkpoint["optimizer_states"][0]["param_groups"]:
             group.update(initial_lr=rate, lr=rate * self._schedule.share(self._done))
 
     def configure_optimizers(self) -> Any:
-        config, parameters = self.config, list(self.network.parameters())
+        config = self.config
+        parameters = list(self.network.parameters())
         optimiser: torch.optim.Optimizer
         if config.optimiser == "muon":
             optimiser = Muon(parameters, config.learning_rate, config.weight_decay)

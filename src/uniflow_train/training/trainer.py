@@ -39,7 +39,8 @@ def train(config: TrainConfig, force: bool = False) -> Path | None:
     samples = Samples(config.mixture, objective_for(network.config), config.augmentation)
     schedule = Schedule.of(config, len(samples))
     done = 0 if force else runs.steps_done(config, schedule.steps)
-    task, trainer = Task(network, samples, schedule, done), _trainer(config, environment, schedule.steps)
+    task = Task(network, samples, schedule, done)
+    trainer = _trainer(config, environment, schedule.steps)
     if config.processes * config.machines > 1:
         synchronise_norms(network)
     if trainer.is_global_zero:
@@ -96,7 +97,8 @@ class _Bar(TQDMProgressBar):
 
     def on_train_start(self, *_: Any) -> None:
         super().on_train_start()
-        bar, batches = self.train_progress_bar, self.trainer.accumulate_grad_batches
+        bar = self.train_progress_bar
+        batches = self.trainer.accumulate_grad_batches
         bar.total, bar.initial = self.trainer.max_steps * batches, self.trainer.global_step * batches
 
     def on_train_epoch_start(self, *_: Any) -> None:

@@ -31,7 +31,9 @@ class Validation:
     """Lists its sweeps at once, so that a bad store is named before training starts."""
 
     def __init__(self, config: TrainConfig) -> None:
-        self._best_by, self._convention, self._sweeps = config.best_by, config.convention, {}
+        self._best_by = config.best_by
+        self._convention = config.convention
+        self._sweeps = {}
         for store in config.validation_stores:
             sweeps = scored_sweeps(store, Options())
             count = min(len(sweeps), config.validation_sweeps or len(sweeps))
@@ -41,7 +43,8 @@ class Validation:
         """Return figures over all the stores, each store's under `stores`, and under `score` the one to minimise."""
         if not self._sweeps:
             return {}
-        predictor, convention = predictor_for(network.eval()), CONVENTIONS[self._convention]
+        predictor = predictor_for(network.eval())
+        convention = CONVENTIONS[self._convention]
         own: list[Tally] | UniflowError
         try:
             own = [score(predictor, sweeps[rank::processes], convention, Options()) for sweeps in self._sweeps.values()]

@@ -50,10 +50,8 @@ def find(request: Request) -> Split:
 def _open(folder: Path, lidars: tuple[str, ...]) -> list[Pending]:
     with common.reading(folder / "sequence.json"):
         sequence = json.loads((folder / "sequence.json").read_bytes())
-        frames, metadata = (
-            sorted(sequence["frames"], key=lambda frame: int(frame["timestamp_ns"])),
-            sequence["metadata"],
-        )
+        frames = sorted(sequence["frames"], key=lambda frame: int(frame["timestamp_ns"]))
+        metadata = sequence["metadata"]
         # Despite its name, this leads from a LiDAR to the vehicle.
         extrinsics = metadata["vehicle_to_lidar_extrinsics"]
         mounts = {name: _poses([extrinsics[name]])[0] for name in lidars or _in_order(metadata["sensors"]["lidars"])}

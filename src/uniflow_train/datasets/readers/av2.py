@@ -64,10 +64,8 @@ def _open(log: Path, masks: Path | None, request: Request) -> list[Pending]:
 
 class _Log:
     def __init__(self, folder: Path, masks: Path | None, request: Request) -> None:
-        poses, mounts = (
-            _table(folder / _POSES),
-            _table(folder / "calibration/egovehicle_SE3_sensor.feather"),
-        )
+        poses = _table(folder / _POSES)
+        mounts = _table(folder / "calibration/egovehicle_SE3_sensor.feather")
         self._poses = dict(zip(poses["timestamp_ns"].tolist(), _poses(poses), strict=True))
         by_name = dict(zip(mounts["sensor_name"], _poses(mounts), strict=True))
         self._mounts = np.stack([by_name[name] for name in _LIDARS])
@@ -77,7 +75,8 @@ class _Log:
             common.split_name(folder.parent.name) in ("train", "val") and folder.parent.parent.name != "lidar"
         )
         self._annotations = _table(annotations) if needs_labels or annotations.exists() else None
-        self._tracks, self._map = common.Tracks(), _read_map(folder / "map") if request.map_ground else None
+        self._tracks = common.Tracks()
+        self._map = _read_map(folder / "map") if request.map_ground else None
         self._min_points = 0 if request.empty_boxes else 1
         self._masks = _read_masks(masks, folder.name) if masks else {}
 
@@ -86,10 +85,12 @@ class _Log:
         return {*map(int, self._masks), *(self._annotations["timestamp_ns"].tolist() if self._annotations else ())}
 
     def sweep(self, path: Path) -> SourceSweep:
-        stamp_ns, points = int(path.stem), _table(path)
+        stamp_ns = int(path.stem)
+        points = _table(path)
         if stamp_ns not in self._poses:
             raise ValueError(f"{_POSES} has no pose at {stamp_ns}")
-        xyz, pose = np.stack([points[axis] for axis in "xyz"], axis=1, dtype=np.float32), self._poses[stamp_ns]
+        xyz = np.stack([points[axis] for axis in "xyz"], axis=1, dtype=np.float32)
+        pose = self._poses[stamp_ns]
         mask = self._masks.get(path.stem)
         if mask is not None and len(mask) != len(xyz):
             raise ValueError(f"the official mask at {stamp_ns} has {len(mask)} rows for {len(xyz)} points")

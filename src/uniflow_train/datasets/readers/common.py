@@ -99,7 +99,8 @@ def poses_from(translations_m: ArrayLike, quaternions_wxyz: ArrayLike) -> Float6
     quaternions = np.asarray(quaternions_wxyz, np.float64).reshape(-1, 4)
     poses = np.tile(np.eye(4), (len(quaternions), 1, 1))
     if len(poses):
-        poses[:, :3, :3], poses[:, :3, 3] = Rotation.from_quat(quaternions[:, [1, 2, 3, 0]]).as_matrix(), translations_m
+        poses[:, :3, :3] = Rotation.from_quat(quaternions[:, [1, 2, 3, 0]]).as_matrix()
+        poses[:, :3, 3] = translations_m
     return poses
 
 

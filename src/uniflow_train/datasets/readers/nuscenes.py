@@ -49,7 +49,8 @@ def _open(tables: SceneTables) -> list[Pending]:
 
 
 def _sweep(tables: SceneTables, annotations: Annotations, scan: Scan) -> SourceSweep:
-    (pose, mount), path = scan.poses(), tables.root / scan.filename
+    (pose, mount) = scan.poses()
+    path = tables.root / scan.filename
     with common.reading(path):
         points = np.frombuffer(path.read_bytes(), "<f4").reshape(-1, 5)
         if not len(points):

@@ -93,7 +93,8 @@ class Annotations:
     def __init__(self, tables: SceneTables) -> None:
         rows = np.frombuffer(tables.box_rows, _BOX)
         self._rows = rows = rows[np.lexsort((rows["stamp_us"], rows["track"]))]
-        at, track = np.arange(len(rows)), rows["track"]
+        at = np.arange(len(rows))
+        track = rows["track"]
         before, after = at - (np.diff(track, prepend=-1) == 0), at + (np.diff(track, append=-1) == 0)
         span_s = (rows["stamp_us"][after] - rows["stamp_us"][before]) / 1e6
         span_s[(span_s == 0) | (span_s > _MAX_GAP_S * (after - before))] = np.nan
@@ -170,7 +171,8 @@ def _read_scans(folder: Path, samples: dict[str, tuple[SceneTables, int]], relea
             f"{', '.join(sorted(channels.values()))}: check the dataset's name"
         )
     mounts = {row["token"]: (channels[row["sensor_token"]], _pose(row)) for row in _rows(folder, "calibrated_sensor")}
-    scans, owners = defaultdict[str, list[Scan]](list), dict[str, SceneTables]()
+    scans = defaultdict[str, list[Scan]](list)
+    owners = dict[str, SceneTables]()
     for row in _rows(folder, "sample_data"):
         if row["sample_token"] in samples:
             scene, sample_us = samples[row["sample_token"]]

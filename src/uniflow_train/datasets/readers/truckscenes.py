@@ -27,7 +27,10 @@ from uniflow_train.stores.records import SourceSweep
 _LIDARS = tuple(f"LIDAR_{place}" for place in ("LEFT", "RIGHT", "TOP_FRONT", "TOP_LEFT", "TOP_RIGHT", "REAR"))
 _BODY_M = (7, 2)  # Half the truck's extent in its own frame.
 _WINDOW_US = 60_000  # Another sensor's sweep joins if it is this near: a little over half an interval.
-_BIN_DEG, _GAP_BINS, _MIN_RETURNS, _FAR_M = 0.02, 4, 3, 25
+_BIN_DEG = 0.02
+_GAP_BINS = 4
+_MIN_RETURNS = 3
+_FAR_M = 25
 
 # The official validation scenes, by the start of their drive's name and their number. They are here because the
 # devkit cannot be installed on Python 3.12.
@@ -67,7 +70,8 @@ class _Scene:
     """The first sensor sets the stamps and the frames. Every point is moved there from the pose at its own time."""
 
     def __init__(self, tables: SceneTables, lidars: tuple[str, ...]) -> None:
-        self.channels, self._root = [tables.channel(name) for name in lidars], tables.root
+        self.channels = [tables.channel(name) for name in lidars]
+        self._root = tables.root
         self._annotations = Annotations(tables)
         rows = np.frombuffer(tables.pose_rows).reshape(-1, 8)
         self._trajectory = Trajectory(1000 * rows[:, 0].astype(np.int64), common.poses_from(rows[:, 1:4], rows[:, 4:]))
@@ -79,7 +83,8 @@ class _Scene:
         return replace(sweep, boxes=self._annotations.boxes(lead, pose))
 
     def _scan(self, scan: Scan, stamp_us: int, world_from_frame: Float64) -> SourceSweep:
-        (_, mount), path = scan.poses(), self._root / scan.filename
+        (_, mount) = scan.poses()
+        path = self._root / scan.filename
         with common.reading(path):
             cloud = PointCloud.from_path(path)
             points = np.atleast_1d(cloud.pc_data)

@@ -31,7 +31,8 @@ def find(request: Request) -> Split:
 
 
 def _open(path: Path) -> list[Pending]:
-    tracks, module = common.Tracks(), waymo_tfrecord if path.suffix == ".tfrecord" else waymo_parquet
+    tracks = common.Tracks()
+    module = waymo_tfrecord if path.suffix == ".tfrecord" else waymo_parquet
 
     def read(frame: Callable[[], WaymoFrame]) -> SourceSweep:
         return to_sweep(frame(), tracks)

@@ -60,13 +60,16 @@ def to_sweep(frame: WaymoFrame, tracks: common.Tracks) -> SourceSweep:
     """Return the points in the frame's own pose, with the ego motion during the sweep removed."""
     if frame.ranges is None or frame.pixel_poses is None:
         raise ValueError(f"its frame at {frame.stamp_us} has no range image of the top LiDAR, or no poses for it")
-    (height, width, _), (mount, inclinations, (low, high)) = frame.ranges.shape, frame.calibration
+    (height, width, _) = frame.ranges.shape
+    (mount, inclinations, (low, high)) = frame.calibration
     if not len(inclinations):
         inclinations = low + (high - low) * (np.arange(height) + 0.5) / height
     if len(inclinations) != height:
         raise ValueError(f"its calibration has {len(inclinations)} beams, and its range image {height}")
     row, column = np.nonzero(frame.ranges[..., 0] > 0)
-    pixels, poses, beam = frame.ranges[row, column], frame.pixel_poses[row, column].astype(np.float64), height - 1 - row
+    pixels = frame.ranges[row, column]
+    poses = frame.pixel_poses[row, column].astype(np.float64)
+    beam = height - 1 - row
     azimuths = np.pi * (1 - (2 * np.arange(width) + 1) / width) - np.arctan2(mount[1, 0], mount[0, 0])
     flat = np.cos(inclinations)[beam]
     rays = np.stack([flat * np.cos(azimuths)[column], flat * np.sin(azimuths)[column], np.sin(inclinations)[beam]], 1)
@@ -97,5 +100,6 @@ def to_boxes(labels: list[Label], tracks: common.Tracks) -> Boxes | None:
         return None
     names, kinds, centres_m, sizes_m, headings = zip(*labels, strict=True)
     poses = np.tile(np.eye(4), (len(labels), 1, 1))
-    poses[:, :3, :3], poses[:, :3, 3] = Rotation.from_rotvec(np.outer(headings, (0, 0, 1))).as_matrix(), centres_m
+    poses[:, :3, :3] = Rotation.from_rotvec(np.outer(headings, (0, 0, 1))).as_matrix()
+    poses[:, :3, 3] = centres_m
     return tracks.boxes(poses, sizes_m, _CATEGORIES[list(kinds)].tolist(), names)

@@ -73,7 +73,8 @@ class _Images:
         self._path = path
         self._names = [f"[{component}Component].range_image_return1.{part}" for part in ("values", "shape")]
         self._row_at = {stamp: row for row, (stamp, laser) in enumerate(_rows(path, _STAMP, _LASER)) if laser == TOP}
-        self._last, self._batches = -1, self._from_start()
+        self._last = -1
+        self._batches = self._from_start()
 
     def _from_start(self) -> Iterator[Any]:
         with parquet.ParquetFile(self._path, buffer_size=1 << 20, pre_buffer=False) as file:
@@ -83,7 +84,8 @@ class _Images:
         if (row := self._row_at.get(stamp_us)) is None:
             return None
         if row <= self._last:  # The rows are not in time order.
-            self._last, self._batches = -1, self._from_start()
+            self._last = -1
+            self._batches = self._from_start()
         with common.reading(self._path):
             for _ in range(row - self._last):
                 batch = next(self._batches)

@@ -15,7 +15,9 @@ from uniflow_train.datasets.readers import common
 from uniflow_train.datasets.readers.waymo_frames import TOP, Calibration, Label, WaymoFrame
 
 _HEADER, _FOOTER = struct.Struct("<Q4x"), 4  # A length with its checksum; the record's checksum.
-_VARINT, _SIZED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+_VARINT = 0
+_SIZED = 2
+_FIXED_SIZES = {1: 8, 5: 4}
 
 
 def list_frames(path: Path) -> list[Callable[[], WaymoFrame]]:
@@ -69,7 +71,8 @@ class _Message:
 
     def __init__(self, data: bytes | memoryview) -> None:
         self._fields: dict[int, list[Any]] = defaultdict(list)
-        view, at = memoryview(data), 0
+        view = memoryview(data)
+        at = 0
         while at < len(view):
             key, at = _varint(view, at)
             if key & 7 == _VARINT:

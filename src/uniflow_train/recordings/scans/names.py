@@ -17,7 +17,8 @@ EPOCH_S = 10**8
 """No counter gets this far."""
 
 _SHORTEST_NS, _LONGEST_NS = 4 * 10**6, 2 * SECOND_NS  # Between scans. One unit at most fits.
-_SWEEP_NS, _FAST_SWEEP_NS = 10**8, 25 * 10**6
+_SWEEP_NS = 10**8
+_FAST_SWEEP_NS = 25 * 10**6
 _MOST_REPEATED = 0.05  # Of the stamps.
 _MOST_SENSORS = 8
 _LONGEST_STRIDE = 10  # Of a count.
@@ -150,7 +151,8 @@ def _columns(pattern: re.Pattern[str], files: list[Path]) -> Iterator[tuple[tupl
 
 def _joined(seconds: list[int], fractions: list[str], files: list[Path]) -> list[int]:
     """Fractions of several lengths have lost zeros: at the end as decimals do, or at the start as `pcl_ros` did."""
-    pairs, lengths = list(zip(seconds, fractions, strict=True)), {len(each) for each in fractions}
+    pairs = list(zip(seconds, fractions, strict=True))
+    lengths = {len(each) for each in fractions}
     decimal = [whole * SECOND_NS + int(fraction[:9].ljust(9, "0")) for whole, fraction in pairs]
     if len(lengths) == 1 or max(lengths) > 9 or any(not each or re.match(r"0\d", each) for each in fractions):
         return decimal

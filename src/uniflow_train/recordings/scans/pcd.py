@@ -28,7 +28,8 @@ def read_pcd(path: Path, warn: Callable[[str], None]) -> tuple[dict[str, Array],
         try:
             header = _header(file)
             encoding = "".join(header["DATA"][:1]).lower()
-            fields, (points, height) = _fields(header, encoding.startswith("ascii")), _shape(header)
+            fields = _fields(header, encoding.startswith("ascii"))
+            (points, height) = _shape(header)
             check_size(points)
             if encoding.startswith("ascii"):
                 blocks = ascii_rows(text_lines(file, points), fields, warn)

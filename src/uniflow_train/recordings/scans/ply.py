@@ -57,7 +57,9 @@ def read_ply(path: Path, warn: Callable[[str], None]) -> dict[str, Array]:
 
 def _header(file: BinaryIO) -> tuple[str, list[_Element]]:
     """Return the byte order, empty for text, and the elements up to the vertices."""
-    lines, order, elements = header_lines(file), None, list[_Element]()
+    lines = header_lines(file)
+    order = None
+    elements = list[_Element]()
     if next(lines)[0].lower() != "ply":
         raise ValueError("it does not start with `ply`")
     for words in lines:
@@ -82,7 +84,8 @@ def _header(file: BinaryIO) -> tuple[str, list[_Element]]:
 
 def _binary_scalars(file: BinaryIO, element: _Element, order: str) -> bytes:
     """Read an element's rows, as far as they are there, and leave out their lists."""
-    start, data = file.tell(), file.read()
+    start = file.tell()
+    data = file.read()
     runs, lists = [0], []  # The bytes before each list, and after the last.
     for each in element.properties:
         if isinstance(each, Column):
@@ -93,7 +96,8 @@ def _binary_scalars(file: BinaryIO, element: _Element, order: str) -> bytes:
     if not lists:
         file.seek(start + min(element.rows * runs[0], len(data)))
         return data
-    at, kept = 0, bytearray()
+    at = 0
+    kept = bytearray()
     for _ in range(element.rows):
         for run, length_size, item_size in lists:
             kept += data[at : at + run]

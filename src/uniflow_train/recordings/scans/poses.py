@@ -68,7 +68,9 @@ def read_trajectory(path: Path, calibration: Path | None, scans: int) -> Traject
     poses, stamps_ns = _read_poses(path)
     name = f"{path}"
     if any(stamps_ns == [(first + number) * SECOND_NS for number in range(scans)] for first in (0, 1)):
-        stamps_ns, name = [], f"{path}, whose times count the scans"  # As KISS-ICP's do, for a folder.
+        # As KISS-ICP's do, for a folder.
+        stamps_ns = []
+        name = f"{path}, whose times count the scans"
     travel_m = abs(np.einsum("nji,nj->ni", poses[:-1, :3, :3], np.diff(poses[:, :3, 3], axis=0)).sum(0))
     is_along_z = travel_m[2] > max(2 * np.hypot(*travel_m[:2]), _LEAST_TRAVEL_M)
     is_across_z = np.hypot(*travel_m[:2]) > max(2 * travel_m[2], _LEAST_TRAVEL_M)
@@ -88,7 +90,8 @@ def _read_poses(path: Path) -> tuple[Float64, list[int]]:
     rows = [(number, _words(line)) for number, line in text_rows(path)]
     if not rows:
         raise UniflowError(f"{path} is empty: give --poses a KITTI or TUM pose file")
-    poses, stamps_ns = [], list[int]()
+    poses = []
+    stamps_ns = list[int]()
     for number, words in rows:
         try:
             if len(words) != len(rows[0][1]):

@@ -10,8 +10,10 @@ from uniflow_core.preprocess.returns import is_return
 
 _PAIRS = 4  # Of scans that are compared.
 _TRAVEL_M, _LEVER_M = 2.0, 10.0  # Between a pair's poses. A turn counts by how far it moves a point at that range.
-_CELL_M, _UPRIGHT_M = 0.4, 0.5
-_CLEARLY, _FEWEST_CELLS = 1.3, 20
+_CELL_M = 0.4
+_UPRIGHT_M = 0.5
+_CLEARLY = 1.3
+_FEWEST_CELLS = 20
 _FAR_M = 50.0  # From the origin, for a scan's middle.
 
 
@@ -20,7 +22,8 @@ def are_registered(read_xyz: Callable[[int], Float64], poses: Float64) -> bool:
 
     Those of a sensor that stood still line up either way. They are registered if they lie with it, far from the origin.
     """
-    pairs, matches = set(_pairs(poses)), np.zeros(2)
+    pairs = set(_pairs(poses))
+    matches = np.zeros(2)
     for pair in pairs:
         saved = [_returns(read_xyz(index)) for index in pair]
         posed = [xyz @ poses[index, :3, :3].T + poses[index, :3, 3] for xyz, index in zip(saved, pair, strict=True)]
@@ -36,7 +39,8 @@ def are_registered(read_xyz: Callable[[int], Float64], poses: Float64) -> bool:
 
 def in_lidar_frame(xyz: Float64, world_from_lidar: Float64) -> Float32:
     """Undo a scan's registration. Missing returns stay as they are."""
-    moved, rows = xyz.copy(), is_return(xyz)
+    moved = xyz.copy()
+    rows = is_return(xyz)
     moved[rows] = (moved[rows] - world_from_lidar[:3, 3]) @ world_from_lidar[:3, :3]
     with np.errstate(over="ignore", invalid="ignore"):
         return moved.astype(np.float32)

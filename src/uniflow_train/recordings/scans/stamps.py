@@ -42,7 +42,8 @@ def parse_stamp(text: str) -> int:
 
 def listed_stamps(path: Path, count: int) -> list[int]:
     """Read a file with a time on each line."""
-    stamps_ns, rows = [], text_rows(path)
+    stamps_ns = []
+    rows = text_rows(path)
     exponent = _exponent([line for _, line in rows])
     for number, line in rows:
         try:
@@ -91,7 +92,8 @@ def counted_stamps(files: list[Path], rate_hz: float | None) -> tuple[list[int],
 def _check_default_rate(first: Path, columns: list[list[int]], intervals: int) -> None:
     """Whole seconds beside a count are too coarse to be stamps, but they can rule out a rate."""
     for column in columns:
-        span_s, is_epoch = column[-1] - column[0], EPOCH_S < column[0] < END_NS / SECOND_NS
+        span_s = column[-1] - column[0]
+        is_epoch = EPOCH_S < column[0] < END_NS / SECOND_NS
         if is_epoch and span_s > 0 and abs(intervals / DEFAULT_RATE_HZ - span_s) > 1 + span_s / 20:
             raise UniflowError(
                 f"names such as {first.name} give only whole seconds, with far from {DEFAULT_RATE_HZ:g} scans in each: "

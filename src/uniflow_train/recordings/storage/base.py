@@ -48,7 +48,8 @@ class Storage(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.counts: Counter[Channel] = Counter()
-        self.start_ns, self.end_ns = 2**64, 0
+        self.start_ns = 2**64
+        self.end_ns = 0
         self.is_ros1 = False
         self.is_whole = True
 

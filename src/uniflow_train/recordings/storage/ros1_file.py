@@ -55,7 +55,8 @@ def _messages(file: BinaryIO, size: int, channels: dict[int, Channel]) -> Iterat
     """An unfinished chunk claims to be empty, so that its records, unless compressed, simply follow it."""
     while file.tell() < size:
         header = Header.read(file)
-        kind, data = header.get_uint8("op"), read_bytes(file, min(read_uint32(file), size))
+        kind = header.get_uint8("op")
+        data = read_bytes(file, min(read_uint32(file), size))
         if kind == RecordType.CHUNK and data:
             chunk = decompressors[header.get_string("compression")](data)
             yield from _messages(BytesIO(chunk), len(chunk), channels)

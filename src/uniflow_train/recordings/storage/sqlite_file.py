@@ -31,7 +31,8 @@ class SqliteFile(Storage):
         if (rest := _partial_page(path)) and not has_log:  # SQLite would fill it up with zeros, and say nothing.
             with temporary_copy(path, stack) as copy:
                 os.truncate(shutil.copyfile(path, copy), path.stat().st_size - rest)
-            readable, self.is_whole = copy, False
+            readable = copy
+            self.is_whole = False
         mode = "mode=ro" if has_log else "immutable=1"
         self._database = stack.enter_context(
             closing(sqlite3.connect(f"{readable.resolve().as_uri()}?{mode}", uri=True))
@@ -73,7 +74,8 @@ class SqliteFile(Storage):
 
     def _whole_rows(self) -> list[tuple[int, int, int]]:
         """Return the rows before the first that cannot be read to its end."""
-        rows, last = [], -1
+        rows = []
+        last = -1
         try:
             self._database.execute("PRAGMA writable_schema = ON")  # Opens a file that is shorter than it says.
             self._read_channels()

@@ -38,7 +38,8 @@ def columns_of(cloud: Cloud) -> dict[str, Array]:
                 label = f"{name}_{index}" if field.elements > 1 else name
                 while label in columns:
                     label += "_"
-                columns[label], offset = values, offset + values.itemsize
+                columns[label] = values
+                offset = offset + values.itemsize
     return columns
 
 
@@ -54,7 +55,8 @@ def records_of(columns: Mapping[str, Array]) -> Array:
 
 def write_pcd(path: Path, columns: Mapping[str, Array], height: int = 1) -> None:
     """Write points in some rows."""
-    records, kinds = records_of(columns), [values.dtype for values in columns.values()]
+    records = records_of(columns)
+    kinds = [values.dtype for values in columns.values()]
     height = height if len(records) else 1
     header = MetaData(
         fields=tuple(columns),

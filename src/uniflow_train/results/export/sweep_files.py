@@ -53,7 +53,8 @@ def _semantic_kitti(folder: Path, stem: str, sweep: FlowSweep) -> None:
         (folder / LABELS).mkdir()
     brightness = next(filter(cloud.has, ("intensity", "reflectivity")), None)
     scan = np.zeros((len(cloud), 4), "<f4")
-    scan[:, :3], scan[:, 3:] = cloud.columns("x", "y", "z"), cloud.columns(brightness) if brightness else 0
+    scan[:, :3] = cloud.columns("x", "y", "z")
+    scan[:, 3:] = cloud.columns(brightness) if brightness else 0
     scan[~is_return(scan[:, :3])] = 0
     labels = np.zeros(len(cloud), "<u4")
     for state, label in _MOS_LABELS.items():

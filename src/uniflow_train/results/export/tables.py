@@ -26,7 +26,8 @@ class Tables:
     """Writes each sweep's lines as it comes. A file that would say nothing is not made."""
 
     def __init__(self, folder: Path, stack: ExitStack) -> None:
-        self._folder, self._stack = folder, stack
+        self._folder = folder
+        self._stack = stack
         self._files: dict[str, TextIO] = {}
         self.sweeps = self.without_pose = self.without_objects = 0
 
@@ -43,7 +44,8 @@ class Tables:
 
     def _add_pose(self, seconds: str, sweep: FlowSweep) -> None:
         """KITTI's format has a line for every scan, so an unknown pose needs one too."""
-        pose, unknown = sweep.flow.odom_from_lidar, " ".join(["nan"] * 12) + "\n"
+        pose = sweep.flow.odom_from_lidar
+        unknown = " ".join(["nan"] * 12) + "\n"
         if pose is None:
             self.without_pose += 1
             if KITTI_POSES in self._files:
@@ -67,7 +69,8 @@ class Tables:
 
 
 def _object_rows(sweep: FlowSweep, objects: Array) -> Iterable[list[object]]:
-    pose, in_odom = sweep.flow.odom_from_lidar, np.full((len(objects), 6), "", object)
+    pose = sweep.flow.odom_from_lidar
+    in_odom = np.full((len(objects), 6), "", object)
     if pose is not None:
         centres, velocities = (vectors(objects, names) @ pose[:3, :3].T for names in (CENTRE, VELOCITY))
         in_odom[:] = np.hstack([centres + pose[:3, 3], velocities]).round(4)

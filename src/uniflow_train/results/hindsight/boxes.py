@@ -7,7 +7,8 @@ import numpy as np
 from uniflow_core.common.arrays import Array, Float64
 from uniflow_train.results.hindsight.track import Track
 
-_MIN_SIZE_M, _STEERS_M_S = 0.2, 1.0
+_MIN_SIZE_M = 0.2
+_STEERS_M_S = 1.0
 _WALKER_S, _VEHICLE_S = 0.3, 2.0  # How far to look. A walker changes shape, and company.
 _QUANTILE = 0.75  # Of the sweeps, since a neighbour's points swell some.
 
@@ -27,8 +28,10 @@ def fit_boxes(track: Track) -> Boxes:
     way = track.velocity / track.turn * np.minimum(abs(track.velocity) / _STEERS_M_S, 1) ** 2
     way = track.running_mean(way, _WALKER_S, abs(way) + 1e-9)
     heading = np.exp(1j * np.angle(way))  # On the body.
-    seen, points = np.flatnonzero(track.counts), track.points
-    body_m, starts = track.on_body(points.sweep, points.place_m), np.searchsorted(points.sweep, seen)
+    seen = np.flatnonzero(track.counts)
+    points = track.points
+    body_m = track.on_body(points.sweep, points.place_m)
+    starts = np.searchsorted(points.sweep, seen)
     # Each sweep's extent is kept as the corners of its own box, which can be turned to another sweep's heading.
     own_m = body_m / heading[points.sweep]
     along_m, across_m = (
@@ -38,7 +41,8 @@ def fit_boxes(track: Track) -> Boxes:
     tops_m = np.maximum.reduceat(points.height_m, starts)
 
     span_s = _WALKER_S + (_VEHICLE_S - _WALKER_S) * track.vehicle_share
-    centre_m, size_m = np.zeros(len(heading), complex), np.zeros((len(heading), 3))
+    centre_m = np.zeros(len(heading), complex)
+    size_m = np.zeros((len(heading), 3))
     for sweep, time_s in enumerate(track.times_s):
         apart_s = abs(track.times_s[seen] - time_s)
         near = apart_s <= apart_s.min() + span_s

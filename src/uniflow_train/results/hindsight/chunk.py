@@ -31,9 +31,11 @@ class Pass(NamedTuple):
         cls, sweep: PreparedSweep, measured: Motion, tracked: Tracked, moving_speed_m_s: float, direction: int
     ) -> "Pass":
         """Take a pipeline's result. `direction` is -1 if that ran backwards."""
-        movers, is_moving = find_movers(sweep, measured, moving_speed_m_s), np.zeros(len(sweep.xyz), np.bool_)
+        movers = find_movers(sweep, measured, moving_speed_m_s)
+        is_moving = np.zeros(len(sweep.xyz), np.bool_)
         confidence = np.ones(len(sweep.xyz), np.float32) if measured.confidence is None else measured.confidence.copy()
-        is_moving[movers.rows], confidence[movers.rows] = True, movers.confidence
+        is_moving[movers.rows] = True
+        confidence[movers.rows] = movers.confidence
         velocity = measured.velocity * np.float32(direction)
         return cls(velocity, is_moving, confidence, tracked.ids, measured.classes)
 
@@ -47,7 +49,9 @@ class Chunk:
     """Places are complex numbers, x + iy as seen from above, so that a turn is a product."""
 
     def __init__(self, sweeps: Sequence[PreparedSweep], forward: Sequence[Pass], backward: Sequence[Pass]) -> None:
-        self.sweeps, self.forward, self.backward = sweeps, forward, backward
+        self.sweeps = sweeps
+        self.forward = forward
+        self.backward = backward
         intervals_s = np.diff([sweep.stamp_ns for sweep in sweeps]) / 1e9
         self.times_s = np.append(0, np.cumsum(np.maximum(intervals_s, _MIN_INTERVAL_S)))
         self.interval_s = max(float(np.median(intervals_s)), _MIN_INTERVAL_S)

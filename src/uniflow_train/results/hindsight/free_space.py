@@ -67,7 +67,8 @@ def vote(chunk: Chunk, track: Track, views: list[Views], sightings: Sightings) -
     """Count only the sweeps by which the object, as it is thought to move, has left each point's place."""
     votes = []
     for number, rows in sightings.items():
-        own, sweep = views[number], number - track.first
+        own = views[number]
+        sweep = number - track.first
         shift_m = _path_at(track, chunk.times_s[own.sweeps]) - track.path_m[sweep]
         along_m = (chunk.places_m[number][rows, None] * np.exp(-1j * np.angle(shift_m))).real
         is_left = along_m - along_m.min(0) + _CLEAR_M < abs(shift_m)
@@ -102,7 +103,9 @@ def _keys(pose: Float64, xyz: Float32) -> Array:
 @serial
 def _table(keys: Array, is_still: Bool) -> tuple[Int32, Array, UInt8]:
     """Return a hash table of a sweep's voxels, and what each holds."""
-    slots, distinct, count = new_slots(len(keys)), np.empty(len(keys), np.int64), 0
+    slots = new_slots(len(keys))
+    distinct = np.empty(len(keys), np.int64)
+    count = 0
     contents = np.full(len(keys), _MOVING, np.uint8)
     for i in range(len(keys)):
         voxel = number_key(slots, distinct, count, keys[i])

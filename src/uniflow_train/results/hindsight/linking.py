@@ -17,7 +17,10 @@ Sightings = dict[int, Array]
 """An object's rows in each of the sweeps that have some, by the sweep's number in the chunk."""
 
 _MIN_SHARE = 0.25  # Of a backward track's points, which a forward one must hold for them to be the same thing.
-_MAX_GAP_S, _MEETS_M, _MIN_FIT, _END_POINTS = 1.0, 0.3, 0.5, 100
+_MAX_GAP_S = 1.0
+_MEETS_M = 0.3
+_MIN_FIT = 0.5
+_END_POINTS = 100
 _ALIKE_M_S, _ALIKE_SHARE = 0.6, 0.25
 
 
@@ -60,7 +63,8 @@ def _stitched(chunk: Chunk, tracks: list[Sightings]) -> list[Sightings]:
         fits = [_fit(earlier, start) for earlier in ends]
         if max(fits, default=0) >= _MIN_FIT:
             best = int(np.argmax(fits))
-            joined[best], ends[best] = joined[best] | sightings, end
+            joined[best] = joined[best] | sightings
+            ends[best] = end
         else:
             joined.append(sightings)
             ends.append(end)
@@ -68,7 +72,8 @@ def _stitched(chunk: Chunk, tracks: list[Sightings]) -> list[Sightings]:
 
 
 def _end(chunk: Chunk, sightings: Sightings, sweep: int) -> _End:
-    rows, passes = sightings[sweep], (chunk.forward[sweep], chunk.backward[sweep])
+    rows = sightings[sweep]
+    passes = (chunk.forward[sweep], chunk.backward[sweep])
     moving = np.concatenate([each.velocity[rows[each.is_moving[rows]]] for each in passes])
     velocity = as_complex(moving).sum() / max(len(moving), 1) * chunk.headings[sweep]
     return _End(chunk.times_s[sweep], chunk.places_m[sweep][rows[:: 1 + len(rows) // _END_POINTS]], velocity)
@@ -76,7 +81,8 @@ def _end(chunk: Chunk, sightings: Sightings, sweep: int) -> _End:
 
 def _fit(end: _End, start: _End) -> float:
     """Return the share of the points, of either, that meet the other's."""
-    gap_s, velocity = start.time_s - end.time_s, (start.velocity + end.velocity) / 2
+    gap_s = start.time_s - end.time_s
+    velocity = (start.velocity + end.velocity) / 2
     if not 0 < gap_s <= _MAX_GAP_S or abs(start.velocity - end.velocity) > _ALIKE_M_S + _ALIKE_SHARE * abs(velocity):
         return 0.0
     meets = (

@@ -15,10 +15,13 @@ from uniflow_train.results.hindsight.track import Track
 _REGISTRATIONS = 2
 _WENT_M, _WENT_M_S = 0.5, 0.3  # It must get this far, or in a short life go this fast,
 _LARGE_M = 1.0  # and more so if its radius is larger than this: a long side seems to slide along itself.
-_WITNESSES, _MOSTLY, _FREE = 3, 1.5, 0.25
+_WITNESSES = 3
+_MOSTLY = 1.5
+_FREE = 0.25
 _OCCUPIED = 0.25  # Of the views of a static surface. In the others, the beams fall beside the place.
 _RING_M, _RING_SHARE = 0.35, 0.4
-_ON_SHAPE_M, _NEAR_M = 0.15, 0.5
+_ON_SHAPE_M = 0.15
+_NEAR_M = 0.5
 _REFUTING_VOTES, _STATIC_VOTES = 4, 3  # For a whole track, and for one of its points.
 _FOUND_AGAIN = 0.3  # Of its typical points, which must fit its shape in a sweep where it had none.
 
@@ -36,7 +39,8 @@ class Review(NamedTuple):
 
 def review(chunk: Chunk) -> Review:
     """Link, smooth, register and judge every track."""
-    views, steps = free_space.view_all(chunk), chunk.steps(BASELINES_S)
+    views = free_space.view_all(chunk)
+    steps = chunk.steps(BASELINES_S)
     movers, unproved = list[Track](), list[Track]()
     is_refuted = [np.zeros_like(each) for each in chunk.is_estimated]
     for sightings in link(chunk):
@@ -76,7 +80,8 @@ def _went_somewhere(track: Track) -> bool:
 def _is_witnessed(track: Track, votes: Votes) -> bool:
     """One sweep's match may be chance. What the model mostly left still needs free space to prove it."""
     is_under_way = abs(track.velocity) >= _WENT_M_S
-    moving, still = track.moving[is_under_way].sum(), track.still[is_under_way].sum()
+    moving = track.moving[is_under_way].sum()
+    still = track.still[is_under_way].sum()
     left_space = votes.free >= max(_REFUTING_VOTES, 2 * votes.occupied, _FREE * votes.in_view)
     return bool(
         track.directions.sum() >= min(_WITNESSES, len(track.life) - 1) and (left_space or moving > _MOSTLY * still)
@@ -104,7 +109,8 @@ def _stays(votes: Votes, enough: int) -> Array:
 
 
 def _without(track: Track, is_dropped: Array) -> Sightings:
-    sweep, rows = track.points.sweep[~is_dropped] + track.first, track.points.rows[~is_dropped]
+    sweep = track.points.sweep[~is_dropped] + track.first
+    rows = track.points.rows[~is_dropped]
     numbers, starts = np.unique(sweep, return_index=True)
     return dict(zip(numbers.tolist(), np.split(rows, starts)[1:], strict=True))
 
@@ -116,22 +122,26 @@ def _complete(chunk: Chunk, track: Track, views: list[Views], is_free: list[Arra
         number: np.flatnonzero(is_free[number] & (np.abs(chunk.places_m[number] - complex(centre_m)) < reach_m))
         for number, centre_m in zip(track.life, track.centre_m, strict=True)
     }
-    shape, fitting = Shape(track), Sightings()
+    shape = Shape(track)
+    fitting = Sightings()
     for number, rows in near.items():
         sweep = np.full(len(rows), number - track.first)
         if len(rows) and len(
             rows := rows[shape.holds(sweep, chunk.places_m[number][rows], chunk.heights_m[number][rows], _ON_SHAPE_M)]
         ):
             fitting[number] = rows
-    sightings, typical = dict(track.sightings), np.median(track.counts[track.counts > 0])
+    sightings = dict(track.sightings)
+    typical = np.median(track.counts[track.counts > 0])
     for number, rows in fitting.items():
         own = sightings.get(number, rows[:0])
         free, occupied, *_ = (
             each[len(own) :] for each in free_space.vote(chunk, track, views, {number: np.append(own, rows)})
         )
-        ever_free, ever_occupied = views[number].is_free[rows].sum(1), views[number].is_occupied[rows].sum(1)
+        ever_free = views[number].is_free[rows].sum(1)
+        ever_occupied = views[number].is_occupied[rows].sum(1)
         is_proved = ever_free.sum() > ever_occupied.sum()
         rows = rows[(free >= occupied) & (ever_occupied < len(views[number].sweeps) / 2)]
         if len(rows) and (len(rows) <= len(own) or (is_proved and len(own) + len(rows) >= _FOUND_AGAIN * typical)):
-            sightings[number], is_free[number][rows] = np.append(own, rows), False
+            sightings[number] = np.append(own, rows)
+            is_free[number][rows] = False
     track.set_points(dict(sorted(sightings.items())))

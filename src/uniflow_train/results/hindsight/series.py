@@ -16,7 +16,8 @@ from uniflow_train.results.hindsight.review import review
 from uniflow_train.results.hindsight.sweep_results import SweepResult, sweep_results
 from uniflow_train.results.hindsight.track import Track
 
-SWEEPS, MARGIN = 150, 30
+SWEEPS = 150
+MARGIN = 30
 """How many sweeps are settled at a time, and how many more on each side are looked at for that."""
 
 
@@ -27,7 +28,9 @@ class Series:
     """`add` each sweep, and `finish`. Together they return one result for each, in order."""
 
     def __init__(self, model: FlowModel, settings: EstimatorSettings, new_ids: Iterator[int]) -> None:
-        self._model, self._settings, self._new_ids = model, settings, new_ids
+        self._model = model
+        self._settings = settings
+        self._new_ids = new_ids
         self._sweeps: list[PreparedSweep] = []
         self._forward: list[Pass] = []
         self._backward: list[Pass] = []
@@ -69,7 +72,9 @@ class Series:
 
         kept = max(end - MARGIN, 0)
         self._given = (self._given + [each.tracked.ids for each in settled])[kept:]
-        self._sweeps, self._forward, self._backward = self._sweeps[kept:], self._forward[kept:], backward[kept:end]
+        self._sweeps = self._sweeps[kept:]
+        self._forward = self._forward[kept:]
+        self._backward = backward[kept:end]
         self._ages_s = {each: chunk.times_s[kept] - time_s for each, time_s in zip(ids, born_s, strict=True)}
         return settled
 

@@ -17,8 +17,12 @@ BASELINES_S = (0.1, 0.2, 0.4, 0.8)
 _VOXEL_M, _EPOCH_S = 0.1, 1.5  # The shape is that of nearby times, as a long path drifts and a walker turns.
 _APART_M = 100.0  # Between the sweeps or epochs that share one search tree.
 _NEIGHBOURS, _UPRIGHT_M = 12, 0.05  # One ring lies in many planes, of which the upright one is the likeliest.
-_PROBES, _REACH_M, _FIT_M = 64, 0.45, 0.05
-_POINT_M, _FLOOR_M, _LIMBS_M = 0.06, 0.02, 0.02
+_PROBES = 64
+_REACH_M = 0.45
+_FIT_M = 0.05
+_POINT_M = 0.06
+_FLOOR_M = 0.02
+_LIMBS_M = 0.02
 _CENTROID_M = 0.04
 
 
@@ -26,7 +30,8 @@ class Shape:
     """A track's points, moved onto its body by its present motion."""
 
     def __init__(self, track: Track) -> None:
-        self._track, points = track, track.points
+        self._track = track
+        points = track.points
         self._epochs = np.round((track.times_s - track.times_s[0]) / _EPOCH_S)
         self._xyz = self._placed(points.sweep, points.place_m, points.height_m, self._epochs)
         self._surface = cKDTree(
@@ -40,7 +45,8 @@ class Shape:
 
     def register(self, steps: list[int]) -> Displacements:
         """Measure the shift between all sweeps that are some steps apart, point to plane."""
-        track, sweeps = self._track, len(self._track.life)
+        track = self._track
+        sweeps = len(self._track.life)
         sweep, place_m, height_m = track.points.sweep, track.points.place_m, track.points.height_m
         probes = _probes(sweep, track.counts)
         normals, flatness = self._normals(self._xyz[probes])
@@ -48,7 +54,8 @@ class Shape:
 
         offsets = np.array([*steps, *(-step for step in steps)])
         probe, offset = np.nonzero(np.isin(sweep[probes, None] + offsets, np.flatnonzero(track.counts)))
-        own, offset = sweep[probes[probe]], offsets[offset]
+        own = sweep[probes[probe]]
+        offset = offsets[offset]
         asked = xyz[probes[probe]] + offset[:, None] * (0, 0, _APART_M)
         distance_m, match = cKDTree(xyz, balanced_tree=False).query(asked, distance_upper_bound=_REACH_M)
         probe, own, offset, asked, match = (
@@ -93,10 +100,8 @@ def centroid_shifts(track: Track, steps: list[int]) -> Displacements:
     start, step = np.nonzero(np.isin(seen[:, None] + steps, seen))
     start = seen[start]
     end = start + np.array(steps)[step]
-    fewer, radius_m = (
-        np.minimum(track.counts[start], track.counts[end]),
-        np.maximum(track.radius_m[start], track.radius_m[end]),
-    )
+    fewer = np.minimum(track.counts[start], track.counts[end])
+    radius_m = np.maximum(track.radius_m[start], track.radius_m[end])
     change = abs(np.log(track.counts[start] / track.counts[end]))
     sigma_m = (
         _CENTROID_M

@@ -58,7 +58,8 @@ def smooth(times_s: Float64, measured: Displacements, agility: Agility, path_m: 
 
 def _changes(times_s: Float64, agility: Agility) -> list[tuple[Array, Float64]]:
     """Return, for velocity and acceleration, the sums of places that give each change in standard deviations."""
-    changes, factors = [], np.ones((len(times_s), 1))
+    changes = []
+    factors = np.ones((len(times_s), 1))
     for order, drift in enumerate((None, *agility), 1):
         span_s = (times_s[order:] - times_s[:-order])[:, None] / order
         factors = (np.pad(factors[1:], ((0, 0), (1, 0))) - np.pad(factors[:-1], ((0, 0), (0, 1)))) / span_s
@@ -83,7 +84,8 @@ class _Equations:
         np.add.at(self._right, measured.end, pull)
         np.add.at(self._right, measured.start, -pull)
         down, across = np.indices((2, 2))
-        start, end = 2 * measured.start[:, None, None], 2 * measured.end[:, None, None]
+        start = 2 * measured.start[:, None, None]
+        end = 2 * measured.end[:, None, None]
         for rows, columns, sign in ((start, start, 1), (end, end, 1), (end, start, -1)):
             self._add(rows + down, columns + across, sign * information)
 

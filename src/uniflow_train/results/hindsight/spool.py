@@ -24,7 +24,8 @@ class Spool(Generic[Item]):
     """Its files have no names, so a process that is killed leaves nothing."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._files = folder, deque[_File]()
+        self._folder = folder
+        self._files = deque[_File]()
 
     def put(self, item: Item) -> None:
         """Add an item at the end."""
@@ -40,7 +41,8 @@ class Spool(Generic[Item]):
         first = self._files[0]
         first.file.seek(first.offset)
         item: Item = pickle.load(first.file)
-        first.offset, first.read = first.file.tell(), first.read + 1
+        first.offset = first.file.tell()
+        first.read = first.read + 1
         if first.read == _ITEMS_PER_FILE:
             self._files.popleft().file.close()
         return item

@@ -48,11 +48,17 @@ def with_hindsight(
 
 class _Reviewer:
     def __init__(self, model: FlowModel, settings: EstimatorSettings, scratch: Path) -> None:
-        self._model, self._settings, self._ids = model, settings, count(1)
-        self._steps, self._sweeps = Spool[Step](scratch), Spool[PreparedSweep](scratch)
-        self._stitcher, self._is_member = Stitcher(), deque[bool]()
+        self._model = model
+        self._settings = settings
+        self._ids = count(1)
+        self._steps = Spool[Step](scratch)
+        self._sweeps = Spool[PreparedSweep](scratch)
+        self._stitcher = Stitcher()
+        self._is_member = deque[bool]()
         """For each waiting step, whether it has a sweep in the series."""
-        self._series, self._number, self._strays = Series(model, settings, self._ids), 0, 0
+        self._series = Series(model, settings, self._ids)
+        self._number = 0
+        self._strays = 0
         self._last: Workings | None = None
         """The newest member's, which joins the series once the next shows what became of it."""
 
@@ -77,10 +83,13 @@ class _Reviewer:
         while self._is_member:
             self._is_member.popleft()
             yield self._unreviewed()
-        self._series, self._number, self._last = Series(self._model, self._settings, self._ids), self._number + 1, None
+        self._series = Series(self._model, self._settings, self._ids)
+        self._number = self._number + 1
+        self._last = None
 
     def _workings_of(self, step: Step) -> Workings | None:
-        workings, last = step[0].workings, self._last
+        workings = step[0].workings
+        last = self._last
         if workings is None and step[0].flow.objects is not None and self._model.spec.is_late and last and last.window:
             workings = _unestimated(last.window[0])  # A late model's last sweep.
         return workings if workings and len(workings.sweep.xyz) else None
@@ -97,7 +106,8 @@ class _Reviewer:
         for result in results:
             while not self._is_member.popleft():
                 yield self._unreviewed()
-            step, sweep = self._steps.take(), self._sweeps.take()
+            step = self._steps.take()
+            sweep = self._sweeps.take()
             flow = point_flow(sweep, result.tracked, self._model, self._settings.moving_speed_m_s)
             flow = doubted(flow) if step[0].quality and step[0].quality.faults else flow
             yield Reviewed(
@@ -109,9 +119,11 @@ class _Reviewer:
 
     def _shares(self, flow: Flow, step: Step) -> Iterator[Flow]:
         """Divide a step's flow among its clouds, as the stream does."""
-        start, published = 0, iter(step)
+        start = 0
+        published = iter(step)
         for posed in step[0].parts:
-            rows, start = slice(start, start + len(posed.received.cloud)), start + len(posed.received.cloud)
+            rows = slice(start, start + len(posed.received.cloud))
+            start = start + len(posed.received.cloud)
             *_, part = self._stitcher.whole(posed, step[0].xyz, part_of(flow, rows, posed.received.cloud.stamp_ns))
             if not (posed.is_published or posed.goes_on):
                 live = next(published).flow

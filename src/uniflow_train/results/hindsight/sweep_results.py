@@ -44,7 +44,8 @@ def sweep_results(
             results[number].is_doubtful[rows] = found.views[number].is_occupied[rows].mean(1) < _STAYED
     for index, (track, (track_id, born_s)) in enumerate(zip(found.movers, identities, strict=True)):
         objects = _objects(chunk, track)
-        objects["id"], objects["age_s"] = track_id, track.times_s - born_s
+        objects["id"] = track_id
+        objects["age_s"] = track.times_s - born_s
         for number in range(max(min(track.sightings), numbers.start), min(max(track.sightings) + 1, numbers.stop)):
             records[number].append(objects[number - track.first])
             if number in track.sightings:
@@ -57,11 +58,9 @@ def sweep_results(
 
 def _static(chunk: Chunk, found: Review, number: int) -> SweepResult:
     """Start from a sweep in which nothing moves."""
-    passes, is_estimated, views = (
-        (chunk.forward[number], chunk.backward[number]),
-        chunk.is_estimated[number],
-        found.views[number],
-    )
+    passes = (chunk.forward[number], chunk.backward[number])
+    is_estimated = chunk.is_estimated[number]
+    views = found.views[number]
     velocity = np.zeros((len(is_estimated), 3), np.float32)
     velocity[~is_estimated] = np.nan
     answers = [each for each in passes if each.is_estimated.any()] or passes
@@ -77,14 +76,18 @@ def _static(chunk: Chunk, found: Review, number: int) -> SweepResult:
 
 
 def _give_motion(chunk: Chunk, track: Track, number: int, result: SweepResult, index: int, track_id: int) -> None:
-    rows, sweep, motion = track.sightings[number], number - track.first, result.tracked.motion
+    rows = track.sightings[number]
+    sweep = number - track.first
+    motion = result.tracked.motion
     assert motion.confidence is not None
     assert motion.objects is not None
     for lead, velocities in enumerate((motion.velocity, result.onward)):
         flat = track.velocity_at(sweep, chunk.places_m[number][rows], lead) / chunk.headings[number]
         speed = abs(flat.mean())
         velocities[rows] = np.column_stack([as_pairs(flat), track.climb[sweep] * abs(flat)]) * (speed >= _STANDS_M_S)
-    motion.confidence[rows], motion.objects[rows], result.tracked.ids[rows] = _confidence(track)[sweep], index, track_id
+    motion.confidence[rows] = _confidence(track)[sweep]
+    motion.objects[rows] = index
+    result.tracked.ids[rows] = track_id
     result.is_doubtful[rows] = track.agreement[sweep] < _SURE
 
 
@@ -94,19 +97,25 @@ def _confidence(track: Track) -> Float64:
 
 def _objects(chunk: Chunk, track: Track) -> Array:
     """Return a record for each sweep of a life, in that sweep's level frame."""
-    objects, (centre_m, heading, size_m) = np.zeros(len(track.life), OBJECT), fit_boxes(track)
-    turns, confidence = chunk.headings[track.life], _confidence(track)
+    objects = np.zeros(len(track.life), OBJECT)
+    (centre_m, heading, size_m) = fit_boxes(track)
+    turns = chunk.headings[track.life]
+    confidence = _confidence(track)
     velocity = np.array([track.velocity_at(sweep, place_m, 0) for sweep, place_m in enumerate(centre_m)]) / turns
     velocity *= abs(velocity) >= _STANDS_M_S
     for sweep, number in enumerate(track.life):
-        pose, ground = chunk.poses[number], chunk.sweeps[number].ground
+        pose = chunk.poses[number]
+        ground = chunk.sweeps[number].ground
         x, y, _ = (invert(pose) @ (centre_m[sweep].real, centre_m[sweep].imag, pose[2, 3], 1))[:3]
         z = -ground.height_above(np.array([[x, y, -size_m[sweep, 2] / 2]], np.float32))[0]
         objects[["x", "y", "z"]][sweep] = x, y, z
     yaw = np.angle(heading / turns)
     objects["qz"], objects["qw"] = np.sin(yaw / 2), np.cos(yaw / 2)
     objects["length"], objects["width"], objects["height"] = size_m.T
-    objects["vx"], objects["vy"], objects["vz"] = velocity.real, velocity.imag, track.climb * abs(velocity)
-    objects["yaw_rate"], objects["confidence"] = track.yaw_rate, confidence
+    objects["vx"] = velocity.real
+    objects["vy"] = velocity.imag
+    objects["vz"] = track.climb * abs(velocity)
+    objects["yaw_rate"] = track.yaw_rate
+    objects["confidence"] = confidence
     objects["velocity_sigma"] = _SIGMA_M_S + _SIGMA_SHARE * (1 - confidence) * np.maximum(abs(velocity), 1)
     return objects

@@ -13,10 +13,15 @@ from uniflow_train.results.hindsight.linking import Sightings
 from uniflow_train.results.hindsight.smoothing import Agility, Displacements, smooth
 
 _MARGIN_S = 0.3  # A life reaches this far beyond the sightings, where the object may have been missed.
-_WALKER, _VEHICLE = Agility(0.3, 1.5), Agility(3.0, 2.0)
-_WALKER_M, _WALKER_M_S, _BRISK_M_S = 0.45, 2.2, 8.0
+_WALKER = Agility(0.3, 1.5)
+_VEHICLE = Agility(3.0, 2.0)
+_WALKER_M = 0.45
+_WALKER_M_S = 2.2
+_BRISK_M_S = 8.0
 _STANDING_M_S = 0.3
-_CENTRE_S, _TURN_S, _CLIMB_S = 0.5, 0.25, 0.5
+_CENTRE_S = 0.5
+_TURN_S = 0.25
+_CLIMB_S = 0.5
 _STEERS_M_S = 3.0  # At this speed, the bend of its path says as much of its turn as the model does.
 
 
@@ -37,7 +42,8 @@ class Track:
         margin = chunk.steps([_MARGIN_S])[0]
         self.first = max(min(sightings) - margin, 0)
         self.life = range(self.first, min(max(sightings) + margin + 1, len(chunk)))
-        self.times_s, self._chunk = chunk.times_s[self.first : self.life.stop], chunk
+        self.times_s = chunk.times_s[self.first : self.life.stop]
+        self._chunk = chunk
         self.set_points(sightings)
 
         passes = [self._summarise(each) for each in (chunk.forward, chunk.backward)]
@@ -55,7 +61,8 @@ class Track:
 
     def set_points(self, sightings: Sightings) -> None:
         """Take other points, leaving the motion as it is."""
-        chunk, self.sightings = self._chunk, sightings
+        chunk = self._chunk
+        self.sightings = sightings
         self.points = Points(
             np.repeat(np.array(list(sightings)) - self.first, [len(rows) for rows in sightings.values()]),
             np.concatenate(list(sightings.values())),
@@ -71,7 +78,8 @@ class Track:
         """Smooth the path through the model's measurements and any others, and find the turn along it."""
         measured = Displacements.join(self.measured, *more)
         path_m, belief = smooth(self.times_s, measured, self._agility(), as_pairs(self.path_m))
-        self.path_m, own = as_complex(path_m), self.measured
+        self.path_m = as_complex(path_m)
+        own = self.measured
         self.velocity = np.gradient(self.path_m, self.times_s)
         self.agreement = self._mean_of(belief[: len(own.start)], own.end, _TURN_S)
         """How well the model's measurements fit the path, from 0 to 1."""
@@ -135,7 +143,9 @@ class Track:
         """A running median, which no bad match moves."""
         start, end, shift_m, _ = self.measured
         is_told = shift_m.any(1) | (np.minimum(self.directions[start], self.directions[end]) == 0)
-        start, end, shift_m = start[is_told], end[is_told], shift_m[is_told]
+        start = start[is_told]
+        end = end[is_told]
+        shift_m = shift_m[is_told]
         if not len(start):
             return np.zeros(len(self.life), complex)
         velocity = shift_m / (self.times_s[end] - self.times_s[start])[:, None]
@@ -175,5 +185,6 @@ class Track:
         return np.asarray(kernel @ values / np.maximum(kernel.sum(1), 1e-300))
 
     def _sum(self, values: Array) -> Array:
-        sweep, sweeps = self.points.sweep, len(self.life)
+        sweep = self.points.sweep
+        sweeps = len(self.life)
         return np.bincount(sweep, np.real(values), sweeps) + 1j * np.bincount(sweep, np.imag(values), sweeps)

@@ -60,14 +60,17 @@ def _accumulate(recording: Recording, settings: Settings, voxel_m: float, report
     """ICP's poses and TF's are in frames of their own, so a recording that has TF is mapped only where it has."""
     model, steps = run(recording, settings, report)
     static_map = StaticMap(voxel_m)
-    with_tf, without_tf, jump = 0, 0, ""
+    with_tf = 0
+    without_tf = 0
+    jump = ""
     for step in steps:
         if with_tf and (cause := report.reasons.get(Issue.NO_HISTORY, "")).startswith(JUMPED):
             jump = cause
         if (sweep := place(step, model, settings)) is None:
             continue
         if follows_tf(step, settings):
-            static_map, with_tf = static_map if with_tf else StaticMap(voxel_m), with_tf + 1
+            static_map = static_map if with_tf else StaticMap(voxel_m)
+            with_tf = with_tf + 1
         else:
             without_tf += 1
         if follows_tf(step, settings) or not with_tf:

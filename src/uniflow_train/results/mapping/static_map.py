@@ -38,10 +38,12 @@ class StaticMap:
     """Holds its voxels and the live tracks' trails, and nothing else of the sweeps that it was given."""
 
     def __init__(self, voxel_m: float) -> None:
-        self._voxel_m, self._side = voxel_m, math.ceil(_TILE_M / voxel_m)
+        self._voxel_m = voxel_m
+        self._side = math.ceil(_TILE_M / voxel_m)
         self._tiles: dict[_Index, Tile] = {}
         self._trails = Trails()
-        self._voxels, self._has_intensity = 0, True
+        self._voxels = 0
+        self._has_intensity = True
         self._stamp_ns, self._time_ms = 0, 0
         """The last sweep's stamp, and its time on a clock that only runs forwards."""
 
@@ -74,7 +76,8 @@ class StaticMap:
         xyz = sweep.xyz + sweep.origin_m
         tiles, cells = np.divmod(np.floor(xyz / self._voxel_m).astype(np.int64), self._side)
         values = np.zeros((len(xyz), VALUES), np.float32)
-        values[:, XYZ], values[:, ON_ROAD] = xyz - tiles * (self._side * self._voxel_m), sweep.is_road
+        values[:, XYZ] = xyz - tiles * (self._side * self._voxel_m)
+        values[:, ON_ROAD] = sweep.is_road
         if sweep.intensity is not None:
             values[:, INTENSITY] = np.nan_to_num(sweep.intensity, posinf=0, neginf=0)
         codes = (tiles - tiles[0]) @ (2**40, 2**20, 1)
@@ -101,7 +104,9 @@ class StaticMap:
 
     def _tiles_under(self, boxes: Boxes) -> list[tuple[Tile, list[int]]]:
         """Return each tile that some of the boxes may reach, with those boxes' rows."""
-        rows, reach_m, tile_m = defaultdict(list), boxes.reach_m(), self._side * self._voxel_m
+        rows = defaultdict(list)
+        reach_m = boxes.reach_m()
+        tile_m = self._side * self._voxel_m
         lows, highs = (((boxes.centre_m + side * reach_m) // tile_m).astype(int) for side in (-1, 1))
         for row, (low, high) in enumerate(zip(lows.tolist(), (highs + 1).tolist(), strict=True)):
             for index in product(*map(range, low, high)):

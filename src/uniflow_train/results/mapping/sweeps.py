@@ -57,7 +57,8 @@ def place(step: Step, model: FlowModel, settings: Settings) -> MapSweep | None:
     near_from_level[:3, 3] = 0
 
     rows = np.flatnonzero(flow.states != State.NOT_ESTIMATED.value)
-    xyz, states = sweep.cloud.xyz[rows], flow.states[rows]
+    xyz = sweep.cloud.xyz[rows]
+    states = flow.states[rows]
     intensity = field_of(step, "intensity")
     return MapSweep(
         flow.stamp_ns,

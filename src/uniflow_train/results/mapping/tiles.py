@@ -6,7 +6,10 @@ from uniflow_core.common.arrays import Array, Bool, Float32, Float64, Int32
 from uniflow_core.common.jit import serial
 from uniflow_core.ops.voxel_hash import new_slots, number_key, voxel_key
 
-XYZ, INTENSITY, ON_ROAD, VALUES = slice(3), 3, 4, 5
+XYZ = slice(3)
+INTENSITY = 3
+ON_ROAD = 4
+VALUES = 5
 """A point's values: its place from the tile's corner, its intensity, and 1 if it lies on the ground's surface."""
 
 VOXEL = np.dtype(
@@ -20,14 +23,16 @@ VOXEL = np.dtype(
         ("swept_ms", np.int32),  # When a proved track's box last covered it.
     ]
 )
-_FIRST_ROOM, _GROWTH = 255, 0.25
+_FIRST_ROOM = 255
+_GROWTH = 0.25
 
 
 class Tile:
     """Records of `VOXEL`, in the order in which they were first hit."""
 
     def __init__(self, corner_m: Float64) -> None:
-        self.corner_m, self._count = corner_m, 0
+        self.corner_m = corner_m
+        self._count = 0
         self._voxels, self._keys, self._slots = np.zeros(0, VOXEL), np.zeros(0, np.int64), np.zeros(0, np.int32)
 
     @property
@@ -37,7 +42,8 @@ class Tile:
 
     def add(self, time_ms: int, cells: Array, values: Float32, is_mover: Bool) -> int:
         """Count points, given their (N, 3) voxel indices and (N, VALUES) values. Return how many voxels are new."""
-        before, done = self._count, 0
+        before = self._count
+        done = 0
         while done < len(cells):
             if self._count == len(self._keys):
                 self._grow()

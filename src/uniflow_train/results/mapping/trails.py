@@ -11,7 +11,8 @@ from uniflow_core.common.arrays import Array, Float64, Int32
 from uniflow_core.common.jit import serial
 from uniflow_core.tracking.objects import CENTRE, ORIENTATION, SIZE, VELOCITY, vectors
 
-_SPACING_M, _MAX_BOXES = 0.2, 256
+_SPACING_M = 0.2
+_MAX_BOXES = 256
 _TRAVELLED_M = 1.0
 _SETTLES_MS = 3000  # After a track's end, for its places to be seen again.
 _BEFORE_S, _GUESSED_M = 1.0, 10.0  # How far a trail is continued before the track's first sight, and after its last.
@@ -36,7 +37,8 @@ class Boxes(NamedTuple):
 
     def last_cover_ms(self, rows: Array, corner_m: Float64, voxels: Array) -> Int32:
         """Return when some of the boxes last covered each of a tile's voxels; 0 for never."""
-        centre_m, reach_m = self.centre_m[rows] - corner_m, self.reach_m()[rows]
+        centre_m = self.centre_m[rows] - corner_m
+        reach_m = self.reach_m()[rows]
         bounds_m = np.array([(centre_m - reach_m).min(axis=0), (centre_m + reach_m).max(axis=0)])
         return _last_cover_ms(voxels, bounds_m, centre_m, self.axes[rows], self.half_m[rows], self.time_ms[rows])
 
@@ -70,7 +72,8 @@ class Trail:
     def take(self) -> Boxes | None:
         """Return the boxes so far, if the track has got anywhere, and forget them."""
         sightings, velocity = self.sightings, self.first_velocity
-        self.sightings, self.first_velocity = sightings[-1:], None
+        self.sightings = sightings[-1:]
+        self.first_velocity = None
         centre_m, quaternion, size_m, time_ms, is_seen = map(np.array, zip(*sightings, strict=True))
         seen_m = centre_m[is_seen]
         if not len(seen_m) or not (self.is_proved or np.linalg.norm(seen_m - seen_m[0], axis=1).max() >= _TRAVELLED_M):
@@ -84,9 +87,11 @@ class Trail:
             rows = np.append(np.zeros(_BEFORE_BOXES, int), rows)
 
         # A box stands on the ground, so it grows upwards.
-        axes, own_m = Rotation.from_quat(quaternion[rows]).as_matrix(), size_m[rows]
+        axes = Rotation.from_quat(quaternion[rows]).as_matrix()
+        own_m = size_m[rows]
         grown_m = np.maximum(own_m, np.quantile(size_m[is_seen], _SIZE_QUANTILE, axis=0))
-        half_m, rise_m = grown_m / 2 + _MARGIN_M, (grown_m - own_m)[:, 2] / 2
+        half_m = grown_m / 2 + _MARGIN_M
+        rise_m = (grown_m - own_m)[:, 2] / 2
         return Boxes(centre_m[rows] + shift_m + axes[:, :, 2] * rise_m[:, None], axes, half_m, time_ms[rows])
 
 
@@ -118,7 +123,8 @@ def _last_cover_ms(
 ) -> Int32:
     last_ms = np.zeros(len(voxels), np.int32)
     for i in range(len(voxels)):
-        place_m, is_near = voxels[i]["mean"], True
+        place_m = voxels[i]["mean"]
+        is_near = True
         for axis in range(3):
             is_near &= bounds_m[0, axis] <= place_m[axis] <= bounds_m[1, axis]
         for k in range(len(centre_m) if is_near else 0):

@@ -26,8 +26,11 @@ from uniflow_train.training.config import TrainConfig
 from uniflow_train.training.trainer import train
 
 _PLAN = "plan.json"
-_LEARNING_RATE, _BATCH_SIZE, _CHECKPOINT_STEPS = 4e-4, 4, 50
-_STEPS_PER_SIMULATED_SCENE, _SIMULATED_SCENES = 4, (4, 1000)
+_LEARNING_RATE = 4e-4
+_BATCH_SIZE = 4
+_CHECKPOINT_STEPS = 50
+_STEPS_PER_SIMULATED_SCENE = 4
+_SIMULATED_SCENES = (4, 1000)
 _REHEARSAL_SEED, _TEST_SEED = 6_000_000, 6_500_000  # The shipped model has seen neither.
 _SCENE_SWEEPS = (6, 100)
 
@@ -67,13 +70,11 @@ def adapt(
         print("Comparing", flush=True)
         comparison = compare(old.path, new, kept_aside, test, reading.settings)
 
-        trained, figures = (
-            load_weights(new),
-            {
-                name: {when: each._asdict() for when, each in change._asdict().items()}
-                for name, change in comparison._asdict().items()
-            },
-        )
+        trained = load_weights(new)
+        figures = {
+            name: {when: each._asdict() for when, each in change._asdict().items()}
+            for name, change in comparison._asdict().items()
+        }
         record = trained.training | {"adapted": plan | figures | {"is_better": not comparison.objection}}
         with staged(output, options.force) as draft:
             draft.write_bytes(serialise(trained.network, record))
@@ -169,7 +170,8 @@ def _simulate(folder: Path, options: Options) -> tuple[Path, Path]:
 
 def _fine_tune(old: Weights, stores: list[Path], output: Path, reading: Reading, options: Options) -> Path:
     """Samples are varied as they were when the model was trained, and half of them are simulated."""
-    earlier, settings = old.training.get("config", {}), reading.settings
+    earlier = old.training.get("config", {})
+    settings = reading.settings
     config = TrainConfig(
         **{name: earlier[name] for name in ("augmentation", "loss") if name in earlier},
         stores=stores,

@@ -8,7 +8,8 @@ from uniflow_core.common.settings import EstimatorSettings
 from uniflow_train.evaluation.evaluate import Setup, evaluate
 
 _GAIN = 0.05  # Less than this share is within what another seed gives.
-_FORGOTTEN, _MORE_FALSE = 0.01, 0.002
+_FORGOTTEN = 0.01
+_MORE_FALSE = 0.002
 
 
 class Figures(NamedTuple):

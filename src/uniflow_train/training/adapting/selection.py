@@ -14,7 +14,9 @@ from uniflow_train.stores.store import Scene
 
 MIN_DURATION_S = 3.0
 _KEPT_ASIDE, _MOST_KEPT_ASIDE = 0.2, 600  # Of the sweeps, and in sweeps.
-_MOVING_M_S, _MOVER_POINTS, _MIN_MOVING_SWEEPS = 0.5, 20, 10
+_MOVING_M_S = 0.5
+_MOVER_POINTS = 20
+_MIN_MOVING_SWEEPS = 10
 _SCORED_M = 35.0  # The comparison sees no further.
 
 
@@ -53,7 +55,8 @@ def usable_scenes(
     store: Path, surveys: Sequence[Survey], failed: Sequence[Outcome], warn: Callable[[str], None]
 ) -> list[SceneMotion]:
     """Return the scenes in order, leaving out by name the recordings that gave none, or in which nothing moves."""
-    scenes, causes = [], {}
+    scenes = []
+    causes = {}
     for each in surveys:
         own = [_motion_in(path) for path in scene_files(store, each.name)]
         if not own:

@@ -29,7 +29,8 @@ def imperfect_forecast(
     xyz: Float32, velocity: Float32, track_id: Array, interval_s: float, rng: np.random.Generator
 ) -> Forecast:
     """Take N points' x, y and height above the ground, their true (N, 2) velocities, and their objects, or 0."""
-    boxes, labelled = [], np.flatnonzero(track_id > 0)
+    boxes = []
+    labelled = np.flatnonzero(track_id > 0)
     for track in np.unique(track_id[labelled]):
         rows = labelled[track_id[labelled] == track]
         true = np.nan_to_num(velocity[rows].mean(0, np.float64))
@@ -70,7 +71,8 @@ def _around(xyz: Float32, velocity: Float64, sigma_m_s: float, rng: np.random.Ge
     own = xyz[:, :2] @ axes.T
     low, high = own.min(0) - rng.uniform(-0.05, 0.2, 2), own.max(0) + rng.uniform(-0.05, 0.2, 2)
     for axis, reach_m in enumerate((3.0, 1.2)):
-        draw, length_m = rng.random(), max(high[axis] - low[axis], 0.1)
+        draw = rng.random()
+        length_m = max(high[axis] - low[axis], 0.1)
         grown_m = rng.uniform(0, min(reach_m, 2 * length_m)) * (draw > 1 - _OVERLONG)
         change_m = -rng.uniform(0, 0.5) * length_m if draw < _CUT / (1 + axis) else grown_m
         if rng.random() < 0.5:

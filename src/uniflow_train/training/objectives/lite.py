@@ -34,8 +34,11 @@ class LiteObjective(Objective[LiteConfig, Lite, LiteSample]):
         source[sweeps[0].rows[used]] = rows[used]
         labels = scene.labels(index)
         flow_m = scene.flow_m(index, scene.xyz(index).take(source, 0), labels.total_flow_m.take(source, 0))
-        window, shift_m = flatten_window(sweeps, self.config.memory), transform(variation.turn, flow_m)[:, :2].copy()
-        track_id, interval_s, forecast = labels.track_id[source], window.ages_s[1], NO_FORECAST
+        window = flatten_window(sweeps, self.config.memory)
+        shift_m = transform(variation.turn, flow_m)[:, :2].copy()
+        track_id = labels.track_id[source]
+        interval_s = window.ages_s[1]
+        forecast = NO_FORECAST
         if variation.is_tracked and self.config.memory:
             velocity = -shift_m / np.float32(interval_s)
             forecast = imperfect_forecast(window.points[0], velocity, track_id, interval_s, variation.rng)

@@ -56,7 +56,8 @@ class LiteSample(Sample):
     """Worked out as the sample is made, which is in the loader's processes."""
 
     def __post_init__(self) -> None:
-        length_m, interval_s = np.linalg.norm(self.shift_m, axis=1), self.window.ages_s[1]
+        length_m = np.linalg.norm(self.shift_m, axis=1)
+        interval_s = self.window.ages_s[1]
         is_moving = self.is_valid & (length_m >= _MOVING_M_S * interval_s)
         _, track, sizes = np.unique(self.track_id[is_moving], return_inverse=True, return_counts=True)
         balance = self.is_valid.astype(np.float32)
@@ -72,11 +73,13 @@ def lite_losses(prediction: Prediction, batch: Sequence[LiteSample]) -> Tensor:
 
     Slow objects weigh more per metre of error.
     """
-    device, firsts = prediction.logit.device, np.cumsum([0, *(len(sample.shift_m) for sample in batch)])
+    device = prediction.logit.device
+    firsts = np.cumsum([0, *(len(sample.shift_m) for sample in batch)])
     rows = [np.flatnonzero(sample.targets.is_moving) + first for sample, first in zip(batch, firsts, strict=False)]
     columns = [[firsts], rows, [each.shift_m for each in batch], *zip(*(each.targets for each in batch), strict=True)]
     bounds, movers, truth_m, length_m, moving, is_still, weight, to_centre_m = upload(columns, device)
-    scale_m, members = 0.02 + 0.25 * length_m.sqrt(), prediction.members
+    scale_m = 0.02 + 0.25 * length_m.sqrt()
+    members = prediction.members
 
     def by_sample(points: Tensor, *terms: Tensor) -> Tensor:
         """Sum terms that belong to some of the batch's points."""
@@ -85,7 +88,8 @@ def lite_losses(prediction: Prediction, batch: Sequence[LiteSample]) -> Tensor:
 
     candidate = binary_cross_entropy_with_logits(prediction.logit, moving.float(), weight, reduction="none")
     candidate = torch.stack([own.sum() for own in torch.split(candidate, np.diff(firsts).tolist())])
-    guesses, share = prediction.guesses.index_select(0, prediction.cell[movers]), weight[movers]
+    guesses = prediction.guesses.index_select(0, prediction.cell[movers])
+    share = weight[movers]
     error_m = _length(guesses[:, SHIFT] - truth_m[movers])
     guess = share * error_m / scale_m[movers]
     sigma = share * (error_m.detach() / guesses[:, SIGMA] + guesses[:, SIGMA].log())
@@ -102,7 +106,8 @@ def lite_losses(prediction: Prediction, batch: Sequence[LiteSample]) -> Tensor:
     trust = torch.zeros_like(gate)
     if prediction.trust is not None:  # One less the error's share of the true speed, which is all of it if still.
         right = (1 - errors_m[-1].detach() / length_m).clamp(min=0) * moving
-        wanted, counted = torch.stack([right, is_still[members]], 1), share.sqrt()[:, None]
+        wanted = torch.stack([right, is_still[members]], 1)
+        counted = share.sqrt()[:, None]
         trust = binary_cross_entropy_with_logits(prediction.trust, wanted, counted, reduction="none").sum(1)
     proposing = candidate[:, None], by_sample(movers, guess, sigma, centre)
     measuring = by_sample(a_member, start), by_sample(members, registration, gate, trust)

@@ -63,7 +63,8 @@ class PaperObjective(Objective[PaperConfig, PaperNetwork, PaperSample]):
         """Notice a store that reaches the network unshifted, with its origin far from what the weights will state."""
         if not scene.is_as_published:
             return ""
-        height_m, stated_m = fit_ground(scene.xyz(0)).origin_height_m(), self.config.origin_height_m
+        height_m = fit_ground(scene.xyz(0)).origin_height_m()
+        stated_m = self.config.origin_height_m
         if abs(height_m - stated_m) <= _ORIGIN_SLACK_M:
             return ""
         return (

@@ -41,14 +41,17 @@ class PaperLosses(NamedTuple):
 
 def paper_losses(result: PointFlow, sample: PaperSample, settings: LossSettings) -> PaperLosses:
     """Compare the flow of the points in the grid with their labels, on the result's device."""
-    device, labels = result.flow_m.device, (sample.flow_m, sample.is_valid, sample.group, sample.track_id.astype(int))
+    device = result.flow_m.device
+    labels = (sample.flow_m, sample.is_valid, sample.group, sample.track_id.astype(int))
     truth_m, is_valid, group, track_id = upload([[each] for each in labels], device)
     is_used = truth_m.sum(1).isfinite() & (is_valid | (not settings.mask_invalid))
     used = is_used[result.rows].nonzero()[:, 0]
     rows = result.rows[used]
-    truth_m, group = truth_m[rows], group[rows].long()
+    truth_m = truth_m[rows]
+    group = group[rows].long()
 
-    error_m, length_m = (result.flow_m.float().index_select(0, used) - truth_m).norm(dim=1), truth_m.norm(dim=1)
+    error_m = (result.flow_m.float().index_select(0, used) - truth_m).norm(dim=1)
+    length_m = truth_m.norm(dim=1)
     band = (length_m >= _SLOW_M).long() + (length_m > _FAST_M)
     speed_bands = (error_m * _shares(band, 3)).sum()
     classes = instances = semantic = error_m.new_zeros(())
@@ -58,7 +61,8 @@ def paper_losses(result: PointFlow, sample: PaperSample, settings: LossSettings)
         classes = (error_m * weights * _shares(3 * weighed + band, 3 * NO_GROUP)).sum()
         instances = _instance_loss(error_m, track_id[rows], weighed, length_m)
     if result.class_logits is not None:
-        is_named, present = group != NO_GROUP, _counts(group, NO_GROUP + 1)[:NO_GROUP].count_nonzero()
+        is_named = group != NO_GROUP
+        present = _counts(group, NO_GROUP + 1)[:NO_GROUP].count_nonzero()
         balance = is_named * _shares(group, NO_GROUP + 1) / present.clamp(min=1)
         logits = result.class_logits.float().index_select(0, used)
         entropies = cross_entropy(logits, group * is_named, reduction="none")
@@ -83,7 +87,8 @@ def _shares(sets: Tensor, count: int) -> Tensor:
 def _instance_loss(error_m: Tensor, track_id: Tensor, group: Tensor, length_m: Tensor) -> Tensor:
     """Average over the instances that move, each weighted by its commonest group."""
     tracks, track = torch.unique(track_id, return_inverse=True)
-    count, shares = len(tracks), _shares(track, len(tracks))
+    count = len(tracks)
+    shares = _shares(track, len(tracks))
     means_m, lengths_m = (error_m.new_zeros(count).index_add(0, track, each * shares) for each in (error_m, length_m))
     votes = _counts(track * NO_GROUP + group, count * NO_GROUP).view(count, NO_GROUP)
     is_moving = lengths_m > _SLOW_M
