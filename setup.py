@@ -15,7 +15,7 @@ setup(
     package_dir={"": "src"},
     packages=find_packages("src"),
     package_data={
-        "uniflow_core": ["py.typed", "models/default.safetensors", "pipeline/kernels.jsonl"],
+        "uniflow_core": ["py.typed", "models/default.safetensors"],
         "uniflow_train": ["coverage/*.html"],
     },
     data_files=[

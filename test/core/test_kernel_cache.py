@@ -5,13 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numba
 import numpy as np
 import pytest
+from numba.core import event
 
-from uniflow_core.common import kernel, kernel_cache, kernel_identity
+from uniflow_core.common import kernel_folders, kernel_identity
 
 SOURCES = {
     "values": """
@@ -24,6 +26,8 @@ class Kind(Enum):
 class Pair(NamedTuple):
     used: int
     unused: int
+def plain_python():
+    return "unused"
 """,
     "callee": """
 from llvmlite import ir
@@ -43,13 +47,19 @@ def shift(_, x):
 from uniflow_core.common.jit import serial
 from toy import values
 from toy.callee import scale, shift
-from toy.values import TABLE, Kind
+from toy.values import TABLE, Kind, Pair
 @serial
 def total(pair):
     return shift(scale(pair.used)) + values.OFFSET + TABLE[0] + Kind.SOME.value
-@serial
-def apart(x):
-    return x + 1
+""",
+    "apart": """
+from uniflow_core.common.jit import prange, threaded
+from toy.values import plain_python
+@threaded
+def apart(out):
+    for i in prange(len(out)):
+        out[i] += 1
+    return (out + 5)[0]
 """,
 }
 TOTAL = 111106
@@ -75,28 +85,29 @@ class Install:
     def forget(self):
         for name in [name for name in sys.modules if name.partition(".")[0] == "toy"]:
             del sys.modules[name]
-        for function in (kernel_cache._is_writable, kernel_cache._private_folder, kernel_cache._warn):
+        for function in (kernel_folders.open_folder, kernel_folders._root, kernel_folders._warn):
             function.cache_clear()
-        kernel_identity._file_digest.cache_clear()
+        kernel_identity._kernel_source.cache_clear()
+        kernel_identity._imported_fingerprint.cache_clear()
 
     def start(self):
         """Return the result, and the names of the kernels that had to be compiled."""
         self.forget()
         self.monkeypatch.syspath_prepend(self.root)
         caller = importlib.import_module("toy.caller")
-        result = caller.total(caller.values.Pair(used=3, unused=4))
-        assert caller.apart(1) == 2
-        return result, {each.__name__ for each in (caller.total, caller.scale, caller.apart) if each.stats.cache_misses}
+        with event.install_recorder("numba:compile") as recorder:
+            result = caller.total(caller.Pair(used=3, unused=4))
+        return result, {each.data["dispatcher"].py_func.__name__ for _, each in recorder.buffer} & ALL
 
     def lock(self):
         """Root can write anywhere, so a read-only folder has to be played."""
-        temporary = kernel_cache.tempfile.TemporaryFile
+        temporary = kernel_folders.tempfile.TemporaryFile
         self.monkeypatch.setattr(
-            kernel_cache.tempfile, "TemporaryFile", lambda dir: temporary(dir=str(dir).replace("__pycache__", "absent"))
+            kernel_folders.tempfile, "TemporaryFile", lambda dir: temporary(dir=str(dir).replace("__pycache__", "no"))
         )
 
 
-ALL = {"total", "scale", "apart"}
+ALL = {"total", "scale"}
 
 
 @pytest.fixture
@@ -105,10 +116,10 @@ def install(tmp_path, monkeypatch):
     (tmp_path / "tmp").mkdir()
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    monkeypatch.setattr(kernel_cache.tempfile, "tempdir", str(tmp_path / "tmp"))
+    monkeypatch.setattr(kernel_folders.tempfile, "tempdir", str(tmp_path / "tmp"))
+    monkeypatch.setattr(kernel_folders, "_INSTALLED", tmp_path / "first/__pycache__")
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setattr(kernel, "_linked", {})
     yield (install := Install(tmp_path / "first", monkeypatch))
     install.forget()
 
@@ -116,18 +127,19 @@ def install(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("module", "old", "new", "change", "recompiled"),
     [
-        ("callee", "FACTOR * x", "FACTOR + x", -1, {"total", "scale"}),
-        ("values", "= 2,", "= 3,", 3, {"total", "scale"}),
+        ("callee", "FACTOR * x", "FACTOR + x", -1, ALL),
+        ("values", "= 2,", "= 3,", 3, ALL),
         ("values", " 100,", " 200,", 100, {"total"}),
         ("values", "[1000,", "[2000,", 1000, {"total"}),
         ("values", "= 10000", "= 20000", 10000, {"total"}),
-        ("callee", "100000", "200000", 100000, {"total"}),
+        ("callee", "100000", "200000", 100000, ALL),
         ("values", "used: int\n    unused", "unused: int\n    used", 0, {"total"}),
-        ("caller", "@serial\ndef total", "# A comment.\n\n@serial\ndef total", 0, set()),
+        ("values", '"unused"', '"changed"  # A comment.', 0, set()),
+        ("apart", "+= 1", "+= 2", 0, set()),
     ],
-    ids=["callee", "callee's constant", "module's constant", "array", "enum", "intrinsic", "fields", "comment"],
+    ids=["callee", "callee's constant", "module's constant", "array", "enum", "intrinsic", "fields", "python", "apart"],
 )
-def test_an_upgrade_recompiles_just_what_depends_on_the_change(install, module, old, new, change, recompiled):
+def test_an_upgrade_recompiles_just_the_modules_that_depend_on_it(install, module, old, new, change, recompiled):
     assert install.start() == (TOTAL, ALL)
     install.edit(module, old, new)
     assert install.start() == (TOTAL + change, recompiled)
@@ -143,15 +155,11 @@ def test_a_read_only_install_compiles_once(install):
     install.lock()
     assert [install.start(), install.start()] == [(TOTAL, ALL), (TOTAL, set())]
     assert not list(install.root.rglob("*.nbc"))
+    assert numba.config.CACHE_DIR == ""
 
 
-def test_a_read_only_copy_elsewhere_with_other_times_compiles_nothing(install):
+def test_a_read_only_install_that_was_warmed_up_compiles_nothing(install):
     install.start()
-    first, install.root = install.root, install.root.with_name("second")
-    shutil.copytree(first, install.root, copy_function=shutil.copyfile)
-    shutil.rmtree(first)
-    for path in install.root.rglob("*"):
-        os.utime(path, (1, 1))
     install.lock()
     assert install.start() == (TOTAL, set())
 
@@ -161,44 +169,61 @@ def test_a_folder_that_others_can_write_is_not_used(install, tmp_path, caplog):
     install.start()
     (shared,) = (tmp_path / "tmp").iterdir()
     shared.chmod(0o777)
-    before = {path: path.stat().st_ino for path in shared.iterdir()}
+    before = {path: path.stat().st_ino for path in shared.rglob("*")}
     assert install.start() == (TOTAL, ALL)
-    assert {path: path.stat().st_ino for path in shared.iterdir()} == before
+    assert {path: path.stat().st_ino for path in shared.rglob("*")} == before
     assert ["NUMBA_CACHE_DIR" in line for line in caplog.messages] == [True]
 
 
+@pytest.mark.parametrize("files", ["*.nbc", "*.nbi", "checksum"])
 @pytest.mark.parametrize("damage", [lambda _: b"", lambda whole: whole[:500] + bytes(100) + whole[600:]])
-def test_a_damaged_file_is_replaced(install, damage):
+def test_a_damaged_file_is_replaced(install, files, damage):
     install.start()
-    for path in install.root.rglob("*.nbc"):
+    for path in install.root.rglob(files):
         path.write_bytes(damage(path.read_bytes()))
     assert [install.start(), install.start()] == [(TOTAL, ALL), (TOTAL, set())]
 
 
-def test_a_full_disk_costs_one_warning(install, monkeypatch, caplog):
-    def refuse(*_):
-        raise OSError(28, "No space left on device")
+def test_a_full_disk_costs_one_warning_and_nothing_once_warm(install, caplog):
+    full = {"disk_usage": lambda _: SimpleNamespace(free=0)}
+    with mock.patch.multiple(shutil, **full):
+        assert install.start() == (TOTAL, ALL)
+    install.start()
+    with mock.patch.multiple(shutil, **full):
+        assert install.start() == (TOTAL, set())
+    assert ["the disk is full" in line for line in caplog.messages] == [True]
 
-    monkeypatch.setattr(Path, "write_bytes", refuse)
-    assert install.start() == (TOTAL, ALL)
-    assert ["No space left" in line for line in caplog.messages] == [True]
+
+@pytest.mark.filterwarnings("ignore::numba.NumbaPerformanceWarning")  # For the addition, which stays serial.
+def test_only_prange_is_threaded_for_each_signature(install):
+    install.start()
+    apart = importlib.import_module("toy.apart").apart
+    with event.install_recorder("numba:compile") as recorder:
+        assert [apart(np.zeros(3, kind)) for kind in (np.float32, np.float64)] == [6, 6]
+    (kernel,) = {each.data["dispatcher"] for _, each in recorder.buffer if each.data["dispatcher"].__name__ == "apart"}
+    loops = [len(kernel.get_metadata(each)["parfor_diagnostics"].initial_parfors) for each in kernel.signatures]
+    assert loops == [1, 1]
 
 
-def test_in_new_processes_linked_callees_are_found_and_another_cpu_has_its_own_kernels(install):
+def test_first_starts_at_once_compile_a_threaded_kernel_once_and_leave_a_whole_cache(install, tmp_path):
     script = """
-from uniflow_core.common import kernel
-kernel._LARGE = 0
-from toy.caller import scale, total, values
-print(total(values.Pair(3, 4)), *(len(each.stats.cache_misses) for each in (total, scale)), len(scale.signatures))
+import sys, numpy
+from numba.core import event
+from toy.apart import apart
+from toy.caller import Pair, total
+with event.install_recorder("numba:compile") as recorder:
+    print(apart(numpy.zeros(3)), total(Pair(3, 4)), total(Pair(3, 4.0)))
+print(*{each.data["dispatcher"].__name__ for _, each in recorder.buffer})
 """
 
-    def start(**more):
-        environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | more
-        return subprocess.check_output([sys.executable, "-c", script], cwd=install.root, env=environment, text=True)
+    def start(count, **more):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")} | more
+        options = {"cwd": install.root, "env": environment, "stdout": subprocess.PIPE, "text": True}
+        processes = [subprocess.Popen([sys.executable, "-c", script], **options) for _ in range(count)]
+        results, compiled = zip(*(each.communicate()[0].splitlines() for each in processes), strict=True)
+        assert set(results) == {f"6.0 {TOTAL} {TOTAL}"}
+        return " ".join(compiled).split()
 
-    assert start() == f"{TOTAL} 1 1 1\n"
-    assert start(NUMBA_CPU_NAME="generic") == f"{TOTAL} 1 1 1\n"
-    for path in install.root.rglob("callee.*.nbc"):
-        path.unlink()
-    assert start() == f"{TOTAL} 0 1 1\n"
-    assert start() == f"{TOTAL} 0 0 1\n"
+    assert start(3).count("apart") == 1
+    assert start(1) == []
+    assert {"apart", *ALL} <= set(start(1, NUMBA_CPU_NAME="generic"))

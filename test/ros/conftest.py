@@ -3,12 +3,14 @@ import subprocess
 import sys
 
 import pytest
+from numba.core.caching import UserProvidedCacheLocator
 
 from helpers import ROOT
+from uniflow_core.common import kernel_folders
 
 
 @pytest.fixture(scope="session")
-def install(ros, tmp_path_factory):
+def install(ros, _shared_estimator, tmp_path_factory):
     """Build the package in a fresh colcon workspace, and return its install folder."""
     workspace = tmp_path_factory.mktemp("workspace")
     unwanted = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "data", "runs", "demo", "build", "install")
@@ -20,12 +22,16 @@ def install(ros, tmp_path_factory):
 
 
 def share_kernels(source, copy):
-    """Spare the node compiling what the checkout has compiled."""
-    for module in copy.rglob("*.py"):
+    """Spare the node compiling what the checkout has compiled. Numba names each folder after its source's place."""
+    target = copy / "__pycache__/kernels"
+    for module in copy.rglob("__init__.py"):
         original = source / module.relative_to(copy)
-        (module.parent / "__pycache__").mkdir(exist_ok=True)
-        for kernel in original.parent.glob(f"__pycache__/{module.stem}.*.nbc"):
-            shutil.copy(kernel, module.parent / "__pycache__")
+        old, new = (UserProvidedCacheLocator.get_suitable_cache_subpath(str(each)) for each in (original, module))
+        for folder in kernel_folders._root().glob(f"*/{old}"):
+            shared = target / folder.parent.name
+            with kernel_folders.locked(folder.parent / "checksum"):
+                shutil.copytree(folder, shared / new)
+            (shared / "checksum").write_text(kernel_folders._checksum(shared))
 
 
 @pytest.fixture

@@ -37,6 +37,7 @@ OUTPUTS = {
 def start_node(install, log, *arguments):
     """Start the installed executable as `ros2 run` would, in a sourced workspace with the venv active."""
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    environment.pop("NUMBA_CACHE_DIR", None)  # The install has been given the checkout's kernels.
     script = 'source "$0/setup.bash" && exec "$0/uniflow_ros/lib/uniflow_ros/flow_node" --ros-args "$@"'
     with log.open("w") as file:
         command = ["bash", "-c", script, install, *map(str, arguments)]

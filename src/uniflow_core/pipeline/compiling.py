@@ -1,57 +1,72 @@
-"""The first start on a machine: compiling all of a pipeline's kernels at once, and saying so."""
+"""The first start on a machine: saying that kernels are being compiled, and sharing that work with a second core."""
 
+import os
+import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
 
-from uniflow_core.common.compile_ahead import Task, compile_ahead
-from uniflow_core.common.kernel import Kernel, before_compiling
-from uniflow_core.common.kernel_identity import name_of
+import numba
+from numba.core import event
+
+from uniflow_core.common.kernel_folders import folder_of
 from uniflow_core.common.settings import EstimatorSettings
+from uniflow_core.models.registry import find_method
 
-KERNELS = Path(__file__).with_name("kernels.jsonl")
-"""What every pipeline calls and, after an empty line, what the shipped model adds.
-
-`python test/core/test_kernel_list.py` writes it. Were it out of date, a first start would only be slower.
-"""
-
-
-@contextmanager
-def compiling(settings: EstimatorSettings, inform: Callable[[str], None] | None = None) -> Iterator[None]:
-    """Within this, the first kernel that the cache lacks sets off the compiling of all that will be needed.
-
-    Progress goes to `inform`, or if there is much to do, to standard error. Of nested uses, the outermost counts.
-    """
-    if before_compiling.get():
-        yield
-        return
-    common, shipped = (part.splitlines() for part in KERNELS.read_text().split("\n\n"))
-    is_told = False
-
-    def compile_all(wanted: Kernel) -> None:
-        nonlocal common, shipped, is_told
-        lines, common = common, []
-        if not settings.model or any(f'"{name_of(wanted)}"' in line for line in shipped):
-            lines, shipped = lines + shipped, []
-        if not compile_ahead(list(_tasks(lines)), inform or print_progress) and inform and not is_told:
-            inform("compiling a few kernels for this CPU")
-            is_told = True
-
-    token = before_compiling.set(compile_all)
-    try:
-        yield
-    finally:
-        before_compiling.reset(token)
-
-
-def _tasks(lines: list[str]) -> Iterator[Task]:
-    for line in lines:
-        with suppress(ImportError, AttributeError, KeyError):  # It has been renamed or changed since.
-            if isinstance((task := Task.parse(line)).kernel, Kernel):
-                yield task
+_PROGRESS_S = 5.0
+_HELPER = [sys.executable, "-m", "uniflow_core.models.lite.rehearsal"]
+_is_watched = ContextVar("is_watched", default=False)
 
 
 def print_progress(line: str) -> None:
     """Say something on standard error."""
     print(f"uniflow: {line}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def compiling(settings: EstimatorSettings, inform: Callable[[str], None] = print_progress) -> Iterator[None]:
+    """Within this, the first kernel that the cache lacks starts the helper. Of nested uses, the outermost counts."""
+    with ExitStack() as stack:
+        if not _is_watched.get():
+            stack.callback(_is_watched.reset, _is_watched.set(True))
+            has_helper = numba.config.NUMBA_NUM_THREADS > 1 and not find_method(settings.model)
+            stack.enter_context(event.install_listener("numba:compile", _Progress(inform, stack, has_helper)))
+        yield
+
+
+class _Progress(event.Listener):  # type: ignore[misc]
+    def __init__(self, inform: Callable[[str], None], stack: ExitStack, has_helper: bool) -> None:
+        self._inform = inform
+        self._stack = stack
+        self._has_helper = has_helper
+        self._start_s = self._told_s = 0.0
+        self._count = 0
+
+    def on_start(self, started: Any) -> None:
+        if self._start_s:
+            return
+        self._start_s = self._told_s = time.monotonic()
+        self._inform("compiling kernels for this CPU, which takes a minute or two at the first start")
+        if self._has_helper and folder_of(started.data["dispatcher"]):
+            with suppress(OSError):  # Such as a container's limit on processes.
+                self._stack.enter_context(_helper())
+
+    def on_end(self, ended: Any) -> None:
+        self._count += ended.data["dispatcher"].__module__.partition(".")[0] != "numba"
+        if time.monotonic() - self._told_s >= _PROGRESS_S:
+            self._told_s = time.monotonic()
+            self._inform(f"compiled {self._count} kernels in {self._told_s - self._start_s:.0f} s")
+
+
+@contextmanager
+def _helper() -> Iterator[None]:
+    """Numba compiles on one thread, so a second core takes a process. If that fails, this one does all the work."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "NUMBA_CACHE_DIR": numba.config.CACHE_DIR}
+    with subprocess.Popen(_HELPER, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment) as process:
+        try:
+            yield
+        finally:
+            process.kill()

@@ -16,7 +16,7 @@ SCRIPT = """
 import gc
 from helpers import town_drive
 from robots import DRIVERS, records, two_sensors
-from uniflow_core.common.kernel import Kernel
+from numba.extending import is_jitted
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.stream.merging import merge
 from uniflow_core.stream.records import ReceivedCloud
@@ -24,7 +24,7 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.stream.flow_stream import FlowStream
 
 def compiled():
-    kernels = (each for each in gc.get_objects() if type(each) is Kernel)
+    kernels = filter(is_jitted, gc.get_objects())
     return {(each.__name__, str(kind)) for each in kernels for kind in each.signatures}
 
 shots = two_sensors(town_drive(12, rate_hz=20), 1)[0]

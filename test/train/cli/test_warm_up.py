@@ -9,12 +9,12 @@ from helpers import ROOT
 SCRIPT = """
 import gc, sys
 from pathlib import Path
-from numba.core.dispatcher import Dispatcher
+from numba.extending import is_jitted
 from helpers import call, town_drive
 from robots import DRIVERS, drive_shots, estimate, records, two_sensors
 
 def kernels():
-    found = (each for each in gc.get_objects() if isinstance(each, Dispatcher))
+    found = filter(is_jitted, gc.get_objects())
     return {(each.py_func.__module__, each.__name__, str(types)) for each in found for types in each.signatures}
 
 print(call("warm-up", "--device", "cpu").stdout)

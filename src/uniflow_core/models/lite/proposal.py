@@ -93,7 +93,7 @@ def _enter(
         rows = embedded[first : first + _TILE]
         features = cell_features(pillars, sight, forecast, context, first, first + len(rows))
         convolve_tile(features, weight, bias, own, rows[:0], rows)
-        put(narrow, first, relu(linear(layers, _NARROW, rows)))
+        put(narrow, first, relu(linear(layers, plain(_NARROW), rows)))
 
 
 @threaded
@@ -101,10 +101,10 @@ def _leave(layers: Layers, features: Float32, hidden: Float32, logits: Float32, 
     """`hidden` comes in as the embedded cells."""
     for tile in prange(-(-len(hidden) // _TILE)):
         first = plain(tile) * _TILE
-        recalled = linear(layers, _RECALL, hidden[first : first + _TILE])
-        rows = relu(add(linear(layers, _WIDEN, features[first : first + _TILE]), recalled))
+        recalled = linear(layers, plain(_RECALL), hidden[first : first + _TILE])
+        rows = relu(add(linear(layers, plain(_WIDEN), features[first : first + _TILE]), recalled))
         put(hidden, first, rows)
-        _read_head(linear(layers, _HEAD, rows), logits[first : first + _TILE], guesses[first : first + _TILE])
+        _read_head(linear(layers, plain(_HEAD), rows), logits[first : first + _TILE], guesses[first : first + _TILE])
 
 
 @serial

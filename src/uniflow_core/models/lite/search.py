@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Float32, Float64
-from uniflow_core.common.jit import serial
+from uniflow_core.common.jit import plain, serial
 from uniflow_core.models.lite.objects import Objects
 from uniflow_core.ops.neighbours import agreement
 from uniflow_core.ops.pillars import BANDS, Pillars, bin_index
@@ -95,9 +95,9 @@ def _propose(
     shifts[:, 0], shifts[:, 1] = guess[0], guess[1]
     if sigma_m < _SURE_M:
         return
-    _improve(shifts[0], voters, pillars, even, min(max(_FINE_M, sigma_m / 4), 0.3), 10, sigma_m)
+    _improve(shifts[0], voters, pillars, even, min(max(_FINE_M, sigma_m / 4), 0.3), plain(10), sigma_m)
     half = int(search.reach_m / _COARSE_M)
-    score = agreement(voters, pillars, 1, vacated, 0.0, 0.0, _COARSE_M, half)
+    score = agreement(voters, pillars, plain(1), vacated, 0.0, 0.0, _COARSE_M, half)
     for k in range(1, STARTS):
         for a in range(len(score)):
             for b in range(len(score)):
@@ -106,7 +106,7 @@ def _propose(
                     score[a, b] = -1
         a, b = divmod(int(score.argmax()), len(score))
         shifts[k, 0], shifts[k, 1] = (a - half) * _COARSE_M, (b - half) * _COARSE_M
-        _improve(shifts[k], voters, pillars, even, _FINE_M, 4, 2.0)
+        _improve(shifts[k], voters, pillars, even, _FINE_M, plain(4), 2.0)
 
 
 @serial
@@ -114,7 +114,7 @@ def _improve(
     shift: Float32, voters: Float32, pillars: Pillars, even: Float32, step_m: float, half: int, sigma_m: float
 ) -> None:
     """Move a shift to the best place on a grid around it, trading agreement against distance."""
-    score = agreement(voters, pillars, 1, even, float(shift[0]), float(shift[1]), step_m, half)
+    score = agreement(voters, pillars, plain(1), even, float(shift[0]), float(shift[1]), step_m, half)
     for a in range(len(score)):
         for b in range(len(score)):
             prior = math.sqrt((a - half) ** 2 + (b - half) ** 2) * step_m / sigma_m
@@ -132,16 +132,18 @@ def _describe(
     features = np.zeros((STARTS, START_FEATURES), np.float32)
     for k in range(1 if sigma_m < _SURE_M else STARTS):
         x, y, row = float(shifts[k, 0]), float(shifts[k, 1]), features[k]
-        row[_FIT_FINE] = 3 * agreement(voters, pillars, 1, even, x, y, _FINE_M, 0)[0, 0]
-        row[_FIT] = 3 * agreement(voters, pillars, 1, even, x, y, 0.16, 0)[0, 0]
-        row[_FIT_VACATED] = 3 * agreement(voters, pillars, 1, vacated, x, y, 0.16, 0)[0, 0]
+        row[_FIT_FINE] = 3 * agreement(voters, pillars, plain(1), even, x, y, _FINE_M, plain(0))[0, 0]
+        row[_FIT] = 3 * agreement(voters, pillars, plain(1), even, x, y, 0.16, plain(0))[0, 0]
+        row[_FIT_VACATED] = 3 * agreement(voters, pillars, plain(1), vacated, x, y, 0.16, plain(0))[0, 0]
         if len(ratios) > 1:
             row[_HAS_OLDER] = 1
-            row[_OLDER_FIT] = 3 * agreement(voters, pillars, 2, even, ratios[1] * x, ratios[1] * y, 0.22, 0)[0, 0]
-            row[_OLDER_FIT_VACATED] = (
-                3 * agreement(voters, pillars, 2, vacated, ratios[1] * x, ratios[1] * y, 0.22, 0)[0, 0]
+            row[_OLDER_FIT] = (
+                3 * agreement(voters, pillars, plain(2), even, ratios[1] * x, ratios[1] * y, 0.22, plain(0))[0, 0]
             )
-        row[_STILL_OCCUPIED] = 3 * agreement(voters, pillars, 0, even, x, y, 0.16, 0)[0, 0]
+            row[_OLDER_FIT_VACATED] = (
+                3 * agreement(voters, pillars, plain(2), vacated, ratios[1] * x, ratios[1] * y, 0.22, plain(0))[0, 0]
+            )
+        row[_STILL_OCCUPIED] = 3 * agreement(voters, pillars, plain(0), even, x, y, 0.16, plain(0))[0, 0]
         length_m, guess_m = math.hypot(x, y) + 1e-3, math.hypot(guess[0], guess[1]) + 1e-3
         row[_LENGTH] = math.sqrt(length_m)
         row[_FROM_GUESS] = math.log1p(math.hypot(x - guess[0], y - guess[1]) / sigma_m)

@@ -1,0 +1,44 @@
+"""A process that compiles the registration, which is half of all compiling, while its parent compiles the rest."""
+
+import gc
+import os
+import sys
+import threading
+
+import numpy as np
+
+from uniflow_core.models.lite.features import GUESSES
+from uniflow_core.models.lite.measurement import Measurer
+from uniflow_core.models.lite.network import HIDDEN, Lite, LiteConfig
+from uniflow_core.models.lite.objects import find_objects
+from uniflow_core.models.lite.proposal import Proposal
+from uniflow_core.ops.pillars import make_pillars
+from uniflow_core.preprocess.prepared import FlatWindow
+
+
+def rehearse() -> None:
+    """Register one made-up object, without any of the stages that come before."""
+    xyz = np.random.default_rng(0).random((50, 3), np.float32)
+    window = FlatWindow((xyz, xyz), (0.0, 0.1), np.zeros(2))
+    pillars = make_pillars(window.points)
+    cells = len(pillars.coordinates)
+    proposal = Proposal(
+        hidden=np.zeros((cells, HIDDEN), np.float32),
+        logit=np.ones(len(xyz), np.float32),
+        guesses=np.ones((cells, GUESSES), np.float32),
+    )
+    objects = find_objects(xyz, proposal.logit, proposal.guesses, pillars, None)
+    Measurer(Lite(LiteConfig()))(window, pillars, objects, proposal)
+
+
+def _end_with_parent() -> None:
+    """The input ends however the parent dies."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    gc.disable()  # Numba's objects mostly live on, so looking through them again and again is wasted.
+    rehearse()
+    os._exit(0)

@@ -1,0 +1,99 @@
+"""A first start reports its progress, and has a helper that never outlives it."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from uniflow_core.pipeline import compiling
+
+SCRIPT = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+from uniflow_core.common.settings import Settings
+from uniflow_core.pipeline import compiling
+from toy_kernel import twice
+compiling._PROGRESS_S = 0
+with compiling.compiling(Settings()), compiling.compiling(Settings()):
+    print(twice(2), flush=True)
+    sys.stdin.read()
+"""
+REHEARSAL = """
+import gc, numba
+from uniflow_core import FlowEstimator
+from uniflow_core.models.lite.rehearsal import rehearse
+
+def registrations():
+    kernels = filter(numba.extending.is_jitted, gc.get_objects())
+    return [types for each in kernels if each.__name__ == "_measure" for types in each.signatures]
+
+FlowEstimator(device="cpu")
+needed = registrations()
+rehearse()
+assert len(needed) == 1 and registrations() == needed, registrations()
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    kernel = "from uniflow_core.common.jit import serial\n@serial\ndef twice(x):\n    return 2 * x\n"
+    (tmp_path / "toy_kernel.py").write_text(kernel)
+    environment = os.environ | {"NUMBA_NUM_THREADS": "2", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    processes = []
+
+    def start():
+        """Return the process once it has run its kernel, and its children."""
+        process = subprocess.Popen([sys.executable, "-c", SCRIPT], cwd=tmp_path, env=environment, text=True, **pipes)
+        processes.append(process)
+        assert process.stdout.readline() == "4\n"
+        return process, Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def test_the_first_start_reports_and_the_second_is_silent_and_alone(start):
+    process, (helper,) = start()
+    first, last = process.communicate()[1].splitlines()
+    assert first.startswith("uniflow: compiling kernels for this CPU")
+    assert last.startswith("uniflow: compiled 1 kernels in")
+    assert not is_running(helper)
+    process, children = start()
+    assert (children, process.communicate()[1]) == ([], "")
+
+
+def test_a_helper_that_dies_does_no_harm(start):
+    process, (helper,) = start()
+    os.kill(int(helper), signal.SIGKILL)
+    process.communicate()
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_no_helper_is_left_behind(start, tmp_path, ending):
+    process, (helper,) = start()
+    process.send_signal(ending)
+    assert process.wait() == -ending
+    while is_running(helper):
+        time.sleep(0.01)
+    assert not list(tmp_path.glob("cache/**/measurement._measure-*")), "it ended only when its work was done"
+
+
+def test_the_helper_compiles_the_very_kernel_that_the_model_calls(estimator):
+    subprocess.run([sys.executable, "-c", REHEARSAL], check=True)
+    with subprocess.Popen(compiling._HELPER, stdin=subprocess.PIPE) as helper:
+        assert helper.wait() == 0
