@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import Enum
+from typing import NamedTuple
 
 
 class Issue(Enum):
@@ -16,11 +17,24 @@ class Issue(Enum):
     REJOINED = "rejoined"
     LOST = "lost"
     WRONG_ODOMETRY = "wrong_odometry"
+    CORRECTED_ODOMETRY = "corrected_odometry"
+    ODOMETRY_JUMP = "odometry_jump"
+    GUESSED_TIMES = "guessed_times"
+    NO_GROUND = "no_ground"
+    TOO_MANY_OBJECTS = "too_many_objects"
     WRONG_MOUNT = "wrong_mount"
     OUT_OF_REACH = "out_of_reach"
     TOO_SMALL = "too_small"
     PLANAR = "planar"
     SECTORS = "sectors"
+
+
+class Choice(NamedTuple):
+    """Something that was inferred."""
+
+    subject: str
+    choice: str
+    reason: str = ""
 
 
 class Reporter:

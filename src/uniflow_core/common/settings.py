@@ -52,8 +52,10 @@ class EstimatorSettings(BaseModel):
         description="The robot's body, which is not estimated: least and most x, then y, then z, in base_frame.",
     )
     deskew: bool = Field(True, description="Undo the sensor's motion during a scan, if the points have times.")
-    refine_odometry: bool = Field(True, description="Correct the odometry's small errors by scan matching.")
-    ego_motion: EgoMotion = "tf"
+    refine_odometry: bool = Field(True, description="Correct the odometry where the clouds clearly contradict it.")
+    ego_motion: EgoMotion = Field(
+        "auto", description="The sensor's own motion: tf, icp, none for a fixed sensor, or auto for tf, else icp."
+    )
 
     @field_validator("body_box_m")
     @classmethod
@@ -83,9 +85,6 @@ class EstimatorSettings(BaseModel):
 class Settings(EstimatorSettings):
     """How clouds and transforms become velocities."""
 
-    ego_motion: EgoMotion = Field(
-        "auto", description="The sensor's own motion: tf, icp, none for a fixed sensor, or auto for tf, else icp."
-    )
     odom_frame: str = Field("odom", min_length=1, description="A TF frame that stays put and never jumps.")
     base_frame: str = Field("base_link", description="A TF frame whose z is up. Without it, up is odom_frame's z.")
     tf_timeout_s: float = Field(0.5, ge=0, le=10, description="How long a cloud waits for its transform.")

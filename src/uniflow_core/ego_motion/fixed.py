@@ -3,20 +3,18 @@
 import numpy as np
 
 from uniflow_core.common.arrays import Float64
-from uniflow_core.ego_motion.source import EgoMotion, Prediction
-from uniflow_core.preprocess.prepared import PreparedSweep
+from uniflow_core.ego_motion.odometry import OdometrySource
+from uniflow_core.ego_motion.source import Prediction
 
 
-class FixedSource:
-    """A sensor that does not move. See `EgoMotionSource`."""
+class FixedSource(OdometrySource):
+    """Odometry that never moves and is never corrected. The clouds can only show that it is wrong."""
 
-    name, is_moving, uses_mean_time = "none", False, False
+    name = "none"
+    is_moving = False
+
+    def __init__(self) -> None:
+        super().__init__(refines=False)
 
     def predict(self, measured: Float64 | None, interval_s: float | None) -> Prediction:
-        return Prediction(np.eye(4), None)
-
-    def correct(self, sweep: PreparedSweep, interval_s: float | None) -> EgoMotion:
-        return EgoMotion(sweep.odom_from_level, None)
-
-    def rewind(self, first: PreparedSweep) -> None:
-        """There is no history to go back in."""
+        return super().predict(np.eye(4), interval_s)

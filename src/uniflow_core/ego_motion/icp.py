@@ -9,15 +9,16 @@ from kiss_icp.mapping import VoxelHashMap
 from kiss_icp.registration import Registration
 
 from uniflow_core.common.arrays import Float32, Float64
-from uniflow_core.ego_motion.scan_matching import Fit, ScanMatcher, index_of, is_better
+from uniflow_core.ego_motion.known_movers import NO_MOVERS, KnownMovers
+from uniflow_core.ego_motion.scan_matching import LEVER_M, Fit, ScanMatcher, distance_m, index_of, planar
 from uniflow_core.ego_motion.source import EgoMotion, Prediction, is_reference
 from uniflow_core.ops.pillars import Pillars
 from uniflow_core.ops.se3 import invert, pose_of, transform, twist_of
 from uniflow_core.ops.voxel_hash import first_in_voxels
+from uniflow_core.preprocess.deskew import ScanMotion
 from uniflow_core.preprocess.downsample import GROUND
 from uniflow_core.preprocess.prepared import PreparedSweep
 
-_TOP_SPEED_M_S, _MAX_SHIFT_M = 45.0, 10.0
 _MAP_VOXEL_M, _MAP_REACH_M, _POINTS_PER_VOXEL, _MAX_SOURCE = 1.0, 100.0, 12, 500
 _SEARCH_EVERY = 10  # Sweeps. Traffic that keeps pace can capture the estimate, and nothing nearby would free it.
 _MIN_SUPPORT = 1.0
@@ -26,7 +27,8 @@ NOISE_SHARE = 0.08
 _GROUND_STRIDE, _MIN_GROUND_POINTS = 7, 50
 # The prediction is start enough if this many square metres of ground fix the tilt, the correction moves a point at the
 # lever's end by less than this, and this share of the last sweep's support remains in every direction.
-_WIDE_GROUND, _STEADY_M, _LEVER_M, _STEADY_SUPPORT = 150, 0.2, 10.0, 0.6
+_WIDE_GROUND, _STEADY_M, _STEADY_SUPPORT = 150, 0.2, 0.6
+_STANDING_M = 0.02  # At the lever's end. A smaller step sets nothing moving, and may be a robot's that creeps.
 
 
 class IcpSource:
@@ -46,38 +48,47 @@ class IcpSource:
         """How many of those sweeps the map lacks. It is brought up to date only when it is needed."""
         self._support: Float64 | None = None
         self._count = 0
+        self._was_standing = True
         self._odom_from_lidar = np.eye(4)
         self._twist: Float64 | None = None
+
+    @property
+    def _motion(self) -> ScanMotion | None:
+        return None if self._twist is None else ScanMotion(self._twist, np.zeros(6))
 
     def predict(self, measured: Float64 | None, interval_s: float | None) -> Prediction:
         """Keep up the last speed."""
         if self._twist is None or interval_s is None:
             return Prediction(self._odom_from_lidar, None)
-        return Prediction(self._odom_from_lidar @ pose_of(self._twist * interval_s), self._twist)
+        return Prediction(self._odom_from_lidar @ pose_of(self._twist * interval_s), self._motion)
 
-    def correct(self, sweep: PreparedSweep, interval_s: float | None) -> EgoMotion:
+    def correct(self, sweep: PreparedSweep, interval_s: float | None, movers: KnownMovers) -> EgoMotion:
         if not is_reference(sweep, interval_s):
             is_blind = not len(sweep.xyz) and bool((sweep.rows == GROUND).any())
-            return EgoMotion(sweep.odom_from_level, self._twist, is_lost=is_blind)
+            return EgoMotion(sweep.odom_from_level, self._motion, is_lost=is_blind)
         index = index_of(sweep)
         if interval_s is None:
             self._remember(sweep, index)
             return EgoMotion(sweep.odom_from_level, None)
-        rough, fit = self._locate(sweep, index)
+        rough, fit = self._locate(sweep, index, movers)
         pose, self._support = rough.odom_from_level @ fit.slide, fit.support
+        self._was_standing = distance_m(invert(self._sweeps[0].odom_from_level) @ pose, np.eye(4)) < _STANDING_M
         self._twist = twist_of(invert(self._odom_from_lidar) @ (pose @ sweep.level_from_lidar)) / interval_s
         self._remember(replace(sweep, odom_from_level=pose), index)
         weakest, strongest = np.linalg.eigvalsh(fit.support)
         is_lost = weakest < max(NOISE_SHARE * strongest, _MIN_SUPPORT)
-        return EgoMotion(pose, self._twist, fit.support, bool(is_lost))
+        return EgoMotion(pose, self._motion, fit.support, bool(is_lost))
 
-    def rewind(self, first: PreparedSweep) -> None:
+    def amend(self, sweep: PreparedSweep) -> None:
+        self._sweeps[0], self._indices[0] = sweep, index_of(sweep)
+
+    def rewind(self, previous: PreparedSweep) -> None:
         """The speed is kept, as a prediction."""
         self._map.clear()
         self._sweeps.clear()
         self._indices.clear()
         self._count = self._unmapped = 0
-        self._remember(first, index_of(first))
+        self._remember(previous, index_of(previous))
 
     def _remember(self, sweep: PreparedSweep, index: Pillars) -> None:
         self._sweeps.appendleft(sweep)
@@ -86,18 +97,18 @@ class IcpSource:
         self._count += 1
         self._odom_from_lidar = sweep.odom_from_level @ sweep.level_from_lidar
 
-    def _locate(self, sweep: PreparedSweep, index: Pillars) -> tuple[PreparedSweep, Fit]:
+    def _locate(self, sweep: PreparedSweep, index: Pillars, movers: KnownMovers) -> tuple[PreparedSweep, Fit]:
         """Return the sweep at a rough pose, and the slide from there."""
         ground, predicted = _ground_points(sweep), sweep.odom_from_level
         if self._twist is not None and self._support is not None and len(ground) >= _WIDE_GROUND:
             rough = _on_ground(sweep, ground, self._sweeps[0])
-            fit = self._match(rough, index, predicted)
+            fit = self._match(rough, index, predicted, movers)
             change = twist_of(invert(predicted) @ rough.odom_from_level @ fit.slide)
-            is_near = math.hypot(*change[:3], *_LEVER_M * change[3:]) < _STEADY_M
+            is_near = math.hypot(*change[:3], *LEVER_M * change[3:]) < _STEADY_M
             if is_near and np.linalg.eigvalsh(fit.support - _STEADY_SUPPORT * self._support)[0] > 0:
                 return rough, fit
         rough = _on_ground(self._on_map(sweep), ground, self._sweeps[0])
-        return rough, self._match(rough, index, predicted)
+        return rough, self._match(rough, index, predicted, movers)
 
     def _on_map(self, sweep: PreparedSweep) -> PreparedSweep:
         """Register with KISS-ICP, which converges from far off."""
@@ -110,25 +121,28 @@ class IcpSource:
         pose = self._registration.align_points_to_map(source, self._map, sweep.odom_from_level, 3 * sigma_m, sigma_m)
         return replace(sweep, odom_from_level=pose) if np.isfinite(pose).all() else sweep
 
-    def _match(self, sweep: PreparedSweep, index: Pillars, predicted: Float64) -> Fit:
-        """Return the best slide from the sweep's pose, from the predicted one, and now and then from any other."""
-        previous, has_speed = self._sweeps[0], self._twist is not None
+    def _match(self, sweep: PreparedSweep, index: Pillars, predicted: Float64, movers: KnownMovers) -> Fit:
+        """Return the best slide from the sweep's pose, from the predicted one, and now and then from any other.
+
+        A sensor that stood, or has just started, is taken to stand until the scene clearly contradicts that.
+        """
         ages = sorted({0, len(self._sweeps) - 1})
-        window, indices = [sweep, *(self._sweeps[k] for k in ages)], [index, *(self._indices[k] for k in ages)]
-        matcher = ScanMatcher(window, indices=indices)
-        best, others = matcher.fit(np.eye(4)), []
-        steady = np.eye(4)
-        steady[:2, 3] = (invert(sweep.odom_from_level) @ predicted)[:2, 3]
-        if np.linalg.norm((steady - best.slide)[:2, 3]) > 0.1:
-            others.append(steady)
-        if not has_speed or self._count < 4 or self._count % _SEARCH_EVERY == 0:
-            reach_m = min(_TOP_SPEED_M_S * (sweep.stamp_ns - previous.stamp_ns) / 1e9, _MAX_SHIFT_M)
-            starts = matcher.starts(reach_m, 3 if has_speed else 6)
-            others += [start for start in starts if np.linalg.norm((start - best.slide)[:2, 3]) > 0.25]
-        for start in others:
-            fit = matcher.fit(start, rival=best)
-            best = fit if is_better(fit, best) else best
-        return best
+        window = [sweep, *(self._sweeps[age] for age in ages)]
+        indices = [index, *(self._indices[age] for age in ages)]
+        searches = self._count < 4 or self._count % _SEARCH_EVERY == 0
+        # What is known of movers rests on the poses so far, which a search is there to doubt.
+        matcher = ScanMatcher(window, indices=indices, movers=NO_MOVERS if searches else movers)
+        level_from_odom = invert(sweep.odom_from_level)
+        steady, standing = np.eye(4), planar(level_from_odom @ self._sweeps[0].odom_from_level)
+        steady[:2, 3] = (level_from_odom @ predicted)[:2, 3]
+        starts = [steady, *matcher.search(6 if self._twist is None else 3)] if searches else [steady]
+        best = matcher.best(matcher.fit(np.eye(4)), starts)
+        if distance_m(best.slide, standing) < _STANDING_M or not (self._was_standing or searches):
+            return best
+        fixed = matcher.judge(standing)
+        if self._was_standing:
+            return best if matcher.refutes(best, fixed) else fixed
+        return fixed if matcher.refutes(fixed, best) else best
 
 
 def _spaced(sweep: PreparedSweep) -> Float32:

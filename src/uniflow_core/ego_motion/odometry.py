@@ -1,4 +1,4 @@
-"""Ego motion from the sweeps' own poses, such as TF's: checked for jumps, and refined on the clouds."""
+"""Ego motion from the sweeps' own poses, such as TF's. They stand until the clouds clearly contradict them."""
 
 import math
 from dataclasses import replace
@@ -7,36 +7,53 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Float64
-from uniflow_core.ego_motion.scan_matching import Fit, ScanMatcher, index_of, is_better
-from uniflow_core.ego_motion.source import MIN_INTERVAL_S, EgoMotion, Prediction, is_reference
+from uniflow_core.ego_motion.contradiction import contradiction, jump
+from uniflow_core.ego_motion.known_movers import KnownMovers
+from uniflow_core.ego_motion.scan_matching import LEVER_M, Fit, ScanMatcher, distance_m, index_of
+from uniflow_core.ego_motion.source import (
+    MIN_INTERVAL_S,
+    SEARCH_PERIOD_S,
+    WEAK_SUPPORT,
+    EgoMotion,
+    Prediction,
+    is_reference,
+)
 from uniflow_core.ops.pillars import Pillars
 from uniflow_core.ops.se3 import invert, pose_of, twist_of
+from uniflow_core.preprocess.deskew import ScanMotion
 from uniflow_core.preprocess.prepared import PreparedSweep
 
-JUMPED = "the odometry jumped"
-"""How that cause of a restart begins."""
-
-_TOP_SPEED_M_S, _TOP_TURN_RAD_S = 70.0, 8.0
-_SUDDEN_M, _LEVER_M = 0.25, 10.0  # Odometry that leaves a steady path by this, at that range, is checked.
-_STILL = 5e-4  # No entry of a standing sensor's pose changes by more.
-_REFINING_PROBES = 600
-_FIRST_JUMP_M = 4.0
+_TOP_SPEED_M_S, _TOP_TURN_RAD_S = 70.0, 8.0  # No robot is faster.
+_SUDDEN_M = 0.25  # At the lever's end. Odometry that leaves a steady path by more may have jumped.
+_EVERYDAY_SHARE = 0.15  # Of a step. Jittery stamps make such errors, which are corrected without a word.
+_PROBES = 600  # The poses are nearly right as a rule, so half as many do as for ICP.
 
 
 class _Reference(NamedTuple):
+    """The sweep that the next one's motion is measured from, and all that is remembered with it."""
+
     sweep: PreparedSweep
-    """With its refined pose."""
-    odom_from_lidar: Float64
-    """As the odometry gave it."""
+    """With its corrected pose."""
+    measured: Float64
+    """`odom_from_lidar` as the odometry gave it."""
     pillars: Pillars | None = None
     """Its `index_of`, if that was needed."""
+    motion: ScanMotion | None = None
+    """Over the step that led here."""
+    searched_ns: int | None = None
+    """The stamp of the last sweep on which other motions were searched for."""
+    contradiction: str = ""
+
+    @property
+    def odom_from_lidar(self) -> Float64:
+        """The corrected pose."""
+        return self.sweep.odom_from_level @ self.sweep.level_from_lidar
 
 
 class _Step(NamedTuple):
-    """What the odometry says of the motion since the reference, beside what the last twist would give."""
+    """What the odometry says of the motion since the reference, and how far that is from a steady one."""
 
     twist: Float64
-    steady: Float64
     apart_m: float
     apart_rad: float
 
@@ -46,88 +63,142 @@ class _Step(NamedTuple):
 
     @property
     def is_sudden(self) -> bool:
-        return self.apart_m + _LEVER_M * self.apart_rad >= _SUDDEN_M
+        return self.apart_m + LEVER_M * self.apart_rad >= _SUDDEN_M
 
 
 class OdometrySource:
-    """See `EgoMotionSource`."""
+    """Each step is as the odometry says, or as scan matching finds. See `EgoMotionSource`.
 
-    name, is_moving, uses_mean_time = "tf", True, False
+    Unless it `refines`, the poses are only tested from time to time, and a contradiction is only reported.
+    """
+
+    name = "tf"
+    is_moving = True
+    uses_mean_time = False
 
     def __init__(self, refines: bool) -> None:
         self._refines = refines
         self._reference: _Reference | None = None
-        self._twist: Float64 | None = None
+        self._previous: _Reference | None = None
+        self._measured = np.eye(4)
         self._step: _Step | None = None
         """What `predict` found, for `correct`."""
-        self._refined_from_odom = np.eye(4)
 
     def predict(self, measured: Float64 | None, interval_s: float | None) -> Prediction:
         """A motion that may be a jump is not trusted for deskewing."""
         assert measured is not None
-        step = self._step = self._step_to(measured, interval_s)
-        return Prediction(measured, self._twist if step is None or self._is_doubtful(step) else step.twist)
+        self._measured, self._step, last = measured, None, self._reference
+        if last is None or interval_s is None:
+            return Prediction(measured, None)
+        told = invert(last.measured) @ measured
+        pose = last.odom_from_lidar @ told
+        if interval_s < MIN_INTERVAL_S:
+            return Prediction(pose, last.motion)
+        step = self._step = _step_of(twist_of(told) / interval_s, interval_s, last.motion)
+        if step.is_impossible or step.is_sudden:
+            return Prediction(pose, last.motion)
+        return Prediction(pose, ScanMotion(step.twist, last.motion.slip if last.motion else np.zeros(6)))
 
-    def correct(self, sweep: PreparedSweep, interval_s: float | None) -> EgoMotion:
-        measured, is_second = sweep.odom_from_level @ sweep.level_from_lidar, self._twist is None
-        step, jump, fit = self._step, "", None
-        if step and self._is_jump(step, sweep):
-            size = f"{step.apart_m:.2f} m and {np.degrees(step.apart_rad):.1f} degrees"
-            jump = f"{JUMPED} by {size}: choose an odom_frame that never jumps, or set ego_motion to icp"
-            self._refined_from_odom = np.eye(4)
-        elif step and (len(sweep.xyz) or not self._is_doubtful(step)):
-            self._twist = step.twist
-        pose = self._refined_from_odom @ sweep.odom_from_level
-        index = index_of(sweep) if self._refines and not jump and self._has_moved(sweep, pose) else None
-        if index:
-            fit = self._refine(replace(sweep, odom_from_level=pose), index, is_second)
-            pose = pose @ fit.slide
-            self._refined_from_odom = pose @ invert(sweep.odom_from_level)
-        if is_reference(sweep, interval_s):
-            self._reference = _Reference(replace(sweep, odom_from_level=pose), measured, index)
-        return EgoMotion(pose, self._twist, fit.support if fit else None, jump=jump)
+    def correct(self, sweep: PreparedSweep, interval_s: float | None, movers: KnownMovers) -> EgoMotion:
+        step, last = self._step, self._reference
+        if step is None or last is None or interval_s is None:
+            if is_reference(sweep, interval_s):
+                self._remember(_Reference(sweep, self._measured))
+            return EgoMotion(sweep.odom_from_level, last.motion if last else None)
+        if step.is_impossible:
+            return self._restart(sweep, step)
+        if not len(sweep.xyz):
+            return EgoMotion(sweep.odom_from_level, last.motion)
 
-    def rewind(self, first: PreparedSweep) -> None:
-        self._reference = _Reference(first, first.odom_from_level @ first.level_from_lidar)
-        self._twist, self._refined_from_odom = None, np.eye(4)
+        now = last._replace(
+            sweep=sweep, measured=self._measured, pillars=None, motion=ScanMotion(step.twist, np.zeros(6))
+        )
+        is_rested = last.searched_ns is None or sweep.stamp_ns - last.searched_ns >= 1e9 * SEARCH_PERIOD_S
+        if not (self._refines or is_rested or step.is_sudden):
+            self._remember(now)
+            return EgoMotion(sweep.odom_from_level, now.motion, contradiction=last.contradiction)
 
-    def _step_to(self, measured: Float64, interval_s: float | None) -> _Step | None:
-        if self._reference is None or interval_s is None or interval_s < MIN_INTERVAL_S:
-            return None
-        moved = invert(self._reference.odom_from_lidar) @ measured
-        steady = np.eye(4) if self._twist is None else pose_of(self._twist * interval_s)
-        apart = invert(steady) @ moved
-        apart_rad = math.acos(min(max(apart.trace() / 2 - 1, -1), 1))
-        return _Step(twist_of(moved) / interval_s, steady, math.hypot(*apart[:3, 3]), apart_rad)
+        now = now._replace(pillars=index_of(sweep))
+        fit, has_searched = _match(
+            now, last, step, interval_s, movers, is_rested or step.is_sudden or bool(last.contradiction)
+        )
+        if has_searched or not self._refines:
+            now = now._replace(searched_ns=sweep.stamp_ns)
+        return self._follow(now, last, step, interval_s, fit)
 
-    def _is_doubtful(self, step: _Step) -> bool:
-        return step.is_impossible or (self._twist is not None and step.is_sudden)
-
-    def _is_jump(self, step: _Step, sweep: PreparedSweep) -> bool:
-        """The robot may really have swerved, which the clouds can tell."""
-        if step.is_impossible or not self._is_doubtful(step) or not len(sweep.xyz):
-            return step.is_impossible
+    def amend(self, sweep: PreparedSweep) -> None:
         assert self._reference is not None
-        reference, odom_from_lidar, _ = self._reference
-        previous = replace(reference, odom_from_level=invert(self._refined_from_odom) @ reference.odom_from_level)
-        steady = replace(sweep, odom_from_level=odom_from_lidar @ step.steady @ invert(sweep.level_from_lidar))
-        return ScanMatcher([steady, previous]).support() > 1.3 * ScanMatcher([sweep, previous]).support() + 1
+        self._reference = self._reference._replace(sweep=sweep, pillars=None)
 
-    def _has_moved(self, sweep: PreparedSweep, pose: Float64) -> bool:
-        """Odometry that stands still is believed."""
-        if self._reference is None or not len(sweep.xyz):
-            return False
-        return bool(abs(invert(self._reference.sweep.odom_from_level) @ pose - np.eye(4)).max() > _STILL)
+    def rewind(self, previous: PreparedSweep) -> None:
+        self._reference = self._previous
+        self.amend(previous)
 
-    def _refine(self, sweep: PreparedSweep, index: Pillars, is_second: bool) -> Fit:
-        """A few centimetres a sweep would set poles walking."""
-        assert self._reference is not None
-        previous, _, known = self._reference
-        matcher = ScanMatcher([sweep, previous], _REFINING_PROBES, [index, known or index_of(previous)])
-        fit = matcher.fit(np.eye(4), is_near=True)
-        if is_second:  # No earlier speed shows a jump here, so the clouds must.
-            other = matcher.fit(matcher.starts(_FIRST_JUMP_M, 1)[0], rival=fit)
-            is_far = math.hypot(*(other.slide - fit.slide)[:2, 3]) > _SUDDEN_M
-            if is_far and is_better(other._replace(support=other.support / 2), fit):
-                return other
-        return fit
+    def _follow(self, now: _Reference, last: _Reference, step: _Step, interval_s: float, fit: Fit) -> EgoMotion:
+        """Take the slide that the clouds call for, and tell a jump, which is over, from an error that may go on."""
+        told = invert(last.sweep.odom_from_level) @ now.sweep.odom_from_level
+        cause = contradiction(told, told @ fit.slide, interval_s, not self.is_moving, self._refines)
+        now = now._replace(contradiction=cause)
+        corrected = now._replace(sweep=replace(now.sweep, odom_from_level=now.sweep.odom_from_level @ fit.slide))
+        has_jumped = False
+        if cause:
+            twist = twist_of(invert(last.odom_from_lidar) @ corrected.odom_from_lidar) / interval_s
+            if last.contradiction or not step.is_sudden or _step_of(twist, interval_s, last.motion).is_sudden:
+                corrected = corrected._replace(motion=ScanMotion(step.twist, twist - step.twist))
+                if self._refines and distance_m(fit.slide, np.eye(4)) < _EVERYDAY_SHARE * distance_m(told, np.eye(4)):
+                    cause = ""
+            elif self._refines:
+                corrected = corrected._replace(motion=ScanMotion(twist, np.zeros(6)))
+                cause, has_jumped = jump(step.apart_m, step.apart_rad), True
+            else:
+                return self._restart(now.sweep, step)
+        self._remember(corrected if self._refines else now)
+        # The first pair is matched before it is deskewed, so it must not be deskewed by what that shows.
+        motion = corrected.motion if self._refines and last.motion else now.motion
+        pose = (corrected if self._refines else now).sweep.odom_from_level
+        return EgoMotion(
+            pose, motion, fit.support, contradiction=cause, is_corrected=self._refines, has_jumped=has_jumped
+        )
+
+    def _restart(self, sweep: PreparedSweep, step: _Step) -> EgoMotion:
+        self._reference = _Reference(sweep, self._measured) if len(sweep.xyz) else None
+        return EgoMotion(sweep.odom_from_level, None, jump=jump(step.apart_m, step.apart_rad))
+
+    def _remember(self, reference: _Reference) -> None:
+        self._previous, self._reference = self._reference, reference
+
+
+def _step_of(twist: Float64, interval_s: float, last: ScanMotion | None) -> _Step:
+    """A step is steady if it goes on as the odometry did, or as the robot really did."""
+    step = _Step(twist, 0.0, 0.0)
+    if last is None and not step.is_impossible:
+        return step
+    steady = (last.twist, last.twist + last.slip) if last else (np.zeros(6),)
+    changes = [(twist - each) * interval_s for each in steady]
+    sizes = [(math.hypot(*change[:3]), math.hypot(*change[3:])) for change in changes]
+    return _Step(twist, *min(sizes, key=lambda size: size[0] + LEVER_M * size[1]))
+
+
+def _match(
+    now: _Reference, last: _Reference, step: _Step, interval_s: float, movers: KnownMovers, may_search: bool
+) -> tuple[Fit, bool]:
+    """Return the slide that the clouds call for, which is none while in doubt, and whether it took a search."""
+    indices = [each.pillars or index_of(each.sweep) for each in (now, last)]
+    matcher = ScanMatcher([now.sweep, last.sweep], _PROBES, indices, movers)
+    best = matcher.best(matcher.fit(np.eye(4), is_near=True), _steady_slides(now.sweep, step, last, interval_s))
+    searches = last.motion is None or (may_search and bool(np.linalg.eigvalsh(best.support)[0] < WEAK_SUPPORT))
+    if searches:
+        best = matcher.best(best, matcher.search(3))
+    given = matcher.judge(np.eye(4))
+    if last.contradiction:  # Odometry that has just been wrong has no benefit of the doubt.
+        return matcher.better(given, best), searches
+    return best if matcher.refutes(best, given) else given, searches
+
+
+def _steady_slides(sweep: PreparedSweep, step: _Step, last: _Reference, interval_s: float) -> list[Float64]:
+    """Where the odometry is in doubt, return the slides if the robot has kept its speed, or the odometry its error."""
+    if last.motion is None or not (step.is_sudden or last.contradiction):
+        return []
+    twists = last.motion.twist + last.motion.slip, step.twist + last.motion.slip
+    poses = (last.odom_from_lidar @ pose_of(twist * interval_s) for twist in twists)
+    return [invert(sweep.odom_from_level) @ pose @ invert(sweep.level_from_lidar) for pose in poses]

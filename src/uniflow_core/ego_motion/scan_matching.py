@@ -5,7 +5,8 @@ in the directions in which its surface is thin, and only as far as that surface 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,9 @@ from scipy.ndimage import maximum_filter
 
 from uniflow_core.common.arrays import Array, Float32, Float64, Int32
 from uniflow_core.common.jit import inline, plain, prange, serial, single, threaded, unsigned
+from uniflow_core.ego_motion.evidence import Ballot, Evidence
+from uniflow_core.ego_motion.known_movers import NO_MOVERS, KnownMovers
+from uniflow_core.ego_motion.scan_pattern import read_pattern
 from uniflow_core.ops.neighbours import (
     MASS,
     MEAN_X,
@@ -27,20 +31,26 @@ from uniflow_core.ops.neighbours import (
     radius_at,
 )
 from uniflow_core.ops.pillars import Pillars, make_pillars
-from uniflow_core.ops.se3 import invert, transform
+from uniflow_core.ops.se3 import invert
 from uniflow_core.ops.voxel_hash import first_in_voxels, new_slots, number_key, scramble, voxel_key_at
 from uniflow_core.preprocess.downsample import VOXEL_M
 from uniflow_core.preprocess.ground import GroundSurface
 from uniflow_core.preprocess.prepared import PreparedSweep, Window
 
-_REACH_M, _SPACING_M, _MAX_VOTERS = 80.0, 0.7, 400
-_MATCHES, _ROUGH_MATCHES = 1200, 500  # In one step, over all the earlier sweeps.
-_PULL = np.diag([300.0, 300.0, 30_000.0])  # Towards the given pose: about one probe's worth.
-_TOLERANCES_M = (0.2, 0.1, 0.05, 0.03, 0.03, 0.03, 0.03)
-_HOPE = 1.5  # By how much further steps might raise a rough fit's support.
-_SETTLED_M = 0.003
-_VOTE_STEP_M = 0.25
-_SUPPORT = 3  # The row after the three normal equations.
+LEVER_M = 10.0
+"""The range at which a turn is measured as a distance."""
+
+_REACH_M = 80.0  # Further off, a scan is too sparse to show a surface.
+_SPACING_M = 0.7  # Between probes: about the width of their neighbourhoods.
+_MATCHES = 1200  # In one step, over all the earlier sweeps. A rough step, and a search, take a third.
+_PULL = np.diag([300.0, 300.0, 30_000.0])  # Towards the given pose, in x, y and yaw: about one probe's worth.
+_TOLERANCES_M = (0.2, 0.1, 0.05, 0.03, 0.03, 0.03, 0.03)  # For each step of a fit, down to a LiDAR's noise.
+_SETTLED_M = 0.003  # A smaller step ends a fit.
+_MOVER_WEIGHT = 0.02  # Not 0: should a wrong pose set the whole world moving, that must still be able to correct it.
+_COLUMN_M = 0.15  # A neighbourhood with less spread along the ground is a pole, or one column of the scan.
+_SEARCH_SPEED_M_S, _SEARCH_REACH_M, _SEARCH_STEP_M = 45.0, 10.0, 0.25  # A fit converges from one step away.
+_SEARCH_TURNS = np.radians(np.arange(-12, 13, 1.5))  # One step is as much at the lever's end.
+_FLAT_WEIGHT = 0.1  # Of a neighbourhood without height. It may be a scan ring, or all that is seen of a far wall.
 _BLANK = 2**29  # Half of all lots are this or more, and the other half are plenty.
 _DENSE_POINTS = 20_000  # Of as many, a quarter are.
 
@@ -52,11 +62,24 @@ class Fit(NamedTuple):
     """4 x 4."""
     support: Float64
     """2 x 2: how many probes hold it, by direction."""
+    holds: Float32
+    """(P, 3): each probe's share of that as xx, xy and yy."""
 
 
 def index_of(sweep: PreparedSweep) -> Pillars:
     """Sort a sweep for matching, in its own frame, so that it serves whatever the poses turn out to be."""
     return make_pillars([sweep.ground.flatten(np.eye(4), sweep.xyz)])
+
+
+def distance_m(first: Float64, second: Float64) -> float:
+    """Return how far apart two slides put a point at the lever's end, at most."""
+    apart = first - second
+    return math.hypot(apart[0, 3], apart[1, 3]) + LEVER_M * math.hypot(apart[0, 0], apart[1, 0])
+
+
+def planar(pose: Float64) -> Float64:
+    """Keep only a pose's shift and turn along the ground."""
+    return _slide(pose[0, 3], pose[1, 3], math.atan2(pose[1, 0], pose[0, 0]))
 
 
 class _Earlier(NamedTuple):
@@ -68,82 +91,114 @@ class _Earlier(NamedTuple):
 class ScanMatcher:
     """Probes spread over the newest of two or three sweeps, whose poses are roughly right."""
 
-    def __init__(self, window: Window, probes: int = 1200, indices: Sequence[Pillars] = ()) -> None:
+    def __init__(
+        self, window: Window, probes: int = _MATCHES, indices: Sequence[Pillars] = (), movers: KnownMovers = NO_MOVERS
+    ) -> None:
         """`indices` are the sweeps' `index_of`, if those are at hand."""
-        newest, (own, *others) = window[0], indices or [index_of(sweep) for sweep in window]
+        self._newest = newest = window[0]
+        own, *others = indices or [index_of(sweep) for sweep in window]
+        self._interval_s = abs(newest.stamp_ns - window[1].stamp_ns) / 1e9
         self._earlier = [
             _Earlier(index, sweep.ground, invert(sweep.odom_from_level) @ newest.odom_from_level)
             for sweep, index in zip(window[1:], others, strict=True)
         ]
         rows, lots = _draw(newest.xyz)
         self._probes = newest.xyz.take(rows[np.argsort(lots)[:probes]], 0)
-        self._own = _surroundings(self._probes, newest.ground.flatten(np.eye(4), self._probes), own)
+        self._flat = newest.ground.flatten(np.eye(4), self._probes)
+        self._own = _surroundings(self._probes, self._flat, own)
+        self._weights = np.where(movers.contain(newest, self._probes), np.float32(_MOVER_WEIGHT), np.float32(1))
+        self._is_upright, is_grazed = read_pattern(self._probes, newest.xyz)
+        self._is_column = self._own[:, XX] + self._own[:, YY] < _COLUMN_M**2
+        self._weights[self._is_column & is_grazed] = 0
+        self._found: dict[tuple[bytes, int], Float32] = {}
 
-    def fit(self, start: Float64, is_near: bool = False, rival: Fit | None = None) -> Fit:
-        """Improve a slide that is within 0.3 m, or if `is_near` 0.15, ever less tolerant of what moves by itself.
-
-        It is given up, and has no support, once it is far behind a `rival`.
-        """
+    def fit(self, start: Float64, is_near: bool = False) -> Fit:
+        """Improve a slide that is within 0.3 m, or if `is_near` 0.15, ever less tolerant of what moves by itself."""
         slide, moved = start, np.zeros(3)
+        pull = _PULL if is_near else _PULL / 10
         for tolerance_m in _TOLERANCES_M[is_near:]:
             is_rough = not is_near and tolerance_m > _TOLERANCES_M[-1]
-            terms = self._terms(slide, tolerance_m, _ROUGH_MATCHES if is_rough else _MATCHES)
-            pull = _PULL if is_near else _PULL / 10
-            x, y, yaw = step = np.linalg.solve(terms[:3, :3] + pull, terms[:3, 3] - pull @ moved)
-            slide, moved = _slide(x, y, yaw) @ slide, moved + step
-            if (
-                rival
-                and tolerance_m < _TOLERANCES_M[0]
-                and _is_beaten(Fit(slide, terms[_SUPPORT].reshape(2, 2)), rival)
-            ):
-                return Fit(slide, np.zeros((2, 2)))
-            if not is_rough and math.hypot(x, y, 20 * yaw) < _SETTLED_M:
+            equations, fit = self._match(slide, tolerance_m, _MATCHES // 3 if is_rough else _MATCHES)
+            x, y, yaw = step = np.linalg.solve(equations[:, :3] + pull, equations[:, 3] - pull @ moved)
+            slide, moved = slide @ _slide(x, y, yaw), moved + step
+            if not is_rough and math.hypot(x, y, 2 * LEVER_M * yaw) < _SETTLED_M:
                 break
-        return Fit(slide, terms[_SUPPORT].reshape(2, 2))
+        if tolerance_m > _TOLERANCES_M[-1]:  # Fits are compared, so all must be judged equally strictly.
+            fit = self.judge(fit.slide)
+        return fit._replace(slide=slide)
 
-    def support(self) -> float:
-        """Return about how many probes lie on the earlier sweeps as the poses are, in the mean over directions."""
-        return math.sqrt(max(np.linalg.det(self._terms(np.eye(4), 0.1)[_SUPPORT].reshape(2, 2)), 0))
+    def judge(self, slide: Float64) -> Fit:
+        """Return the fit of a slide as it is."""
+        return self._match(slide, _TOLERANCES_M[-1], _MATCHES)[1]
 
-    def as_given(self) -> Fit:
-        """Return the fit of the poses as they are, judged as strictly as `fit` judges its result."""
-        return Fit(np.eye(4), self._terms(np.eye(4), _TOLERANCES_M[-1])[_SUPPORT].reshape(2, 2))
+    def best(self, fit: Fit, starts: Iterable[Float64]) -> Fit:
+        """Return what the scene supports most: a fit, or one that begins at any of some other slides."""
+        for start in starts:
+            if distance_m(start, fit.slide) > _TOLERANCES_M[1]:
+                fit = self.better(fit, self.fit(start))
+        return fit
 
-    def _terms(self, slide: Float64, tolerance_m: float, matches: int = _MATCHES) -> Float64:
-        """The probes are in random order. If there are many, each earlier sweep takes those from one end."""
-        count, terms = min(matches // len(self._earlier), len(self._probes)), np.zeros((4, 4))
-        for (index, ground, from_newest), part in zip(self._earlier, (np.s_[:count], np.s_[-count:]), strict=False):
-            probes = self._probes[part]
-            found = _surroundings(probes, ground.flatten(from_newest @ slide, probes), index)
-            terms += _equations(transform(slide, probes), self._own[part], found, from_newest, tolerance_m)
-        return terms * (len(self._probes) / max(count * len(self._earlier), 1))
+    def better(self, fit: Fit, other: Fit) -> Fit:
+        """Return the fit that the scene supports more, or the first if they are as good as the same."""
+        if distance_m(other.slide, fit.slide) < _TOLERANCES_M[-1]:
+            return fit
+        evidence, against = self.weigh(other, fit)
+        return other if evidence.outweighs(against) else fit
 
-    def starts(self, reach_m: float, count: int) -> list[Float64]:
-        """Return the shifts within a reach, as poses, that lay most of the probes on the previous sweep."""
+    def refutes(self, fit: Fit, simpler: Fit) -> bool:
+        """Say whether the scene clearly contradicts a slide that is to be kept while in doubt."""
+        if (apart_m := distance_m(fit.slide, simpler.slide)) < 3 * _SETTLED_M:
+            return False
+        evidence, against = self.weigh(fit, simpler)
+        return evidence.refutes(against, apart_m)
+
+    def weigh(self, first: Fit, second: Fit) -> tuple[Evidence, Evidence]:
+        """Return the evidence for each of two fits against the other."""
+        return self._ballot.count((first.slide, second.slide), (first.holds, second.holds))
+
+    def search(self, count: int) -> list[Float64]:
+        """Return the shifts that lay most probes on the previous sweep, and the turn that does."""
         index, ground, from_newest = self._earlier[0]
-        half, even = int(reach_m / _VOTE_STEP_M), np.ones(len(index.points), np.float32)
-        voters = ground.flatten(from_newest, self._probes[first_in_voxels(self._probes, 1.4)[:_MAX_VOTERS]])
-        votes = agreement(voters, index, 0, even, 0.0, 0.0, _VOTE_STEP_M, half)
+        half = int(min(_SEARCH_SPEED_M_S * self._interval_s, _SEARCH_REACH_M) / _SEARCH_STEP_M)
+        spaced = self._probes[first_in_voxels(self._probes, 2 * _SPACING_M)[: _MATCHES // 3]]
+        even = np.ones(len(index.points), np.float32)
+        votes = agreement(ground.flatten(from_newest, spaced), index, 0, even, 0.0, 0.0, _SEARCH_STEP_M, half)
         peaks = np.argwhere(votes == maximum_filter(votes, 3))
         peaks = peaks[np.argsort(-votes[tuple(peaks.T)], kind="stable")[:count]]
-        return [_slide(x, y, 0.0) for x, y in (peaks - half) * _VOTE_STEP_M @ from_newest[:2, :2]]
+        shifts = [_slide(x, y, 0.0) for x, y in (peaks - half) * _SEARCH_STEP_M @ from_newest[:2, :2]]
+
+        def overlap(turn: Float64) -> float:
+            voters = ground.flatten(from_newest @ turn, spaced[: _MATCHES // 12])
+            return float(agreement(voters, index, 0, even, 0.0, 0.0, _SEARCH_STEP_M, 0)[0, 0])
+
+        return [*shifts, max((_slide(0.0, 0.0, yaw) for yaw in _SEARCH_TURNS), key=overlap)]
+
+    @cached_property
+    def _ballot(self) -> Ballot:
+        return Ballot(self._newest, self._probes, self._flat[:, 2], self._is_upright, self._is_column)
+
+    def _match(self, slide: Float64, tolerance_m: float, matches: int) -> tuple[Float64, Fit]:
+        """Return a slide's normal equations and its fit.
+
+        The probes are in random order. If there are many, each earlier sweep takes those from one end.
+        """
+        count = min(matches // len(self._earlier), len(self._probes))
+        equations, holds = np.zeros((3, 4)), np.zeros((len(self._probes), 3), np.float32)
+        for (index, ground, from_newest), part in zip(self._earlier, (np.s_[:count], np.s_[-count:]), strict=False):
+            probes, pose = self._probes[part], from_newest @ slide
+            key = pose.tobytes(), count
+            if key not in self._found:
+                self._found[key] = _surroundings(probes, ground.flatten(pose, probes), index)
+            own, found = self._own[part], self._found[key]
+            _add_matches(probes, self._weights[part], own, found, pose, tolerance_m, equations, holds[part])
+        scale = len(self._probes) / max(count * len(self._earlier), 1)
+        xx, xy, yy = scale * holds.sum(0, dtype=np.float64)
+        return scale * equations, Fit(slide, np.array([[xx, xy], [xy, yy]]), holds)
 
 
 def _slide(x_m: float, y_m: float, yaw: float) -> Float64:
     cosine, sine = math.cos(yaw), math.sin(yaw)
     return np.array([[cosine, -sine, 0, x_m], [sine, cosine, 0, y_m], [0, 0, 1, 0], [0, 0, 0, 1]])
-
-
-def is_better(fit: Fit, other: Fit) -> bool:
-    """Compare two fits by the probes that can tell them apart: a wall along the road supports both."""
-    apart = (fit.slide - other.slide)[:2, 3]
-    if np.hypot(*apart) < 0.05:
-        return bool(np.trace(fit.support) > np.trace(other.support))
-    return bool(apart @ fit.support @ apart > apart @ other.support @ apart)
-
-
-def _is_beaten(unfinished: Fit, rival: Fit) -> bool:
-    return is_better(rival, unfinished._replace(support=_HOPE * unfinished.support))
 
 
 @inline
@@ -190,9 +245,18 @@ def _surroundings(probes: Float32, places: Float32, index: Pillars) -> Float32:
 
 
 @serial
-def _equations(places: Float32, own: Float32, found: Float32, found_from_own: Float64, tolerance_m: float) -> Float64:
-    """Return three rows of normal equations in x, y and yaw, and a row of their support."""
-    terms, yaw = np.zeros((4, 4)), math.atan2(found_from_own[1, 0], found_from_own[0, 0])
+def _add_matches(
+    places: Float32,
+    weights: Float32,
+    own: Float32,
+    found: Float32,
+    found_from_own: Float64,
+    tolerance_m: float,
+    equations: Float64,
+    holds: Float32,
+) -> None:
+    """Add to the (3, 4) normal equations in x, y and yaw, and to each probe's `holds`."""
+    yaw = math.atan2(found_from_own[1, 0], found_from_own[0, 0])
     c, s, c2, s2 = math.cos(yaw), math.sin(yaw), math.cos(2 * yaw), math.sin(2 * yaw)
     for p in range(len(places)):
         if found[p, MASS] <= 0:
@@ -207,18 +271,17 @@ def _equations(places: Float32, own: Float32, found: Float32, found_from_own: Fl
         total, spread = own[p, XX] + own[p, YY] + found[p, XX] + found[p, YY], math.sqrt(along**2 + skew**2)
         cosine = min(max(along / spread, -1.0), 1.0) if spread > 0 else 1.0  # Of twice the surface's direction.
         ux, uy = math.sqrt(0.5 + 0.5 * cosine), math.copysign(math.sqrt(0.5 - 0.5 * cosine), skew)
-        upright = 0.1 + min((own[p, ZZ] + found[p, ZZ]) / (0.1 * radius_m2), 0.9)
+        upright = _FLAT_WEIGHT + min((own[p, ZZ] + found[p, ZZ]) / (0.1 * radius_m2), 1 - _FLAT_WEIGHT)
         # Few points say little about a surface's extent.
         doubt = 0.0008 + 0.1 * radius_m2 / (1 + min(own[p, MASS], found[p, MASS])) ** 3
         for k in range(2):
             variance = max(total + (1 - 2 * k) * spread, 0) / 2 + doubt
             thin, apart_m = max(1 - variance / (0.16 * radius_m2), 0), ux * dx + uy * dy
-            trust = upright * thin / (1 + apart_m**2 / (tolerance_m**2 + 0.1 * variance)) ** 2
+            trust = weights[p] * upright * thin / (1 + apart_m**2 / (tolerance_m**2 + 0.1 * variance)) ** 2
             row = (ux, uy, uy * x - ux * y, apart_m)
             for a in range(3):
                 for b in range(4):
-                    terms[a, b] += trust / variance * row[a] * row[b]
-            for a in range(4):
-                terms[_SUPPORT, a] += trust * row[a // 2] * row[a % 2]
+                    equations[a, b] += trust / variance * row[a] * row[b]
+            for a, product in enumerate((ux * ux, ux * uy, uy * uy)):
+                holds[p, a] += trust * product
             ux, uy = -uy, ux
-    return terms

@@ -3,31 +3,44 @@
 from typing import NamedTuple, Protocol
 
 from uniflow_core.common.arrays import Float64
+from uniflow_core.ego_motion.known_movers import KnownMovers
+from uniflow_core.preprocess.deskew import ScanMotion
 from uniflow_core.preprocess.prepared import PreparedSweep
 
 MIN_INTERVAL_S = 0.015
 """Over less, a pose's noise would pass for speed."""
+WEAK_SUPPORT = 15.0
+"""Probes. A fit that fewer hold in some direction may be a wrong one, so others are searched for."""
+SEARCH_PERIOD_S = 0.25
+"""A search takes as long as the rest of the front end, so none follows another sooner."""
 
 
 class Prediction(NamedTuple):
     """The primary LiDAR's motion, before its cloud has been looked at."""
 
     odom_from_lidar: Float64
-    twist: Float64 | None
-    """(6,) m/s and rad/s in its own axes, or None until two sweeps have given it."""
+    motion: ScanMotion | None
+    """None until two sweeps have given it."""
 
 
 class EgoMotion(NamedTuple):
     """A sweep's pose, and how well that is known."""
 
     odom_from_level: Float64
-    twist: Float64 | None
+    motion: ScanMotion | None
+    """What the sweep should have been deskewed with."""
     support: Float64 | None = None
     """2 x 2: how many probes of the cloud hold the pose along the ground, by direction. None if none were asked."""
     is_lost: bool = False
     """Whether nothing fixes the motion in some direction."""
     jump: str = ""
     """Why the pose cannot be compared with earlier ones, with the remedy; else empty."""
+    contradiction: str = ""
+    """How the clouds contradict the motion that the user stated, with the remedy; else empty."""
+    is_corrected: bool = False
+    """Whether the pose then follows the clouds."""
+    has_jumped: bool = False
+    """Whether the contradiction is a jump, after which the odometry goes on in another frame."""
 
 
 class EgoMotionSource(Protocol):
@@ -46,11 +59,14 @@ class EgoMotionSource(Protocol):
     def predict(self, measured: Float64 | None, interval_s: float | None) -> Prediction:
         """Take the sweep's own `odom_from_lidar`, if it has one."""
 
-    def correct(self, sweep: PreparedSweep, interval_s: float | None) -> EgoMotion:
+    def correct(self, sweep: PreparedSweep, interval_s: float | None, movers: KnownMovers) -> EgoMotion:
         """Take the sweep as it was prepared with the prediction."""
 
-    def rewind(self, first: PreparedSweep) -> None:
-        """Go back to just after the series' first sweep, which has now been deskewed."""
+    def amend(self, sweep: PreparedSweep) -> None:
+        """Take the last sweep as it has now been deskewed, at the same pose."""
+
+    def rewind(self, previous: PreparedSweep) -> None:
+        """Undo the last sweep, and take the one before it as it has now been deskewed."""
 
 
 def is_reference(sweep: PreparedSweep, interval_s: float | None) -> bool:

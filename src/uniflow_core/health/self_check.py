@@ -7,22 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.types import Flow, State, SweepSource
-from uniflow_core.ego_motion.source import EgoMotion
-from uniflow_core.health.plausibility import Alignment, alignment, cloud_fault, mount_fault, odometry_fault
-from uniflow_core.io.views import are_sectors, view_of
+from uniflow_core.ego_motion.source import WEAK_SUPPORT, EgoMotion
+from uniflow_core.health.plausibility import alignment, cloud_fault, mount_fault
+from uniflow_core.io.views import RecentViews, view_of
 from uniflow_core.models.flow_model import Motion
 from uniflow_core.preprocess.prepared import PreparedSweep, Window
 
 _DOUBTED = 0.2  # What is left of the confidence while a fault lasts.
-_SUSPECT_ALIGNED, _SUSPECT_MOVING, _SUSPECT_SUPPORT = 0.6, 0.08, 15.0
 # The costly checks run only on suspicion, and their verdict stands for this long.
-_ODOMETRY_PERIOD_S, _MOUNT_PERIOD_S, _BAD_MOUNT_PERIOD_S = 0.25, 30.0, 1.0
+_MOUNT_PERIOD_S, _BAD_MOUNT_PERIOD_S = 30.0, 1.0
 _ROUTINE_PERIOD_S = 0.5  # While all is well, and scan matching confirms it, the others run this often.
 _SECTOR_ALIGNED = 0.4
 _STRIDE = 13
+_NO_GROUND = 0.005  # Of the points. Walls' feet and reflections make up as much.
 
 
 class Quality(NamedTuple):
@@ -34,7 +33,14 @@ class Quality(NamedTuple):
     aligned: float
     """Of the places off the ground: how many the previous sweep occupies too. NaN without one."""
     faults: Mapping[Issue, str]
-    """Each with its cause and remedy."""
+    """What spoils the result, each with its cause and remedy."""
+    remarks: Mapping[Issue, str]
+    """Likewise, what is wrong with the input but has been made up for."""
+
+    @property
+    def warnings(self) -> Mapping[Issue, str]:
+        """All that the user should hear."""
+        return {**self.faults, **self.remarks}
 
 
 SHARES = ("ground", "moving", "unestimated", "aligned")
@@ -53,7 +59,7 @@ class Step(NamedTuple):
 
     sources: Sequence[SweepSource]
     ego: EgoMotion
-    ego_source: str
+    has_guessed_times: bool
     sweep: PreparedSweep
     """The one that was estimated. For a late model, those above describe the next."""
     window: Window
@@ -84,7 +90,9 @@ class _AllClear(NamedTuple):
 
     def covers(self, step: Step) -> bool:
         is_recent = 0 < step.sweep.stamp_ns - self.stamp_ns < 1e9 * _ROUTINE_PERIOD_S
-        is_held = step.ego.support is not None and not step.ego.is_lost and not _is_weak(step.ego.support)
+        support = step.ego.support
+        is_held = support is not None and np.linalg.eigvalsh(support)[0] >= WEAK_SUPPORT
+        is_held = is_held and not step.ego.is_lost and not step.ego.contradiction
         return is_recent and is_held and bool(step.window) and len(step.sources) == self.lidars
 
 
@@ -92,26 +100,26 @@ class SelfCheck:
     """Follows one series of sweeps."""
 
     def __init__(self) -> None:
-        self._odometry: _Verdict | None = None
         self._mount: _Verdict | None = None
         self._mount_period_s = _MOUNT_PERIOD_S
-        self._view: Array | None = None
+        self._said: set[Issue] = set()
+        self._views = RecentViews()
         self._all_clear: _AllClear | None = None
 
     def judge(self, step: Step, flow: Flow) -> tuple[Flow, Quality]:
         """Return the step's flow, less confident if something is wrong, and its quality."""
-        sources, ego, ego_source, sweep, window, motion = step
+        sources, ego, _, sweep, window, _ = step
         states = flow.states[:: _STRIDE if len(flow.states) > 1000 * _STRIDE else 1]
         shares = np.bincount(states, minlength=len(State)) / max(len(states), 1)
         ground, moving, unestimated = shares[[State.GROUND, State.MOVING, State.NOT_ESTIMATED]].tolist()
         if self._all_clear and self._all_clear.covers(step):
-            return flow, Quality(ground, moving, unestimated, self._all_clear.aligned, {})
-        found = alignment(window, sweep, motion) if window else Alignment(math.nan, 0.0)
+            return flow, Quality(ground, moving, unestimated, self._all_clear.aligned, {}, self._remarks(step, ground))
+        aligned = alignment(window, sweep) if window else math.nan
 
         # One LiDAR or sector of several may well see nothing but a wall, or the road.
         own = [fault for source in sources if (fault := cloud_fault(source.sweep))]
         faults = {issue: line for issue, line in own if len(own) == len(sources) or issue is Issue.OUT_OF_REACH}
-        if self._looks_elsewhere(sources, found):
+        if self._looks_elsewhere(sources, aligned):
             faults[Issue.SECTORS] = "each sweep holds another sector: give all of a turn's sweeps to one step"
         if not faults and (cause := self._check_mount(sweep)):
             faults[Issue.WRONG_MOUNT] = cause
@@ -119,18 +127,43 @@ class SelfCheck:
             faults[Issue.NO_STRUCTURE] = (
                 "the clouds hold too little for ICP to fix the sensor's motion, so speeds may be off: publish odometry"
             )
-        if not faults and window and (cause := self._check_odometry(window, found, ego, ego_source)):
-            faults[Issue.WRONG_ODOMETRY] = cause
-        is_clear = not faults and found.aligned > _SECTOR_ALIGNED
-        self._all_clear = _AllClear(sweep.stamp_ns, len(sources), found.aligned) if is_clear else None
-        return doubted(flow) if faults else flow, Quality(ground, moving, unestimated, found.aligned, faults)
+        if not faults and ego.contradiction and not ego.is_corrected:
+            faults[Issue.WRONG_ODOMETRY] = ego.contradiction
+        is_clear = not faults and aligned > _SECTOR_ALIGNED
+        self._all_clear = _AllClear(sweep.stamp_ns, len(sources), aligned) if is_clear else None
+        if faults:
+            return doubted(flow), Quality(ground, moving, unestimated, aligned, faults, {})
+        return flow, Quality(ground, moving, unestimated, aligned, {}, self._remarks(step, ground))
 
-    def _looks_elsewhere(self, sources: Sequence[SweepSource], found: Alignment) -> bool:
+    def _remarks(self, step: Step, ground_share: float) -> dict[Issue, str]:
+        """What lasts as long as the sensor is set up as it is, is said once."""
+        remarks, lasting = {}, {}
+        if step.ego.contradiction:
+            remarks[Issue.ODOMETRY_JUMP if step.ego.has_jumped else Issue.CORRECTED_ODOMETRY] = step.ego.contradiction
+        if step.motion.left_out:
+            remarks[Issue.TOO_MANY_OBJECTS] = (
+                f"more things move than the model can measure, so the {step.motion.left_out} faintest are not "
+                "estimated: lower range_m"
+            )
+        if step.has_guessed_times:
+            lasting[Issue.GUESSED_TIMES] = (
+                "the clouds are skewed by the sensor's motion but have no point times, so they are deskewed by "
+                "times that are guessed from each point's direction: have the driver publish times"
+            )
+        if len(step.sweep.xyz) and ground_share < _NO_GROUND:
+            lasting[Issue.NO_GROUND] = (
+                f"no ground is in view, so it is taken to lie {step.sweep.ground.origin_height_m():.1f} m under the "
+                "LiDAR, and objects' heights may be off: unless the ground was removed on purpose, check the mount"
+            )
+        remarks |= {issue: line for issue, line in lasting.items() if issue not in self._said}
+        self._said |= lasting.keys()
+        return remarks
+
+    def _looks_elsewhere(self, sources: Sequence[SweepSource], aligned: float) -> bool:
         """A stream joins sectors itself, so this is for callers of `FlowEstimator`."""
-        previous, self._view = self._view, None
-        if len(sources) == 1 and not found.aligned > _SECTOR_ALIGNED:
-            self._view = view_of(np.asarray(sources[0].sweep.xyz)[:, :2])
-        return are_sectors(self._view, previous)
+        if len(sources) > 1:
+            return False
+        return self._views.add(view_of(np.asarray(sources[0].sweep.xyz)[:, :2])) and not aligned > _SECTOR_ALIGNED
 
     def _check_mount(self, sweep: PreparedSweep) -> str:
         """One sweep may hide a wrong mount, so after a fault the checks grow rare again only by degrees."""
@@ -142,18 +175,3 @@ class SelfCheck:
             elif was_sound:
                 self._mount_period_s = min(2 * self._mount_period_s, _MOUNT_PERIOD_S)
         return self._mount.fault if self._mount else ""
-
-    def _check_odometry(self, window: Window, found: Alignment, ego: EgoMotion, ego_source: str) -> str:
-        stamp_ns = window[0].stamp_ns
-        is_suspect = found.aligned < _SUSPECT_ALIGNED or found.moving > _SUSPECT_MOVING
-        if ego.support is not None:  # Scan matching has been tried, and tells more than those, which traffic sets off.
-            is_suspect = _is_weak(ego.support)
-        if not is_suspect:
-            self._odometry = None
-        elif not (self._odometry and self._odometry.stands(stamp_ns, _ODOMETRY_PERIOD_S)):
-            self._odometry = _Verdict(stamp_ns, odometry_fault(window, ego_source))
-        return self._odometry.fault if self._odometry else ""
-
-
-def _is_weak(support: Float64) -> bool:
-    return bool(np.linalg.eigvalsh(support)[0] < _SUSPECT_SUPPORT)

@@ -1,5 +1,6 @@
 """Which way a cloud looks, judged by a sample of its points. Angles are in turns, from 0 to 1."""
 
+from collections import deque
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -20,6 +21,7 @@ _SAMPLE, _MIN_SAMPLE = 700, 50
 _MIN_COUNT = 2  # In a bin, for the cloud to have looked that way.
 _ELSEWHERE = 0.4  # The share of one sector's bins that the next may have too.
 _TRIMMED = 0.01  # The share of points at each end of an arc that may be strays.
+_REMEMBERED = 20  # Clouds: two seconds of whole sweeps.
 _ADJOINS = 15 / 360
 
 
@@ -75,9 +77,35 @@ def shared(view: Array, other: Array) -> float:
     return float((view & other).sum() / max(view.sum(), 1))
 
 
-def are_sectors(view: Array | None, previous: Array | None) -> bool:
+class RecentViews:
+    """What a sensor's last clouds held, as evidence of whether each is a sector or all that the sensor sees."""
+
+    def __init__(self) -> None:
+        self._views: deque[Array] = deque(maxlen=_REMEMBERED)
+
+    def add(self, view: Array | None) -> bool:
+        """Take a cloud's view, and say whether it and the last are sectors.
+
+        They are not if an earlier cloud held both: then something has only hidden one part, and now another.
+        """
+        if view is None:
+            return False
+        earlier = list(self._views)
+        self._views.append(view)
+        if not earlier or not _look_apart(view, earlier[-1]):
+            return False
+        return not any(min(shared(view, each), shared(earlier[-1], each)) >= WHOLE for each in earlier)
+
+    def are_spanned_by(self, view: Array, is_strict: bool) -> bool:
+        """Say whether one cloud holds what all the last ones did. A sector that shifts can come near to that."""
+        if is_strict:
+            return bool(np.count_nonzero(np.any(self._views, 0) & ~view) < LEAST_GAP)
+        return all(shared(each, view) >= WHOLE for each in self._views)
+
+
+def _look_apart(view: Array, previous: Array) -> bool:
     """Say whether two clouds in a row look different ways."""
-    if view is None or previous is None or max(view.mean(), previous.mean()) >= WHOLE:
+    if max(view.mean(), previous.mean()) >= WHOLE:
         return False
     return max(shared(view, previous), shared(previous, view)) < _ELSEWHERE
 

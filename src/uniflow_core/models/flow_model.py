@@ -40,6 +40,8 @@ class Motion(NamedTuple):
 
     From a model that gives none, moving points are clustered.
     """
+    left_out: int = 0
+    """How many likely movers are not estimated, because there were more than the model can measure."""
 
     def without(self, rows: Array) -> "Motion":
         """Return a copy in which some points are not estimated."""
@@ -48,7 +50,7 @@ class Motion(NamedTuple):
             if getattr(self, name) is not None:
                 columns[name] = getattr(self, name).copy()
                 columns[name][rows] = blank
-        return Motion(**columns)
+        return self._replace(**columns)
 
 
 class FlowModel(Protocol):

@@ -30,7 +30,7 @@ class FlowEstimator:
         """
         result = self._pipeline.step([SweepSource(sweep) for sweep in sweeps])
         self.restart_cause = result.restart_cause
-        self.warnings = tuple(result.quality.faults.values()) if result.quality else ()
+        self.warnings = tuple(result.quality.warnings.values()) if result.quality else ()
         return result.flow
 
     def skip(self, *sweeps: Sweep) -> None:

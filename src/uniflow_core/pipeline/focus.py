@@ -93,13 +93,16 @@ class Focus:
         rows, count = crops[0][0], len(window[0].xyz)
         velocity, objects = np.zeros((count, 3), np.float32), np.full(count, NO_OBJECT, np.int32)
         confidence = np.full(count, _UNSEEN_CONFIDENCE, np.float32)
-        if len(rows):  # A window's sweeps may not be empty.
-            parts = [replace(each, xyz=xyz) if len(xyz) else each for each, (_, xyz) in zip(window, crops, strict=True)]
-            part = self._model.estimate(parts, forecast)
-            assert part.objects is not None
-            objects[rows], confidence[rows], moving = part.objects, part.confidence, part.objects != NO_OBJECT
-            velocity[rows[moving]] = part.velocity.compress(moving, 0)
-        return Motion(velocity, confidence=confidence, objects=objects)
+        if not len(rows):
+            return Motion(velocity, confidence=confidence, objects=objects)
+        # A window's sweeps may not be empty.
+        parts = [replace(each, xyz=xyz) if len(xyz) else each for each, (_, xyz) in zip(window, crops, strict=True)]
+        part = self._model.estimate(parts, forecast)
+        assert part.objects is not None
+        objects[rows], confidence[rows] = part.objects, part.confidence
+        is_not_still = (part.objects != NO_OBJECT) | np.isnan(part.velocity[:, 0])
+        velocity[rows[is_not_still]] = part.velocity.compress(is_not_still, 0)
+        return part._replace(velocity=velocity, confidence=confidence, objects=objects)
 
 
 def _flat(pose: Float64) -> Float64:

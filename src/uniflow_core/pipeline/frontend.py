@@ -1,25 +1,29 @@
 """From each step's sweeps to one prepared sweep with a pose, and whether that can be compared with the last."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from uniflow_core.common.arrays import Float64
+from uniflow_core.common.diagnostics import Choice
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import EstimatorSettings
-from uniflow_core.common.types import Sweep, SweepSource, check_size
+from uniflow_core.common.types import SweepSource, check_size
 from uniflow_core.ego_motion.fixed import FixedSource
 from uniflow_core.ego_motion.icp import IcpSource
+from uniflow_core.ego_motion.known_movers import NO_MOVERS
 from uniflow_core.ego_motion.odometry import OdometrySource
+from uniflow_core.ego_motion.skew import Skew, Timing, bends_otherwise
 from uniflow_core.ego_motion.source import EgoMotion, EgoMotionSource, Prediction, is_reference
 from uniflow_core.ops.se3 import invert
-from uniflow_core.preprocess.deskew import SweepGroup, deskew
+from uniflow_core.preprocess.deskew import ScanMotion, deskew
 from uniflow_core.preprocess.gravity import Gravity
-from uniflow_core.preprocess.ground import GroundPrior, fit_ground
+from uniflow_core.preprocess.ground import GroundPrior
 from uniflow_core.preprocess.prepared import InputSpec, PreparedSweep, prepare_sweep
+from uniflow_core.preprocess.sites import find_sites, fit_ground_at
+from uniflow_core.preprocess.sweep_group import SweepGroup
 
-_FIRST_ROUNDS, _SETTLED_M_S = 3, 0.3
+_FIRST_ROUNDS = 3  # At most, of deskewing the first two sweeps at the speed that they give, until that settles.
 
 
 class Prepared(NamedTuple):
@@ -30,21 +34,22 @@ class Prepared(NamedTuple):
     restart_cause: str
     """What parts it from the earlier sweeps, with the remedy; else empty."""
     revised: PreparedSweep | None
-    """The series' first sweep, deskewed now that the sensor's speed is known."""
+    """The previous sweep, if it had to be deskewed anew. Those before it are then of no use."""
     delay_s: float
     """From the instant that the sweep's points and pose describe to its stamp."""
+    has_guessed_times: bool
 
 
-class _Reference(NamedTuple):
-    """The sweep that the next one's motion is measured from."""
+class _Scan(NamedTuple):
+    """A step's input, and what became of it."""
 
+    group: SweepGroup
+    """With the sweeps' own point times, whether or not they were used."""
     sweep: PreparedSweep
-    unrefined: Float64
-    """Its `odom_from_level` as the next prediction continues it."""
+    motion: ScanMotion | None
+    """The one that it was deskewed with."""
+    ego: EgoMotion
     delay_s: float
-    has_odometry: bool
-    skewed: SweepGroup | None
-    """Its input, if it was prepared before the speed was known."""
 
 
 class Frontend:
@@ -56,104 +61,176 @@ class Frontend:
 
     def reset(self) -> None:
         """Forget the earlier steps."""
-        self.gravity = Gravity()
+        self.movers = NO_MOVERS
+        """Set this after each estimate, so that scan matching leaves them out."""
+        self._gravity, self._skew = Gravity(), Skew()
         self._source: EgoMotionSource = FixedSource()
-        self._reference: _Reference | None = None
+        self._last: _Scan | None = None
+        """The step that the next one's motion is measured from."""
+        self._has_sites = False
+        self._period_s = 0.0
+        """The shortest interval so far. The others may have lost sweeps."""
 
     @property
     def ego_source(self) -> str:
         """The name of the present series' `EgoMotionSource`."""
         return self._source.name
 
+    def choices(self) -> list[Choice]:
+        """Return what has been inferred of the present series, where that is not what one would assume."""
+        choices = []
+        if self._gravity.found_up is not None:
+            x, y, z = self._gravity.found_up.round(1) + 0.0
+            choices.append(Choice("up", f"({x:g}, {y:g}, {z:g}) in the cloud's frame", "no mount says otherwise"))
+        if self._has_sites:
+            choices.append(Choice("LiDARs", "each is estimated around itself, where it stands", "they are far apart"))
+        if self._last and self._last.group.has_times and self._skew.has_changed:
+            choice = "off" if self._skew.timing is Timing.DESKEWED else "on"
+            choices.append(Choice("deskewing", choice, "the sweeps fit each other better that way"))
+        return choices
+
     def prepare(self, sources: Sequence[SweepSource]) -> Prepared:
         """Take the newest sweep of each LiDAR, the primary's first."""
         if not sources:
             raise UniflowError("there is no sweep: give one per LiDAR")
         check_size(sum(len(source.sweep.xyz) for source in sources))
+        group = SweepGroup.of(sources)
 
         # A break in time, or another source of poses, starts a new series.
-        restart_cause = self._break_before(sources[0].sweep)
-        if restart_cause or self._reference is None:
-            self._start(sources[0].sweep)
+        restart_cause = self._break_before(group)
+        if restart_cause or self._last is None:
+            self._start(group)
 
-        # Gather the point times and mounts, and find which way is up.
-        group = SweepGroup.read(sources, with_times=self.settings.deskew and self._source.is_moving)
-        group = group.at_mean_time() if self._source.uses_mean_time else group
-        level_from_lidar = self.gravity.level_from_lidar(group, self.settings)
+        # Gather the point times, and find which way is up.
+        group = group.with_own_times() if self._deskews else group
+        level_from_lidar = self._gravity.level_from_lidar(group, self.settings)
 
         # Predict the motion, preprocess with it, and correct the pose on the cloud.
-        interval_s = self._interval_s(group)
-        sweep, ego = self._locate(group, level_from_lidar, interval_s)
+        scan, interval_s = self._locate(group, level_from_lidar)
 
-        # Two skewed sweeps give the first speed. Then both can be deskewed and matched again, until the two agree.
+        # What this sweep has shown may call for deskewing the last one anew, and then for matching the two again.
         revised = None
-        for _ in range(_FIRST_ROUNDS if is_reference(sweep, interval_s) else 0):
-            twist = ego.twist
-            if twist is None or not (revised := self._deskew_first(twist)):
-                break
-            self._source.rewind(revised)
-            sweep, ego = self._locate(group, level_from_lidar, interval_s)
-            if ego.twist is None or math.hypot(*(ego.twist - twist)[:3]) < _SETTLED_M_S:
-                break
+        if is_reference(scan.sweep, interval_s):
+            if self._last and interval_s and scan.ego.motion is not None:
+                self._period_s = min(self._period_s or interval_s, interval_s)
+                scan, revised = self._reconsider(scan, self._last)
+            self._remember(scan)
+        has_guessed_times = self._skew.timing.is_guessed and not group.has_times
+        return Prepared(scan.sweep, scan.ego, restart_cause or scan.ego.jump, revised, scan.delay_s, has_guessed_times)
 
-        if is_reference(sweep, interval_s):
-            self._remember(sweep, group, ego)
-        return Prepared(sweep, ego, restart_cause or ego.jump, revised, group.delay_s)
+    @property
+    def _deskews(self) -> bool:
+        return self.settings.deskew and self._source.is_moving
 
-    def _has_odometry(self, primary: Sweep) -> bool:
-        return primary.odom_from_lidar is not None and self.settings.ego_motion in ("tf", "auto")
+    def _has_odometry(self, group: SweepGroup) -> bool:
+        return group.primary.odom_from_lidar is not None and self.settings.ego_motion in ("tf", "auto")
 
-    def _break_before(self, primary: Sweep) -> str:
-        if self._reference is None:
+    def _break_before(self, group: SweepGroup) -> str:
+        if self._last is None:
             return ""
-        gap_s = (primary.stamp_ns - self._reference.sweep.stamp_ns) / 1e9
+        gap_s = (group.primary.stamp_ns - self._last.sweep.stamp_ns) / 1e9
         if gap_s < 0:
             return f"the stamp went back by {-gap_s:.3f} s: unless a bag loops, check the driver's clock"
         if gap_s > self.settings.max_gap_s:
             return f"{gap_s:.3f} s passed between two sweeps: look for lost clouds, or raise max_gap_s"
-        if self._has_odometry(primary) != self._reference.has_odometry:
+        if self._has_odometry(group) != self._has_odometry(self._last.group):
             return "only some sweeps have odometry: give it with all or none"
+        if self._gravity.is_refuted:
+            return "the ceiling had been taken for the floor: publish the LiDAR's mount in TF"
+        if not self._has_sites and _has_sites(group):
+            return "a far LiDAR has joined the others: start them together"
         return ""
 
-    def _start(self, primary: Sweep) -> None:
+    def _start(self, group: SweepGroup) -> None:
+        """LiDARs that stand far apart are on no robot, and a fit around the first would swing the others about."""
         self.reset()
-        if self._has_odometry(primary):
-            self._source = OdometrySource(self.settings.refine_odometry and self._spec.refine_odometry)
-        elif self.settings.ego_motion in ("icp", "auto"):
+        self._has_sites = _has_sites(group)
+        if self._has_odometry(group):
+            refines = self.settings.refine_odometry and self._spec.refine_odometry and not self._has_sites
+            self._source = OdometrySource(refines)
+        elif self.settings.ego_motion == "icp" or (self.settings.ego_motion == "auto" and not self._has_sites):
             self._source = IcpSource()
 
-    def _interval_s(self, group: SweepGroup) -> float | None:
-        if self._reference is None:
-            return None
-        return (group.primary.stamp_ns - self._reference.sweep.stamp_ns) / 1e9 + self._reference.delay_s - group.delay_s
-
-    def _locate(
-        self, group: SweepGroup, level_from_lidar: Float64, interval_s: float | None
-    ) -> tuple[PreparedSweep, EgoMotion]:
+    def _locate(self, group: SweepGroup, level_from_lidar: Float64) -> tuple[_Scan, float | None]:
+        """Return a step with its corrected pose, and the seconds since the last."""
+        timed, interval_s = self._timed(group, self._skew.timing), None
+        if self._last:
+            interval_s = (group.primary.stamp_ns - self._last.sweep.stamp_ns) / 1e9 + self._last.delay_s - timed.delay_s
         prediction = self._source.predict(group.primary.odom_from_lidar, interval_s)
-        sweep = self._preprocess(group, level_from_lidar, prediction)
-        ego = self._source.correct(sweep, interval_s)
-        return replace(sweep, odom_from_level=ego.odom_from_level), ego
+        sweep = self._preprocess(timed, level_from_lidar, prediction)
+        ego = self._source.correct(sweep, interval_s, self.movers)
+        sweep = replace(sweep, odom_from_level=ego.odom_from_level)
+        return _Scan(group, sweep, prediction.motion, ego, timed.delay_s), interval_s
+
+    def _reconsider(self, scan: _Scan, last: _Scan) -> tuple[_Scan, PreparedSweep | None]:
+        """Return a step as it is to be used, and the previous sweep if that has changed."""
+        revised = None
+        if last.ego.motion is None and self._timed(last.group, self._skew.timing).needs_twist:
+            # The first two sweeps were skewed, but have given a speed.
+            for _ in range(_FIRST_ROUNDS):
+                scan, last = self._repeat(scan, last._replace(motion=scan.ego.motion))
+                revised = last.sweep
+                if not self._is_bent(scan):
+                    break
+        scan = self._straightened(scan)
+        for _ in range(2):  # Once times are guessed, a better guess may follow.
+            if not self._skew_changes(scan, last):
+                break
+            scan, last = self._repeat(scan, last._replace(motion=last.ego.motion or last.motion))
+            scan, revised = self._straightened(scan), last.sweep
+        return scan, revised
+
+    def _straightened(self, scan: _Scan) -> _Scan:
+        if self._is_bent(scan):
+            scan = self._again(scan._replace(motion=scan.ego.motion), self._skew.timing)
+            self._source.amend(scan.sweep)
+        return scan
+
+    def _is_bent(self, scan: _Scan) -> bool:
+        """Say whether a step was deskewed with another motion than it then showed."""
+        if not (scan.motion and scan.ego.motion and bends_otherwise(scan.motion, scan.ego.motion, self._period_s)):
+            return False
+        return self._timed(scan.group, self._skew.timing).needs_twist
+
+    def _skew_changes(self, scan: _Scan, last: _Scan) -> bool:
+        if not (self._deskews and self._skew.is_due(scan.sweep.stamp_ns, scan.ego, last.ego.motion, self._period_s)):
+            return False
+        scans = [each._replace(motion=each.ego.motion or each.motion) for each in (scan, last)]
+        rivals = {
+            timing: [self._again(each, timing).sweep for each in scans] for timing in self._skew.rivals(scan.group)
+        }
+        return self._skew.test([scan.sweep, last.sweep], rivals)
+
+    def _repeat(self, scan: _Scan, last: _Scan) -> tuple[_Scan, _Scan]:
+        """Prepare the last two steps anew, and match them again."""
+        self._last = last = self._again(last, self._skew.timing)
+        self._source.rewind(last.sweep)
+        return self._locate(scan.group, scan.sweep.level_from_lidar)[0], last
+
+    def _again(self, scan: _Scan, timing: Timing) -> _Scan:
+        """Prepare a step with other point times or another motion, at the pose that it has."""
+        timed, sweep = self._timed(scan.group, timing), scan.sweep
+        prediction = Prediction(sweep.odom_from_level @ sweep.level_from_lidar, scan.motion)
+        return scan._replace(sweep=self._preprocess(timed, sweep.level_from_lidar, prediction), delay_s=timed.delay_s)
+
+    def _timed(self, group: SweepGroup, timing: Timing) -> SweepGroup:
+        group = timing.apply(group, self._period_s)
+        return group.at_mean_time() if self._source.uses_mean_time else group
 
     def _preprocess(self, group: SweepGroup, level_from_lidar: Float64, prediction: Prediction) -> PreparedSweep:
-        cloud = deskew(group, prediction.twist, level_from_lidar, self.settings)
+        cloud = deskew(group, prediction.motion, level_from_lidar, self.settings)
         odom_from_level, prior = prediction.odom_from_lidar @ invert(level_from_lidar), None
-        if self._reference is not None and self._spec.ground_prior:
-            prior = GroundPrior(self._reference.sweep.ground, invert(self._reference.unrefined) @ odom_from_level)
-        return prepare_sweep(cloud, odom_from_level, self._spec, fit_ground(cloud.xyz, prior))
+        if self._last and self._spec.ground_prior:
+            prior = GroundPrior(self._last.sweep.ground, invert(self._last.sweep.odom_from_level) @ odom_from_level)
+        ground = fit_ground_at(find_sites(cloud.viewpoints_m), cloud.xyz, prior)
+        return prepare_sweep(cloud, odom_from_level, self._spec, ground)
 
-    def _deskew_first(self, twist: Float64) -> PreparedSweep | None:
-        if self._reference is None or self._reference.skewed is None:
-            return None
-        first = self._reference.sweep
-        prediction = Prediction(first.odom_from_level @ first.level_from_lidar, twist)
-        return self._preprocess(self._reference.skewed, first.level_from_lidar, prediction)
-
-    def _remember(self, sweep: PreparedSweep, group: SweepGroup, ego: EgoMotion) -> None:
-        skewed = group.copy() if ego.twist is None and group.needs_twist else None
-        has_odometry, unrefined = self._has_odometry(group.primary), sweep.odom_from_level
-        if has_odometry and group.primary.odom_from_lidar is not None:
-            unrefined = group.primary.odom_from_lidar @ invert(sweep.level_from_lidar)
-        self._reference = _Reference(sweep, unrefined, group.delay_s, has_odometry, skewed)
+    def _remember(self, scan: _Scan) -> None:
+        self._last = scan._replace(group=scan.group.copy()) if self._source.is_moving else scan
+        self._gravity.test(scan.sweep)
         if self._source.is_moving:
-            self.gravity.follow(sweep)
+            self._gravity.follow(scan.sweep)
+
+
+def _has_sites(group: SweepGroup) -> bool:
+    return len(find_sites(group.viewpoints_m())) > 1

@@ -65,5 +65,6 @@ class History:
         if self._sweeps and self._sweeps[-1].stamp_ns == revised.stamp_ns:
             old = self._sweeps.pop()
             self._held = revised if self._held is old else self._held
+            self._sweeps.clear()
             if len(revised.xyz):
                 self._sweeps.append(revised)

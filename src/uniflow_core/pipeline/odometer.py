@@ -9,7 +9,6 @@ from uniflow_core.ego_motion.source import MIN_INTERVAL_S
 from uniflow_core.io.results import Odometry
 from uniflow_core.ops.se3 import adjoint, invert, pose_of, twist_of
 from uniflow_core.pipeline.frontend import Prepared
-from uniflow_core.preprocess.prepared import FAR_ORIGIN_M, PreparedSweep
 
 # Standard deviations of one step's motion. They are nominal: only their growth where little holds the pose is measured.
 _PROBE_M, _HEIGHT_M, _TURN_RAD = 0.1, 0.01, 0.001
@@ -26,7 +25,8 @@ class Odometer:
 
     def __init__(self) -> None:
         self._last: Odometry | None = None
-        self._reference: PreparedSweep | None = None
+        self._reference: tuple[int, Float64] | None = None
+        """The stamp and the base's pose that the next twist is measured from."""
         self._odom_from_series = self._odom_from_base = np.eye(4)
         self._first: tuple[Float64, float] | None = None
         """The series' first pose and its delay, until a twist says where that was at the stamp."""
@@ -41,19 +41,20 @@ class Odometer:
         series_from_lidar, step = sweep.odom_from_level @ level_from_lidar, _step_covariance(prepared, source)
         base_from_lidar = level_from_lidar if primary.base_from_lidar is None else primary.base_from_lidar
         twist, twist_covariance = np.zeros(6), np.eye(6) * _UNKNOWN_TWIST**2
+        mount = np.eye(4) if primary.base_from_lidar is None else primary.base_from_lidar
+        reference = sweep.stamp_ns, series_from_lidar @ invert(mount)
         if self._reference is None:
             self._odom_from_series = self._odom_from_base @ base_from_lidar @ invert(series_from_lidar)
-            self._reference, self._first = sweep, (series_from_lidar, prepared.delay_s)
-        elif (interval_s := (sweep.stamp_ns - self._reference.stamp_ns) / 1e9) >= MIN_INTERVAL_S:
+            self._reference, self._first = reference, (series_from_lidar, prepared.delay_s)
+        elif (interval_s := (sweep.stamp_ns - self._reference[0]) / 1e9) >= MIN_INTERVAL_S:
             # A world frame stays put. What is wanted of it is the twist that it would have if it were on the robot.
-            is_world = np.linalg.norm(level_from_lidar[:3, 3]) >= FAR_ORIGIN_M
-            before = self._reference.odom_from_level @ (sweep if is_world else self._reference).level_from_lidar
+            before = self._reference[1] @ mount
             twist = twist_of(invert(before) @ series_from_lidar) / interval_s
             twist_covariance = _carried(step, invert(level_from_lidar)) / interval_s**2
             if self._first:
                 pose, delay_s = self._first
                 self._odom_from_series = self._odom_from_series @ pose @ invert(pose @ pose_of(twist * delay_s))
-            self._reference, self._first = sweep, None
+            self._reference, self._first = reference, None
         elif self._last:
             twist, twist_covariance = self._last.twist, self._last.twist_covariance
 

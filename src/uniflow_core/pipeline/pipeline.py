@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from uniflow_core.common.arrays import Bool, Float64
+from uniflow_core.common.arrays import Bool
+from uniflow_core.common.diagnostics import Choice
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.common.types import Flow, SweepSource
+from uniflow_core.ego_motion.known_movers import KnownMovers
 from uniflow_core.health.device_check import open_checked_model
 from uniflow_core.health.self_check import Quality, SelfCheck, Step
 from uniflow_core.io.results import Odometry
@@ -64,12 +66,13 @@ class Pipeline:
         # Estimate the motion of the points that are left, and follow the objects among them.
         workings = self._motion.estimate(sweep, window, self._frontend.settings, unmatched)
         tracked = workings.tracked
+        self._frontend.movers = KnownMovers(tracked.objects, sweep.stamp_ns, sweep.odom_from_level)
 
         # Hand the result back to every point, in its own LiDAR's axes.
         flow = point_flow(sweep, tracked, self.model, self._frontend.settings.moving_speed_m_s)
 
         # Ask whether it is plausible.
-        step = Step(sources, prepared.ego, self._frontend.ego_source, sweep, window, tracked.motion)
+        step = Step(sources, prepared.ego, prepared.has_guessed_times, sweep, window, workings.measured)
         flow, quality = self._self_check.judge(step, flow)
 
         odometry = self._odometry[0]
@@ -98,10 +101,9 @@ class Pipeline:
         """Take settings that differ only in those that are `TUNABLE`."""
         self._frontend.settings = settings
 
-    @property
-    def found_up(self) -> Float64 | None:
-        """Up in the primary LiDAR's axes, if it had to be found from the cloud."""
-        return self._frontend.gravity.found_up
+    def choices(self) -> list[Choice]:
+        """Return what has been inferred from the sweeps."""
+        return self._frontend.choices()
 
     def _prepare(self, sources: Sequence[SweepSource]) -> Prepared:
         prepared = self._frontend.prepare(sources)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from uniflow_core.common.types import Sweep, SweepSource
+from uniflow_core.common.types import OBJECT, Sweep, SweepSource
+from uniflow_core.ego_motion.known_movers import KnownMovers
 from uniflow_core.ego_motion.scan_matching import ScanMatcher
-from uniflow_core.health.plausibility import alignment
 from uniflow_core.models.flow_model import NO_OBJECT, FlowModel, Motion
 from uniflow_core.ops.se3 import make_pose
 from uniflow_core.pipeline.point_flow import point_flow
@@ -32,15 +32,15 @@ def steps() -> Iterator[list[SweepSource]]:
 def run_rare_stages(sweep: PreparedSweep, model: FlowModel) -> None:
     """Run what only a robot that drives, and an object that moves and then stops, would reach."""
     matcher = ScanMatcher([sweep, sweep])
-    matcher.fit(matcher.starts(1.0, 1)[0])
+    matcher.weigh(*(matcher.fit(start) for start in matcher.search(1)))
     tracker, ahead = Tracker(), replace(_at(sweep, 10), odom_from_level=make_pose((1, 0, 0), (0, 0, 0, 1)))
     for number, owner in enumerate((0, NO_OBJECT)):
         motion = Motion(np.full_like(sweep.xyz, 0.4), objects=np.full(len(sweep.xyz), owner, np.int32))
         movers = find_movers(sweep, motion, 1.0)
         Body().find(sweep, ahead, movers)
-        alignment([ahead, sweep], sweep, motion)
         tracker.forecast(_at(sweep, number), 0.1)
         point_flow(sweep, tracker.update(sweep, motion, movers), model, 1.0)
+    KnownMovers(np.zeros(1, OBJECT), 0, np.eye(4)).contain(sweep, sweep.xyz)
 
 
 def _at(sweep: PreparedSweep, tenths: int) -> PreparedSweep:

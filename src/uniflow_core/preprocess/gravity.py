@@ -9,9 +9,11 @@ from uniflow_core.common.arrays import Float32, Float64
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.ops.se3 import rotation_to_z, transform
 from uniflow_core.ops.voxel_hash import first_in_voxels
-from uniflow_core.preprocess.deskew import SweepGroup, deskew
+from uniflow_core.preprocess.ceiling import find_furniture, is_indoors
+from uniflow_core.preprocess.deskew import deskew
 from uniflow_core.preprocess.downsample import GROUND
-from uniflow_core.preprocess.prepared import FAR_ORIGIN_M, PreparedSweep
+from uniflow_core.preprocess.prepared import PreparedSweep
+from uniflow_core.preprocess.sweep_group import SweepGroup
 
 _LEVEL_ENOUGH = math.cos(math.radians(3))
 """A road's own camber and slope are about this much, so a smaller tilt says nothing about the mount."""
@@ -21,6 +23,7 @@ _REACH_M, _VOXEL_M, _MAX_POINTS, _TRIALS, _PLANES = 40.0, 0.2, 1500, 1500, 6
 _ON_PLANE_M, _BEHIND_M, _MIN_SUPPORT = 0.1, 0.5, 30
 _LEVEL_ODDS, _UPSIDE_DOWN_ODDS = 4.0, 0.25
 _MIN_GROUND_POINTS = 350
+_TEST_PERIOD_S = 1.0
 
 
 class Gravity:
@@ -29,7 +32,10 @@ class Gravity:
     def __init__(self) -> None:
         self.found_up: Float64 | None = None
         """In the primary LiDAR's axes, if it had to be found from the first cloud."""
+        self.is_refuted = False
+        """Whether later clouds have shown that to be down."""
         self._up: Float64 | None = None
+        self._tested_ns: int | None = None
 
     def level_from_lidar(self, group: SweepGroup, settings: EstimatorSettings) -> Float64:
         """Turn the primary LiDAR's axes into the base's, whose x is forward as networks expect, or else level them.
@@ -39,14 +45,21 @@ class Gravity:
         primary = group.primary
         if primary.base_from_lidar is not None:
             pose = primary.base_from_lidar.copy()
-            if np.linalg.norm(pose[:3, 3]) < FAR_ORIGIN_M:
-                pose[:3, 3] = 0
+            pose[:3, 3] = -pose[:3, :3] @ group.lidars[0].viewpoint_m
             return pose
         if primary.odom_from_lidar is not None:
             return rotation_to_z(primary.odom_from_lidar[2, :3])
         if self._up is None:
             self._up = self.found_up = find_up(deskew(group, None, np.eye(4), settings).xyz)
         return rotation_to_z(self._up)
+
+    def test(self, sweep: PreparedSweep) -> None:
+        """Now and then, see whether a ceiling has been taken for the floor. The first room may have been empty."""
+        if self._tested_ns is None:
+            self._tested_ns = sweep.stamp_ns
+        if self._up is not None and sweep.stamp_ns - self._tested_ns >= 1e9 * _TEST_PERIOD_S:
+            self._tested_ns = sweep.stamp_ns
+            self.is_refuted = is_indoors(sweep.cloud.xyz) and find_furniture(sweep.cloud.xyz).hangs()
 
     def follow(self, sweep: PreparedSweep) -> None:
         """Lean an up that was found from the cloud towards this sweep's ground, as a hand-held sensor tilts."""
@@ -63,7 +76,8 @@ def find_up(xyz: Float32) -> Float64:
 
     The sensor must be within 45 degrees of upright or of upside down. The ground is a wide plane with next to nothing
     behind it. So are a bank and a ceiling, so of such planes' normals the one is preferred along which walls and poles
-    stack up, and level and upright mounts are preferred.
+    stack up, and level and upright mounts are preferred. Indoors, the furniture tells the floor from the ceiling, and
+    without any the sensor is taken to be upright.
     """
     points = xyz[first_in_voxels(xyz, _VOXEL_M)]
     points = points[np.linalg.norm(points, axis=1) < _REACH_M]
@@ -75,7 +89,11 @@ def find_up(xyz: Float32) -> Float64:
             footprint = len(first_in_voxels(transform(rotation_to_z(up) * [[1], [1], [0], [1]], points), _VOXEL_M))
             total = score * odds * ((len(points) - footprint + 1) / footprint) ** 4
             best, best_score = (up, total) if total > best_score else (best, best_score)
-    return best
+    if not is_indoors(xyz):
+        return best
+    furniture = find_furniture(transform(rotation_to_z(best), xyz))
+    is_ceiling = furniture.hangs() if best[2] > 0 else not furniture.stands()
+    return -best if is_ceiling else best
 
 
 def _planes(points: Float32) -> Iterator[tuple[Float64, float]]:

@@ -102,7 +102,14 @@ class GroundSurface:
 
     def origin_height_m(self) -> float:
         """Return how far the frame's origin lies above the ground."""
-        return -float(self.nodes_m[HALF_WIDTH_M, HALF_WIDTH_M])
+        middle = len(self.nodes_m) // 2
+        return -float(self.nodes_m[middle, middle])
+
+    def centred_on(self, place_m: Float64) -> "GroundSurface":
+        """Return the surface in a frame that is shifted by whole metres."""
+        along = np.arange(CELLS + 1) - HALF_WIDTH_M + len(self.nodes_m) // 2
+        rows, columns = (np.clip(along + int(shift_m), 0, len(self.nodes_m) - 1) for shift_m in place_m[:2])
+        return GroundSurface(self.nodes_m[np.ix_(rows, columns)] - np.float32(place_m[2]))
 
     def sunk(self, x_m: float, y_m: float, width_m: float, depth_m: float) -> "GroundSurface":
         """Return the surface with a smooth dip in it, as a poor fit has."""
@@ -112,7 +119,8 @@ class GroundSurface:
 
     def normal(self) -> Float64:
         """Return the unit normal of the 16 m around the origin."""
-        near = self.nodes_m[HALF_WIDTH_M - 8 : HALF_WIDTH_M + 9, HALF_WIDTH_M - 8 : HALF_WIDTH_M + 9]
+        middle = len(self.nodes_m) // 2
+        near = self.nodes_m[middle - 8 : middle + 9, middle - 8 : middle + 9]
         normal = np.array([(near[0] - near[-1]).mean(), (near[:, 0] - near[:, -1]).mean(), 16], np.float64)
         return normal / np.linalg.norm(normal)
 
@@ -349,9 +357,9 @@ def _halve_spacing(nodes: Float32) -> Float32:
 
 
 @inline
-def _locate(coordinate_m: float, spacing_m: int) -> tuple[int, float]:
+def _locate(coordinate_m: float, spacing_m: int, width_m: int) -> tuple[int, float]:
     """Return the node before a coordinate, and the fraction of the way to the next."""
-    from_edge_m, most_m = single(coordinate_m) + single(HALF_WIDTH_M), single(CELLS - 1e-3)
+    from_edge_m, most_m = single(coordinate_m) + single(width_m // 2), single(width_m - 1e-3)
     from_edge_m = from_edge_m if from_edge_m > single(0) else single(0)  # NaN too.
     position = (from_edge_m if from_edge_m < most_m else most_m) * single(1 / spacing_m)
     node = np.int32(position)
@@ -361,8 +369,8 @@ def _locate(coordinate_m: float, spacing_m: int) -> tuple[int, float]:
 @inline
 def surface_z(nodes: Float32, x: float, y: float) -> float:
     """Return the height of the 1 m grid at a place."""
-    i, u = _locate(x, 1)
-    j, v = _locate(y, 1)
+    i, u = _locate(x, 1, len(nodes) - 1)
+    j, v = _locate(y, 1, len(nodes) - 1)
     a, b, c, d = unsigned(i), unsigned(i + 1), unsigned(j), unsigned(j + 1)
     near, far = nodes[a, c] + (nodes[a, d] - nodes[a, c]) * v, nodes[b, c] + (nodes[b, d] - nodes[b, c]) * v
     return single(near + (far - near) * u)
@@ -377,8 +385,8 @@ def _correct(nodes: Float32, seeds: _Seeds, level: _Level) -> None:
     offsets = (0, 1, size, size + 1)
     first, shares = np.empty(count, np.int32), np.empty((count, len(offsets)), np.float32)
     for k in range(count):
-        i, u = _locate(x_m[k], spacing_m)
-        j, v = _locate(y_m[k], spacing_m)
+        i, u = _locate(x_m[k], spacing_m, CELLS)
+        j, v = _locate(y_m[k], spacing_m, CELLS)
         first[k] = i * size + j
         shares[k, 0], shares[k, 1] = (single(1) - u) * (single(1) - v), (single(1) - u) * v
         shares[k, 2], shares[k, 3] = u * (single(1) - v), u * v
@@ -438,13 +446,13 @@ def _nearest_on_grid(terrain: Float32, is_sunken: Bool) -> Float32:
 def _height_above(nodes: Float32, xyz: Float32) -> Float32:
     """As `surface_z`, with the arithmetic apart from the look-ups, so that it vectorises."""
     height, coordinates, flat = np.empty(len(xyz), np.float32), xyz.ravel(), nodes.ravel()
-    corner, fractions, side = np.empty(_CHUNK, np.int32), np.empty((2, _CHUNK), np.float32), unsigned(CELLS + 1)
+    corner, fractions, side = np.empty(_CHUNK, np.int32), np.empty((2, _CHUNK), np.float32), unsigned(len(nodes))
     for first in range(0, len(xyz), _CHUNK):
         own, out = coordinates[3 * first : 3 * (first + _CHUNK)], height[first : first + _CHUNK]
         for k in range(len(out)):
             x, y, z = own[unsigned(3 * k)], own[unsigned(3 * k + 1)], own[unsigned(3 * k + 2)]
-            (i, fractions[0, k]), (j, fractions[1, k]) = _locate(x, 1), _locate(y, 1)
-            corner[k], out[k] = i * (CELLS + 1) + j, z if abs(x + y) < single(np.inf) else single(np.nan)
+            (i, fractions[0, k]), (j, fractions[1, k]) = _locate(x, 1, len(nodes) - 1), _locate(y, 1, len(nodes) - 1)
+            corner[k], out[k] = i * len(nodes) + j, z if abs(x + y) < single(np.inf) else single(np.nan)
         for k in range(len(out)):
             at, u, v = unsigned(corner[k]), fractions[0, k], fractions[1, k]
             near = flat[at] + (flat[at + unsigned(1)] - flat[at]) * v

@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Float32, Float64, Int32
+from uniflow_core.common.arrays import Bool, Float32, Float64, Int32
 from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.downsample import GROUND, UNUSED, select_points
-from uniflow_core.preprocess.ground import GroundSurface, fit_ground
+from uniflow_core.preprocess.ground import GroundSurface
+from uniflow_core.preprocess.sites import MAX_APART_M, find_sites, fit_ground_at, ranges_m
 from uniflow_core.preprocess.visibility import BLIND, RangeImage, Sight, make_sight, range_image
 
 _MIN_POINTS = 10  # A cloud with fewer is as good as empty, and the next must not be compared with it.
-FAR_ORIGIN_M = 10.0
-"""Axes further than this from the base are the world's, not a sensor's."""
 
 
 class InputSpec(NamedTuple):
@@ -55,11 +54,13 @@ class LevelCloud(NamedTuple):
     """(N, 3), one LiDAR after another; NaN where missing or masked."""
     stamp_ns: int
     parts: tuple[LidarPart, ...]
+    viewpoints_m: Float64
+    """(L, 3): where each part was seen from."""
 
     @classmethod
     def of(cls, xyz: Float32, stamp_ns: int) -> "LevelCloud":
         """Wrap one LiDAR's points that are level already."""
-        return cls(xyz, stamp_ns, (LidarPart(len(xyz), np.eye(4)),))
+        return cls(xyz, stamp_ns, (LidarPart(len(xyz), np.eye(4)),), np.zeros((1, 3)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +113,13 @@ def prepare_sweep(
     cloud: LevelCloud, odom_from_level: Float64, spec: InputSpec, ground: GroundSurface | None = None
 ) -> PreparedSweep:
     """Find the ground, unless it is given, and keep the points above it."""
-    ground = ground or fit_ground(cloud.xyz)
-    xyz, rows = select_points(cloud.xyz, ground.height_above(cloud.xyz), spec.range_m, spec.downsample)
+    sites_m = find_sites(cloud.viewpoints_m)
+    ground = ground or fit_ground_at(sites_m, cloud.xyz)
+    height_m, range_m = ground.height_above(cloud.xyz), spec.range_m
+    if len(sites_m) > 1:
+        height_m[~(ranges_m(sites_m, cloud.xyz).min(0) < range_m)] = np.nan
+        range_m += 2 * MAX_APART_M
+    xyz, rows = select_points(cloud.xyz, height_m, range_m, spec.downsample)
     if len(xyz) < _MIN_POINTS and np.count_nonzero(rows != UNUSED) < _MIN_POINTS:
         xyz, rows = xyz[:0], np.full_like(rows, UNUSED)
     images = _range_images(cloud, rows, ground) if spec.visibility else ()
@@ -122,13 +128,28 @@ def prepare_sweep(
 
 def _range_images(cloud: LevelCloud, rows: Int32, ground: GroundSurface) -> tuple[RangeImage, ...]:
     images, start = [], 0
-    for size, level_from_lidar in cloud.parts:
-        own, origin_m = slice(start, start + size), level_from_lidar[:3, 3]
-        if np.linalg.norm(origin_m) > FAR_ORIGIN_M:
-            origin_m = np.zeros(3)
+    for (size, _), origin_m in zip(cloud.parts, cloud.viewpoints_m, strict=True):
+        own = slice(start, start + size)
         images.append(range_image(cloud.xyz[own], rows[own] == GROUND, origin_m, ground))
         start += size
     return tuple(images)
+
+
+def centred_on(sweep: PreparedSweep, site_m: Float64, is_kept: Bool) -> PreparedSweep:
+    """Return some of a sweep's M points as a sweep of their own, whose level frame is at another site."""
+    level_from_site = np.eye(4)
+    level_from_site[:3, 3] = site_m
+    shift_m = site_m.astype(np.float32)
+    parts = tuple(LidarPart(size, invert(level_from_site) @ pose) for size, pose in sweep.cloud.parts)
+    new_rows = np.append(np.where(is_kept, np.cumsum(is_kept) - 1, UNUSED), (GROUND, UNUSED)).astype(np.int32)
+    return PreparedSweep(
+        LevelCloud(sweep.cloud.xyz - shift_m, sweep.stamp_ns, parts, sweep.cloud.viewpoints_m - site_m),
+        sweep.ground.centred_on(site_m),
+        sweep.xyz[is_kept] - shift_m,
+        new_rows[sweep.rows],  # GROUND and UNUSED count from the end.
+        sweep.odom_from_level @ level_from_site,
+        tuple(image._replace(viewpoint_m=image.viewpoint_m - site_m) for image in sweep.images),
+    )
 
 
 def flatten_window(window: Window, with_sight: bool = False) -> FlatWindow:

@@ -12,7 +12,7 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.common.types import Sweep, SweepSource
 from uniflow_core.io.point_times import read_point_times
 from uniflow_core.io.tf_buffer import TransformBuffer
-from uniflow_core.preprocess.prepared import FAR_ORIGIN_M
+from uniflow_core.preprocess.world_frame import is_far_from_base
 from uniflow_core.stream.records import PosedCloud
 
 
@@ -29,7 +29,7 @@ class CloudDecoder:
         """Read a cloud's coordinates."""
         cloud, mount = posed.received.cloud, posed.base_from_lidar
         xyz: Array = cloud.columns("x", "y", "z")
-        if len(cloud) and mount is not None and np.linalg.norm(mount[:3, 3]) >= FAR_ORIGIN_M:
+        if len(cloud) and is_far_from_base(mount):
             xyz = np.stack([cloud.column(name).ravel() for name in "xyz"], 1, dtype=np.float64)  # Such as UTM's.
         if posed.rows is not None:
             xyz[~posed.rows] = np.nan

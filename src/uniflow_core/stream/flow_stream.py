@@ -236,12 +236,10 @@ class FlowStream:
             reporter.warn(Issue.NO_BASE, line)
         elif primary.base_from_lidar is None and base not in ("", _DEFAULT_BASE):
             reporter.warn(Issue.NO_BASE, f"TF does not join {frame_id!r} to base_frame {base!r}: check its name")
-        for issue, line in result.quality.faults.items() if result.quality else ():
+        for issue, line in result.quality.warnings.items() if result.quality else ():
             reporter.warn(issue, line)
-        if self.pipeline.found_up is not None:
-            x, y, z = self.pipeline.found_up.round(1) + 0.0
-            reason = f"the ground lies so, and TF has no {base!r}"
-            reporter.choose("up", f"({x:g}, {y:g}, {z:g}) in {frame_id!r}", reason)
+        for choice in self.pipeline.choices():
+            reporter.choose(*choice)
 
     def _release(self, result: Result) -> list[list[Annotated]]:
         """Split a step's flow among the clouds that were held for it."""

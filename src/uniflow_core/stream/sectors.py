@@ -10,9 +10,8 @@ from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.views import (
     BINS,
-    LEAST_GAP,
     WHOLE,
-    are_sectors,
+    RecentViews,
     are_wide_sectors,
     binned,
     sampled_angles,
@@ -51,6 +50,7 @@ class SectorAssembler:
         self._recent: deque[list[PosedCloud]] = deque(maxlen=_MAX_CLOUDS)
         """The last sectors, from which a cutter learns."""
         self._cutter: TurnCutter | None = None
+        self._views = RecentViews()
 
     def __len__(self) -> int:
         return len(self._turn)
@@ -63,11 +63,15 @@ class SectorAssembler:
             yield from (DroppedCloud(posed.received, Drop.SKIPPED, reason) for posed in step)
             return
         view, is_wide = binned(angles), self._first_view is None and are_wide_sectors(angles, self._last_angles)
+        self._views = self._views if follows else RecentViews()
+        looks_apart = self._views.add(view)
         if not follows or (view is not None and not is_wide and self._is_whole(view)):
             yield from self._close()
+            if follows and self._first_view is not None:
+                self._reporter.choose("sweeps", "each cloud is estimated by itself", "it holds the sensor's whole view")
             self._first_view = self._cutter = None
             self._recent.clear()
-        elif self._first_view is None and (is_wide or are_sectors(view, binned(self._last_angles))):
+        elif self._first_view is None and (is_wide or (looks_apart and self._last_angles is not None)):
             self._start()
         self._last, self._last_angles = step, angles
         if self._first_view is None:
@@ -103,7 +107,9 @@ class SectorAssembler:
         return is_same_time and angles is not None and np.array_equal(angles, self._last_angles)  # type: ignore[arg-type]
 
     def _is_whole(self, view: Array) -> bool:
-        return bool(np.count_nonzero(~view) < LEAST_GAP if self._cutter else view.mean() >= WHOLE)
+        if self._cutter:
+            return self._views.are_spanned_by(view, is_strict=True)
+        return bool(view.mean() >= WHOLE) or self._views.are_spanned_by(view, is_strict=False)
 
     def _start(self) -> None:
         """The last cloud turns out to have been a turn's first sector."""

@@ -16,11 +16,12 @@ _MEMORY_S = 20.0  # Of driving.
 _FIXED, _STILL_FIXED = 0.7, 0.4  # The share of the drive for which a place is occupied, to become body and to stay so.
 _NEARLY_ALL = 0.8
 _PACE_M_S, _PACE_SHARE = 0.3, 0.25
-# Someone who keeps pace stands on the ground, and further off than this. Only the robot holds a thing in the air.
-_CLOSE_M, _ALOFT_M = 0.8, 0.6
-# What reaches down to the lowest beam may stand on the ground unseen, unless it is as thin as a bonnet or a roof.
-_SEEN_UNDER_M, _THIN_M = 0.15, 0.25
-_STRIDE = 17
+_FOOT_M = 0.6  # What comes this near the ground stands on it: legs and wheels are easily missed.
+_DECK_M = 0.8  # Within this range, something low and flat is a small robot's own deck.
+_CLEARANCE_M = 0.15  # A ray must pass this far under or over a thing to show that it ends there.
+_SLIM_M = 0.12  # Nobody is narrower, so what is must be a mast or an aerial.
+_FLAT = 0.4  # Height over width. A roof, a rack or a bonnet has less, and even a head and shoulders have more.
+_BEARINGS = 72
 
 
 class Body:
@@ -79,19 +80,35 @@ class Body:
         for detection in np.flatnonzero(np.bincount(group, is_fixed) >= _NEARLY_ALL * np.bincount(group)):
             own = group == detection
             fixed = voxels[at[is_fixed & own]]
-            if not self._is_body[fixed].all() and _is_carried(sweep, movers.rows[own], movers.place_m[own, 2]):
+            if not self._is_body[fixed].all() and not _may_stand(sweep, movers.rows[own], movers.place_m[own, 2]):
                 self._is_body[_around(fixed)] = True
 
 
-def _is_carried(sweep: PreparedSweep, rows: Array, height_m: Float32) -> bool:
-    """Say whether some points cannot be of something that stands on the ground."""
-    xyz, cloud = sweep.xyz[rows], sweep.cloud.xyz[::_STRIDE]
-    is_beyond = lengths(xyz) > _CLOSE_M
-    if (is_beyond & (height_m < _ALOFT_M)).any():
+def _may_stand(sweep: PreparedSweep, rows: Array, height_m: Float32) -> bool:
+    """Say whether some points may be of a person or a vehicle, who must never be masked, however close they keep.
+
+    They cannot be if they are too slim, if they are seen to be flat, or if they are seen to hang in the air.
+    """
+    xyz = sweep.xyz[rows]
+    ranges_m, width_m, is_low = lengths(xyz), np.ptp(xyz[:, :2], axis=0).max(), height_m < _FOOT_M
+    if width_m < _SLIM_M:
         return False
-    lowest_slope = np.nanquantile(cloud[:, 2] / np.maximum(lengths(cloud), _CLOSE_M), 0.01)
-    is_cut_off = is_beyond & (xyz[:, 2] - _SEEN_UNDER_M < lowest_slope * lengths(xyz))
-    return bool(np.ptp(height_m) < _THIN_M or not is_cut_off.any())
+    if (is_low & (ranges_m > _DECK_M)).any():
+        return True
+    behind = sweep.cloud.xyz[::3]
+    behind = behind[lengths(behind) > ranges_m.min()]
+    slopes = behind[:, 2] / np.maximum(lengths(behind), _SLIM_M)
+    is_top_seen = (xyz[:, 2] + _CLEARANCE_M < slopes.max(initial=-np.inf) * ranges_m).all()
+    if np.ptp(height_m) < _FLAT * width_m and is_top_seen:
+        return False
+    lowest_slope = np.full(_BEARINGS, np.inf)
+    np.minimum.at(lowest_slope, _bearings(behind), slopes)
+    is_seen_under = xyz[:, 2] - _CLEARANCE_M > lowest_slope[_bearings(xyz)] * ranges_m
+    return bool(is_low.any() or not is_seen_under.all())
+
+
+def _bearings(xyz: Float32) -> Array:
+    return np.asarray(np.floor(np.arctan2(xyz[:, 1], xyz[:, 0]) * (_BEARINGS / (2 * np.pi))).astype(int) % _BEARINGS)
 
 
 @serial

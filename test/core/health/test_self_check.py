@@ -48,12 +48,13 @@ def planar(sweep, tilt):
     return turned(replace(sweep, xyz=sweep.xyz[abs(sweep.xyz[:, 2] + 0.7) < 0.1] * (1, 1, 0)), 0, tilt, 0)
 
 
-FAULTS = {
+WRONG_ODOMETRY = {
     "frozen odometry": (lambda s: replace(s, odom_from_lidar=s.base_from_lidar), "at 3.. m/s.*frozen"),
-    "no odometry": (lambda s: replace(s, odom_from_lidar=None), "taken to be fixed"),
     "odometry three times too fast": (lambda s: scaled_odometry(s, 3), "disagrees"),
     "mount yawed": (lambda s: turned(s, 0, 0, 90), "(8|9). degrees off.*mount"),
     "mount backwards": (lambda s: turned(s, 0, 0, 180), "1[78]. degrees off.*mount"),
+}
+FAULTS = {
     "mount pitched": (lambda s: turned(s, 0, 30, 0), "tilted by (29|30|31) degrees.*mount"),
     "mount upside down": (lambda s: turned(s, 180, 0, 0), "tilted by 1[78]. degrees"),
     "camera's axes": (lambda s: turned(s, 90, 0, 90), "tilted by (8|9). degrees"),
@@ -76,7 +77,28 @@ def test_a_fault_is_named_and_costs_confidence(estimator, street, name):
     assert (flow.objects["confidence"] <= 0.25).all()
 
 
-@pytest.mark.parametrize("name", ["frozen odometry", "millimetres", "planar", "world frame"])
+@pytest.mark.parametrize("name", WRONG_ODOMETRY)
+def test_wrong_odometry_is_named_and_corrected(estimator, street, name):
+    spoil, cause = WRONG_ODOMETRY[name]
+    expected, _ = run(estimator, street)[-1]
+    flow, (warning,) = run(estimator, map(spoil, street))[-1]
+    assert re.search(cause, warning)
+    assert (flow.states == expected.states).mean() > 0.98
+    assert flow.confidence.max() == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"), [({"refine_odometry": False}, "frozen"), ({"ego_motion": "none"}, "taken to be fixed")]
+)
+def test_wrong_odometry_that_may_not_be_corrected_costs_confidence(street, settings, cause):
+    frozen = map(WRONG_ODOMETRY["frozen odometry"][0], street)
+    for flow, (warning,) in run(FlowEstimator(device="cpu", **settings), frozen)[1:]:
+        assert cause in warning
+        assert flow.confidence.max() <= 0.25
+        assert (flow.objects["confidence"] <= 0.25).all()
+
+
+@pytest.mark.parametrize("name", ["millimetres", "planar", "world frame"])
 def test_a_fault_that_begins_between_routine_checks_is_named_no_later(estimator, street, name, monkeypatch):
     sweeps = [*street[:3], *map(FAULTS[name][0], street[3:])]
     spared = [warnings for _, warnings in run(estimator, sweeps)]
@@ -151,7 +173,9 @@ def test_a_world_frame_works_at_any_distance_given_the_base(estimator, street, o
 def test_predict_counts_faults_and_gives_the_shares(data, tmp_path):
     shots = case_shots("kitti-16-beams")[:5]
     sound, _ = estimate(tmp_path, records(shots))
-    frozen, _ = estimate(tmp_path, records([shot._replace(odom_from_base=np.eye(4)) for shot in shots]))
+    frozen, _ = estimate(
+        tmp_path, records([shot._replace(odom_from_base=np.eye(4)) for shot in shots]), refine_odometry=False
+    )
     (ground, moving, unestimated, aligned), (_, more, _, fewer) = sound.shares[-1], frozen.shares[-1]
     assert not sound.warnings()
     assert frozen.warnings()[0].startswith("in 4 of 5 sweeps, the clouds show the sensor moving")

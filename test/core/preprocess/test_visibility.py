@@ -68,7 +68,10 @@ def test_each_lidar_sees_from_its_own_place():
     origins = np.array([[0, 0, 1.8], [0, 8, 1.8]])
     scans = [scan(rings(), origin) - np.float32([0, 0, 1.8]) for origin in origins]
     parts = [LidarPart(len(xyz), make_pose((0, y, 0), (0, 0, 0, 1))) for xyz, y in zip(scans, (0, 8), strict=True)]
-    found = seen_by(LevelCloud(np.vstack(scans), 0, tuple(parts)), [(15, 2, 1), (20, 0, 1), (11, 0, 1), (10, 0, 1)])
+    found = seen_by(
+        LevelCloud(np.vstack(scans), 0, tuple(parts), np.array([part.level_from_lidar[:3, 3] for part in parts])),
+        [(15, 2, 1), (20, 0, 1), (11, 0, 1), (10, 0, 1)],
+    )
     np.testing.assert_allclose(found, [THROUGH, OCCUPIED, HIDDEN, OCCUPIED], atol=0.05)
 
 
@@ -80,7 +83,7 @@ def test_a_whole_sweeps_surprise_is_what_each_look_gives():
     origins = np.array([(0, 0, 1.8), (1, 3, 1.0)])
     clouds = [scan(rings(), origin) for origin in origins]
     parts = tuple(LidarPart(len(xyz), make_pose(at, (0, 0, 0, 1))) for xyz, at in zip(clouds, origins, strict=True))
-    cloud, pose = LevelCloud(np.vstack(clouds), 0, parts), make_pose((1, -0.5, 0), (0, 0, 0.1, 1))
+    cloud, pose = LevelCloud(np.vstack(clouds), 0, parts, origins), make_pose((1, -0.5, 0), (0, 0, 0.1, 1))
     earlier = prepare_sweep(cloud, np.eye(4), SPEC)
     xyz = np.random.default_rng(0).uniform((-5, -10, 0), (25, 10, 6), (5000, 3)).astype(np.float32)
     through, hidden = seen_by(cloud, earlier.ground.flatten(np.eye(4), xyz), pose).T

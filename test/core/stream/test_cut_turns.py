@@ -60,4 +60,4 @@ def test_a_cut_cloud_gets_both_turns_results_and_never_another_clouds(is_skipped
     np.testing.assert_array_equal(xyz, CAR)
     assert flow.states.tolist() == [0 if is_skipped else 2] * 20 + [3] * 40
     assert np.isnan(flow.velocities[:20]).all() == is_skipped
-    assert own_shares(Quality(0.5, 0.1, 1 / 3, 0.9, {}), [late])[:4] == pytest.approx((0.75, 0.15, 0, 0.9))
+    assert own_shares(Quality(0.5, 0.1, 1 / 3, 0.9, {}, {}), [late])[:4] == pytest.approx((0.75, 0.15, 0, 0.9))

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
+from box_world import BEAMS_16, Box, drive, outcome, pose, town
 from robots import packed_sweeps
 from uniflow_core import FlowEstimator, State, Sweep
 from uniflow_core.ops.se3 import make_pose
@@ -80,3 +82,27 @@ def test_a_companion_whose_feet_are_under_the_lowest_beam_is_not_the_robot(estim
     states = flow.states[:600][np.isfinite(xyz[:600, 0])]
     assert states.all()
     assert (states == State.MOVING).mean() > 0.5
+
+
+@pytest.mark.parametrize(
+    ("behind_m", "sensor_m", "size"),
+    [(0.8, 0.4, (0.3, 0.5, 1.7)), (0.75, 1.1, (0.25, 0.35, 1.2)), (1.3, 1.6, (0.3, 0.5, 1.7))],
+    ids=["an adult", "a child", "head and shoulders"],
+)
+def test_someone_who_follows_closely_is_never_the_robot(estimator, behind_m, sensor_m, size):
+    boxes = [Box(-behind_m, 0, size, 1), *town()]
+    scans = drive(boxes, lambda time: pose(time, z=sensor_m), 12, beams=BEAMS_16)
+    assert outcome(estimator, scans, 8).moving_error < 0.2
+
+
+def test_a_mast_on_the_robot_is_left_out(estimator):
+    boxes = [Box(-0.65, 0.1, (0.06, 0.06, 1.5), 1), *town()]
+    scans = drive(boxes, lambda time: pose(time, z=0.8), 12, beams=BEAMS_16)
+    assert not outcome(estimator, scans).flows[-1].states[scans[-1].box == 0].any()
+
+
+def test_real_roof_gear_is_no_object_after_its_first_second(data, estimator):
+    flows = [estimator.step(sweep) for sweep in packed_sweeps("scooters")]
+    is_on_car = [((abs(flow.objects["x"]) < 2.2) & (abs(flow.objects["y"]) < 1)).any() for flow in flows]
+    assert any(is_on_car[:4])
+    assert not any(is_on_car[10:])

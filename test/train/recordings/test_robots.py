@@ -252,14 +252,20 @@ def test_a_noisy_fixed_sensor_sees_nothing_move(data, tmp_path, name, ego_motion
 
 
 @pytest.mark.parametrize(
-    "jump", [turn((0, 0, 0), (0.4, 0, 0)), turn((0, 0, 0), (0, -1, 0)), turn((0, 0, 3)), turn((0, 0, 90), (50, 0, 0))]
+    ("jump", "is_corrected"),
+    [
+        (turn((0, 0, 0), (0.4, 0, 0)), True),
+        (turn((0, 0, 0), (0, -1, 0)), True),
+        (turn((0, 0, 3)), True),
+        (turn((0, 0, 90), (50, 0, 0)), False),
+    ],
 )
-def test_an_odometry_jump_publishes_no_false_motion(town, tmp_path, jump):
+def test_an_odometry_jump_publishes_no_false_motion(town, tmp_path, jump, is_corrected):
     shots, truths = town
     shift = shots[4].odom_from_base @ jump @ np.linalg.inv(shots[4].odom_from_base)
     jumped = shots[:4] + [shot._replace(odom_from_base=shift @ shot.odom_from_base) for shot in shots[4:]]
     report, output = estimate(tmp_path, records(jumped))
-    assert is_estimated(output) == [False, True, True, True] * 2
+    assert is_estimated(output) == [False, True, True, True, is_corrected, True, True, True]
     assert score_drive((output, "/flow/points", truths))["false_moving"] < 0.02
     assert "the odometry jumped" in report.warnings()[0]
 

@@ -201,6 +201,20 @@ def test_sweeps_that_lost_packets_stay_whole_and_sectors_in_no_order_are_named()
     assert ["without following each other" in line for line in turns_of(scattered)[1]] == [True]
 
 
+@pytest.mark.parametrize("whole_before", [0, 3, 30])
+@pytest.mark.parametrize("hidden", [2, 3, 30])
+def test_a_narrow_lidar_that_was_half_hidden_goes_on_with_whole_sweeps(whole_before, hidden):
+    view = np.arange(-60, 60, 0.1)
+    views = [view] * whole_before + [view[view * (-1) ** i > 0] for i in range(hidden)] + [view] * 5
+    turns, lines = turns_of((i * 10**8, each) for i, each in enumerate(views))
+    assert [[posed.received.cloud.stamp_ns for posed in turn] for turn in turns[-5:]] == [
+        [i * 10**8] for i in range(len(views) - 5, len(views))
+    ]
+    assert not lines
+    if whole_before and hidden < 10:
+        assert [len(turn) for turn in turns] == [1] * len(views)
+
+
 def test_a_sector_that_comes_twice_is_dropped_and_starts_no_turn():
     steps = [(i * 4 * 10**7, np.arange(144 * i, 144 * (i + 1), 0.1)) for i in range(15)]
     once, twice = turns_of(steps)[0], turns_of([steps[0], *(step for step in steps[1:] for _ in "ab")])[0]

@@ -9,7 +9,7 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.models.flow_model import NO_OBJECT, Forecast, Motion
 from uniflow_core.models.lite.measurement import Measurer
 from uniflow_core.models.lite.network import Lite
-from uniflow_core.models.lite.objects import find_objects
+from uniflow_core.models.lite.objects import Objects, find_objects
 from uniflow_core.models.lite.proposal import Proposer
 from uniflow_core.ops.pillars import HALF_WIDTH_M, make_pillars
 from uniflow_core.preprocess.prepared import FlatWindow, Window, flatten_window
@@ -28,6 +28,7 @@ class Shifts(NamedTuple):
     objects: Array
     confidence: Float32
     """For all the sweep's points."""
+    candidates: Objects
 
 
 class LiteModel:
@@ -49,7 +50,7 @@ class LiteModel:
         interval_ns, most = sweep.stamp_ns - previous.stamp_ns, self.spec.history + 0.5
         older = [old for old in window if 1.45 < (sweep.stamp_ns - old.stamp_ns) / interval_ns < most]
         flat = flatten_window([sweep, previous, *older[-1:]], self.spec.visibility)
-        movers, shift_m, owners, confidence = self._shifts(flat, forecast)
+        movers, shift_m, owners, confidence, candidates = self._shifts(flat, forecast)
         velocity, objects = np.zeros((len(sweep.xyz), 3), np.float32), np.full(len(sweep.xyz), NO_OBJECT, np.int32)
         velocity[movers, :2], objects[movers] = -shift_m / flat.ages_s[1], owners
         # The network works in heights above the ground, so a mover climbs as the ground under it does.
@@ -57,7 +58,8 @@ class LiteModel:
         place, ahead = sweep.xyz[movers], velocity[movers] * (_SLOPE_BASE_M / speed[:, None])
         rise_m = sweep.ground.height_above(place - ahead) - sweep.ground.height_above(place + ahead)
         velocity[movers, 2] = speed * rise_m / (2 * _SLOPE_BASE_M)
-        return Motion(velocity, confidence=confidence if self.has_confidence else None, objects=objects)
+        velocity[candidates.left_out], confidence[candidates.left_out] = np.nan, 0
+        return Motion(velocity, None, confidence if self.has_confidence else None, objects, candidates.left_out_objects)
 
     def _shifts(self, window: FlatWindow, forecast: Forecast) -> Shifts:
         """Propose objects, measure them, and keep the points that are judged to move with them."""
@@ -73,7 +75,7 @@ class LiteModel:
         confidence = _chance(-proposal.logit)
         confidence[objects.members] = np.where(is_moving, if_moving, _chance(measured.trust_still))
         rows, owners = objects.members[is_moving], objects.member_object[is_moving]
-        return Shifts(rows, measured.shift_m[is_moving], owners, confidence)
+        return Shifts(rows, measured.shift_m[is_moving], owners, confidence, objects)
 
 
 def _chance(logits: Float32) -> Float32:

@@ -36,6 +36,9 @@ class Objects(NamedTuple):
     """(O, 2): the mean of the members' guesses."""
     sigma_m: Float32
     """(O,): the mean of their expected errors."""
+    left_out: Array
+    """The rows of likely movers for which there was no room among the objects."""
+    left_out_objects: int
 
 
 def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillars, sample: int | None) -> Objects:
@@ -46,10 +49,12 @@ def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillar
     group = _group(position_m, guesses[cells])[member_cell]
     belief = 1 / (1 + np.exp(-logit[members]))
     mass = np.bincount(group, belief**2)
-    kept = np.argsort(-mass, kind="stable")[:_MAX_OBJECTS]
+    kept = np.argsort(-mass, kind="stable")
     kept = kept[mass[kept] > 0.25]
     if not sample:
         kept = kept[np.bincount(group, belief > _LIKELY)[kept] > 0]
+    kept, surplus = kept[:_MAX_OBJECTS], kept[_MAX_OBJECTS:]
+    left_out = members[np.isin(group, surplus)] if len(surplus) else members[:0]
     if sample and len(kept) > sample:
         kept = kept[(np.arange(sample) * len(kept) + len(members) % len(kept)) // sample]
     number = np.full(len(mass), -1)
@@ -81,6 +86,8 @@ def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillar
         centre_m=mean(xyz[members, :2]),
         shift_m=mean(own[:, SHIFT]),
         sigma_m=mean(own[:, SIGMA, None])[:, 0],
+        left_out=left_out,
+        left_out_objects=len(surplus),
     )
 
 

@@ -1,0 +1,54 @@
+"""The objects that were tracked in an earlier sweep, which are poor landmarks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from uniflow_core.common.arrays import Array, Bool, Float32, Float64
+from uniflow_core.common.jit import serial
+from uniflow_core.common.types import OBJECT
+from uniflow_core.ops.se3 import invert, transform
+from uniflow_core.preprocess.prepared import PreparedSweep
+
+_MARGIN_M = 0.4  # Around a box, for the errors of its size and of its predicted place.
+
+
+class KnownMovers(NamedTuple):
+    """Records of `OBJECT` in the level frame of the sweep in which they were last tracked."""
+
+    objects: Array
+    stamp_ns: int
+    odom_from_level: Float64
+
+    def contain(self, sweep: PreparedSweep, xyz: Float32) -> Bool:
+        """Mark those of a later sweep's (N, 3) points that lie where one of the objects is expected."""
+        objects = self.objects
+        if not len(objects):
+            return np.zeros(len(xyz), np.bool_)
+        elapsed_s = (sweep.stamp_ns - self.stamp_ns) / 1e9
+        columns = (
+            objects["x"] + elapsed_s * objects["vx"],
+            objects["y"] + elapsed_s * objects["vy"],
+            2 * np.arctan2(objects["qz"], objects["qw"]),
+            objects["length"] / 2,
+            objects["width"] / 2,
+            objects["z"] + objects["height"] / 2,
+        )
+        places = transform(invert(self.odom_from_level) @ sweep.odom_from_level, xyz)
+        return _in_boxes(places, np.stack(columns, 1, dtype=np.float64))
+
+
+NO_MOVERS = KnownMovers(np.zeros(0, OBJECT), 0, np.eye(4))
+
+
+@serial
+def _in_boxes(xyz: Float32, boxes: Float64) -> Bool:
+    is_inside = np.zeros(len(xyz), np.bool_)
+    for k in range(len(boxes)):
+        x, y, heading, half_length_m, half_width_m, top_m = boxes[k]
+        cosine, sine = np.cos(heading), np.sin(heading)
+        for i in range(len(xyz)):
+            dx, dy = xyz[i, 0] - x, xyz[i, 1] - y
+            beside_m = max(abs(cosine * dx + sine * dy) - half_length_m, abs(cosine * dy - sine * dx) - half_width_m)
+            is_inside[i] |= max(beside_m, xyz[i, 2] - top_m) < _MARGIN_M
+    return is_inside

@@ -1,0 +1,117 @@
+"""Whether the clouds are raw, or deskewed already.
+
+Clouds with point times are taken to be raw, and those without to be deskewed. Either can be wrong. While the sensor's
+motion is steady that does no harm, as each sweep is bent like the last. When it changes, the last two sweeps are
+prepared in the other ways too, and a way in which they fit each other clearly better is taken up.
+"""
+
+import math
+from collections.abc import Mapping
+from enum import Enum
+
+import numpy as np
+
+from uniflow_core.common.arrays import Float64
+from uniflow_core.ego_motion.scan_matching import LEVER_M, ScanMatcher
+from uniflow_core.ego_motion.source import EgoMotion
+from uniflow_core.preprocess.deskew import ScanMotion
+from uniflow_core.preprocess.prepared import Window
+from uniflow_core.preprocess.sweep_group import SweepGroup
+
+_TELLING_M = 0.04  # At the lever's end. Two ways that differ by less than a LiDAR's noise cannot be told apart.
+_TEST_PERIOD_S = 2.0  # A test costs half a sweep's time, so one that settled the matter is repeated only this often,
+_WORSE = 0.75  # or when the sweeps' fit has fallen to this share.
+_CHANCE = 0.04  # Two fits of equal merit differ by about this share.
+_CLEAR = 0.08  # Summed over the tests, beyond that.
+_PROBES = 600
+
+
+class Timing(Enum):
+    """When a cloud's points are taken to have been measured."""
+
+    AS_GIVEN = "as_given"
+    """At their own times, or without any at the stamp."""
+    DESKEWED = "deskewed"
+    """At the stamp, although they have times."""
+    # Without times, in the course of one turn that the stamp starts, halves or ends.
+    AFTER_STAMP = 0.0
+    AROUND_STAMP = 0.5
+    BEFORE_STAMP = 1.0
+
+    @property
+    def is_guessed(self) -> bool:
+        """Whether the times come from the points' directions."""
+        return isinstance(self.value, float)
+
+    def apply(self, group: SweepGroup, period_s: float) -> SweepGroup:
+        """Return a group, given with its own point times, with those that it is to be deskewed by."""
+        if isinstance(self.value, float):
+            return group if group.has_times else group.with_guessed_times(period_s, self.value)
+        return group.without_times() if self is Timing.DESKEWED else group
+
+
+class Skew:
+    """Follows one series of sweeps."""
+
+    def __init__(self) -> None:
+        self.timing = Timing.AS_GIVEN
+        self.has_changed = False
+        self._doubt = 0.0
+        self._next_test_ns = 0
+        self._tested_support = 0.0
+
+    def rivals(self, group: SweepGroup) -> list[Timing]:
+        """Return the other ways that are worth a test. One guess is enough to show that a cloud is skewed."""
+        if group.has_times:
+            return [Timing.AS_GIVEN if self.timing is Timing.DESKEWED else Timing.DESKEWED]
+        if not self.timing.is_guessed:
+            return [Timing.AROUND_STAMP]
+        return [timing for timing in Timing if timing not in (self.timing, Timing.DESKEWED)]
+
+    def is_due(self, stamp_ns: int, ego: EgoMotion, previous: ScanMotion | None, period_s: float) -> bool:
+        """Say whether to test a step, and if so count it as tested."""
+        if ego.motion is None:
+            return False
+        twist = ego.motion.twist + ego.motion.slip
+        if previous is None:  # Nothing says how the motion has changed since the first sweep.
+            return period_s * _speed_m_s(twist) >= _TELLING_M
+        # Even at a steady speed things change their bearing, and with it the time at which they are scanned.
+        drift_m_s = _speed_m_s(twist) ** 2 * period_s / (math.tau * LEVER_M)
+        telling_m = period_s * (_speed_m_s(twist - previous.twist - previous.slip) + drift_m_s)
+        support = self._tested_support if ego.support is None else float(np.trace(ego.support))
+        is_worse = support < _WORSE * self._tested_support
+        if telling_m < _TELLING_M or not (is_worse or self._doubt or stamp_ns >= self._next_test_ns):
+            return False
+        # A pair of sweeps that lies across a change fits in no way, so the next pair is tested too.
+        self._next_test_ns = stamp_ns if is_worse else stamp_ns + round(1e9 * _TEST_PERIOD_S)
+        self._tested_support = support
+        return True
+
+    def test(self, pair: Window, rivals: Mapping[Timing, Window]) -> bool:
+        """Take the last two sweeps as they were prepared, and in other ways. Say whether the choice has changed."""
+        fits = {timing: _fit(other) for timing, other in rivals.items()}
+        best = max(fits, key=fits.__getitem__)
+        self._doubt = max(self._doubt + math.log(fits[best] / _fit(pair)) - _CHANCE, 0)
+        if self._doubt < _CLEAR:
+            return False
+        self.timing = best
+        self.has_changed = True
+        self._doubt = 0.0
+        self._next_test_ns = 0
+        return True
+
+
+def bends_otherwise(motion: ScanMotion, other: ScanMotion, period_s: float) -> bool:
+    """Say whether deskewing with two motions gives clouds that can be told apart."""
+    return period_s * _speed_m_s(motion.twist + motion.slip - other.twist - other.slip) >= _TELLING_M
+
+
+def _speed_m_s(twist: Float64) -> float:
+    return math.hypot(*twist[:3]) + LEVER_M * math.hypot(*twist[3:])
+
+
+def _fit(pair: Window) -> float:
+    """Return how many probes lie on the earlier sweep at the best pose, and a few more, as few say little."""
+    if not all(len(sweep.xyz) for sweep in pair):
+        return _PROBES / 20
+    return float(np.trace(ScanMatcher(pair, _PROBES).fit(np.eye(4)).support)) + _PROBES / 20

@@ -1,0 +1,60 @@
+"""Telling a ceiling from a floor. Each is a wide plane with nothing behind it, but things stand only on the floor."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from uniflow_core.common.arrays import Float32
+
+_POINTS = 10_000  # Enough to show a room's furniture.
+_ROOM_M = 25.0  # Indoors, three quarters of the plan in view are nearer.
+_CELL_M = 0.4  # Of the plan: a chair, or a person.
+_BEARINGS = 180
+_PLANE_M = 0.2  # What is nearer to the floor or the ceiling is part of it.
+_PERSON_M2 = 1.5  # One walker measures a little more, and a door's lintel less.
+_TABLE_M = 0.8  # Something that comes this near to either may stand on it, as a table does.
+
+
+class Furniture(NamedTuple):
+    """The square metres of upright things that reach only the bottom of a room, and only its top."""
+
+    bottom_m2: float
+    top_m2: float
+
+    def hangs(self, least_m2: float = _PERSON_M2) -> bool:
+        """Say whether the room is clearly upside down. Lamps and ducts hang too, but they are less than what stands."""
+        return self.top_m2 > 3 * self.bottom_m2 + least_m2
+
+    def stands(self) -> bool:
+        """Say whether the room is more likely the right way up than not."""
+        return self.bottom_m2 > 1.2 * self.top_m2 + _PERSON_M2 / 2
+
+
+def is_indoors(xyz: Float32) -> bool:
+    """Say whether most of the plan that (N, 3) level points cover is as near as in a room. NaN is missing."""
+    cells = np.unique(np.round(_sample(xyz)[:, :2]) @ (1, 1j))
+    return bool(np.count_nonzero(abs(cells) < _ROOM_M) > 3 * np.count_nonzero(abs(cells) >= _ROOM_M))
+
+
+def find_furniture(xyz: Float32) -> Furniture:
+    """Measure what is in front of the walls among (N, 3) level points, NaN where missing."""
+    xyz = _sample(xyz)
+    if not len(xyz):
+        return Furniture(0.0, 0.0)
+    z_m, range_m = xyz[:, 2], np.hypot(xyz[:, 0], xyz[:, 1])
+    bottom_m, top_m = np.quantile(z_m, (0.01, 0.99))
+    bearing = (np.arctan2(xyz[:, 1], xyz[:, 0]) * _BEARINGS // (2 * np.pi)).astype(int) % _BEARINGS
+    wall_m = np.zeros(_BEARINGS, np.float32)
+    np.maximum.at(wall_m, bearing, range_m)
+    is_thing = (range_m < 0.85 * wall_m[bearing] - _CELL_M) & (bottom_m + _PLANE_M < z_m) & (z_m < top_m - _PLANE_M)
+    cells, cell = np.unique(xyz[is_thing, :2] // _CELL_M @ (1, 4096), return_inverse=True)
+    low_m, high_m = np.full(len(cells), np.inf, np.float32), np.full(len(cells), -np.inf, np.float32)
+    np.minimum.at(low_m, cell, z_m[is_thing])
+    np.maximum.at(high_m, cell, z_m[is_thing])
+    at_bottom, at_top, area_m2 = low_m < bottom_m + _TABLE_M, high_m > top_m - _TABLE_M, _CELL_M * (high_m - low_m)
+    return Furniture(float(area_m2[at_bottom & ~at_top].sum()), float(area_m2[at_top & ~at_bottom].sum()))
+
+
+def _sample(xyz: Float32) -> Float32:
+    xyz = xyz[:: 1 + 2 * (len(xyz) // (2 * _POINTS))]
+    return np.asarray(xyz[np.isfinite(xyz[:, 0])])

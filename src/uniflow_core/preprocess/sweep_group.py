@@ -1,0 +1,166 @@
+"""The sweeps of one step, with where and when their points were measured."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from uniflow_core.common.arrays import Array, Float32, Float64
+from uniflow_core.common.errors import UniflowError
+from uniflow_core.common.jit import serial
+from uniflow_core.common.types import Sweep, SweepSource
+from uniflow_core.ops.se3 import invert
+from uniflow_core.preprocess.returns import is_return
+from uniflow_core.preprocess.world_frame import viewpoint_m
+
+_KNOTS = 9  # Evenly spaced poses describe the sensor's path during a scan.
+_MAX_POINT_TIME_S = 1.0  # No scan takes longer.
+_NO_TIMES = np.empty(0, np.float32)
+
+
+class PointTimes(NamedTuple):
+    """A sweep's seconds after its stamp, or none of them, and their extremes."""
+
+    seconds: Float32 = _NO_TIMES
+    first_s: float = 0.0
+    last_s: float = 0.0
+
+    @classmethod
+    def of(cls, seconds: object) -> "PointTimes":
+        """Take a sweep's `point_time_s`."""
+        if seconds is None:
+            return cls()
+        values = np.require(np.asarray(seconds), np.float32, ["C", "A", "W", "E"])
+        first_s, last_s = _extremes(values)
+        if not first_s < last_s:
+            return cls()
+        if max(-first_s, last_s) > _MAX_POINT_TIME_S:
+            warnings.warn("point_time_s is not seconds after the stamp, so the sweep is not deskewed", stacklevel=1)
+            return cls()
+        return cls(values, first_s, last_s)
+
+    def knots_s(self) -> Float64:
+        """Return the times at which the sensor's pose is needed."""
+        return np.linspace(self.first_s, self.last_s, _KNOTS if len(self.seconds) else 1)
+
+
+@dataclass(frozen=True)
+class Lidar:
+    """One sweep of a step."""
+
+    source: SweepSource
+    primary_from_lidar: Float64
+    viewpoint_m: Float64
+    """(3,) in the sweep's frame: zero, unless that is the world's."""
+    times: PointTimes = PointTimes()  # noqa: RUF009
+    delay_s: float = 0.0
+    """From the instant that the deskewed cloud describes to the one at which `primary_from_lidar` holds."""
+
+    @property
+    def sweep(self) -> Sweep:
+        """Its points and poses."""
+        return self.source.sweep
+
+
+@dataclass(frozen=True)
+class SweepGroup:
+    """The sweeps of one step, the primary LiDAR's first, ready to be deskewed at any speed."""
+
+    lidars: tuple[Lidar, ...]
+
+    @classmethod
+    def of(cls, sources: Sequence[SweepSource]) -> "SweepGroup":
+        """Gather the sweeps' mounts, but not yet their point times."""
+        mounts = [np.eye(4), *(_primary_from_lidar(sources[0].sweep, source) for source in sources[1:])]
+        return cls(
+            tuple(Lidar(each, mount, viewpoint_m(each.sweep)) for each, mount in zip(sources, mounts, strict=True))
+        )
+
+    @property
+    def primary(self) -> Sweep:
+        """The sweep whose stamp and pose the step has."""
+        return self.lidars[0].sweep
+
+    @property
+    def delay_s(self) -> float:
+        """From the instant that the deskewed cloud describes to its stamp."""
+        return self.lidars[0].delay_s
+
+    @property
+    def has_times(self) -> bool:
+        """Whether any of the sweeps has point times."""
+        return any(len(lidar.times.seconds) for lidar in self.lidars)
+
+    @property
+    def needs_twist(self) -> bool:
+        """Whether the deskewed cloud depends on the sensor's speed."""
+        return self.has_times or any(lidar.delay_s for lidar in self.lidars)
+
+    def viewpoints_m(self) -> Float64:
+        """Return (L, 3): where each sweep was seen from, in the primary's frame."""
+        return np.array([each.primary_from_lidar[:3] @ np.append(each.viewpoint_m, 1) for each in self.lidars])
+
+    def with_own_times(self) -> "SweepGroup":
+        """Read the sweeps' point times, where they have any."""
+        return SweepGroup(tuple(replace(each, times=PointTimes.of(each.source.point_times())) for each in self.lidars))
+
+    def with_guessed_times(self, period_s: float, stamp_share: float) -> "SweepGroup":
+        """Give the points the times that a spinning LiDAR would, which stamps a cloud so far through its turn."""
+        period_s = min(period_s, _MAX_POINT_TIME_S)
+        times = (PointTimes.of((_turned(each.sweep.xyz) - stamp_share) * period_s) for each in self.lidars)
+        return SweepGroup(tuple(replace(each, times=own) for each, own in zip(self.lidars, times, strict=True)))
+
+    def without_times(self) -> "SweepGroup":
+        """Take every point to be from its sweep's stamp."""
+        return SweepGroup(tuple(replace(each, times=PointTimes()) for each in self.lidars))
+
+    def at_mean_time(self) -> "SweepGroup":
+        """Let the deskewed cloud describe the points' mean time, and not the stamp."""
+        after_s = np.array([(lidar.sweep.stamp_ns - self.primary.stamp_ns) / 1e9 for lidar in self.lidars])
+        middles_s = after_s + [(lidar.times.first_s + lidar.times.last_s) / 2 for lidar in self.lidars]
+        delays_s = after_s - np.average(middles_s, weights=[len(lidar.sweep.xyz) + 1 for lidar in self.lidars])
+        pairs = zip(self.lidars, delays_s.tolist(), strict=True)
+        return SweepGroup(tuple(replace(lidar, delay_s=delay_s) for lidar, delay_s in pairs))
+
+    def copy(self) -> "SweepGroup":
+        """Return a group to keep. The caller may fill the same arrays with its next sweep."""
+        copies = []
+        for lidar in self.lidars:
+            source = replace(lidar.source, sweep=replace(lidar.sweep, xyz=np.array(lidar.sweep.xyz)))
+            copies.append(replace(lidar, source=source, times=lidar.times._replace(seconds=lidar.times.seconds.copy())))
+        return SweepGroup(tuple(copies))
+
+
+@np.errstate(invalid="ignore")
+def _turned(xyz: Array) -> Float32:
+    """Return the share of a turn from the first return to each point.
+
+    Drivers list the points as they were scanned, column by column or ring by ring, which shows the way of the turn.
+    """
+    xyz = np.asarray(xyz, np.float32)
+    turns = np.arctan2(xyz[:, 1], xyz[:, 0]) / np.float32(2 * np.pi)
+    seen = turns[is_return(xyz)]
+    if len(seen) < 2:
+        return np.zeros_like(turns)
+    steps = (np.diff(seen[:: 1 + len(seen) // 2000]) + 0.5) % 1 - 0.5
+    return np.asarray(np.copysign(np.float32(1), np.median(steps)) * (turns - seen[0]) % 1)
+
+
+def _primary_from_lidar(primary: Sweep, other: SweepSource) -> Float64:
+    if other.primary_from_lidar is not None:
+        return other.primary_from_lidar
+    for name in ("odom_from_lidar", "base_from_lidar"):
+        if getattr(primary, name) is not None and getattr(other.sweep, name) is not None:
+            return np.asarray(invert(getattr(primary, name)) @ getattr(other.sweep, name))
+    raise UniflowError("the sweeps cannot be joined: give every one an odom_from_lidar, or a base_from_lidar")
+
+
+@serial
+def _extremes(values: Float32) -> tuple[float, float]:
+    low, high = np.inf, -np.inf
+    for value in values:
+        if abs(value) < np.inf:
+            low, high = min(low, value), max(high, value)
+    return low, high

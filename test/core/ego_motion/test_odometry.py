@@ -1,0 +1,87 @@
+"""The user's odometry, or a fixed sensor, stands until the scene as a whole contradicts it."""
+
+import numpy as np
+import pytest
+
+from box_world import BEAMS_16, CAR, PERSON, POLE, TRUCK, Box, drive, outcome, pose, room, town, travelled_m
+from uniflow_core.ego_motion.scan_pattern import read_pattern
+
+POLES = [Box(x, y, POLE) for x, y in ((-22, 14), (-3, -19), (9, 21), (27, -12), (-17, -23))]
+TUNNEL = [Box(0, y, (400, 0.2, 5)) for y in (-4.5, 4.5)]
+WALKER = Box(7, 3, PERSON, -1.4)
+
+
+def straight(speed, height=1.2):
+    return lambda time: pose(speed * time, z=height)
+
+
+def crowd(speed):
+    rng = np.random.default_rng(1)
+    places = [(x, y) for x in range(-16, 17, 3) for y in range(-16, 17, 3) if np.hypot(x, y) > 2]
+    people = [Box(*(place + rng.uniform(-0.6, 0.6, 2)), PERSON, rng.normal(speed, 0.05)) for place in places]
+    return people + [Box(x, y, (10, 10, 9)) for x in (-30, 0, 30) for y in (-32, 32)]
+
+
+@pytest.mark.parametrize(
+    ("boxes", "speed"),
+    [
+        ([*POLES, Box(8, 0, TRUCK, 0.7)], 0.7),
+        ([*POLES, Box(8, 0, TRUCK, 1.3)], 1.3),
+        ([*TUNNEL, Box(14, 0, CAR, 18), Box(-12, 0, CAR, 18)], 18),
+        (crowd(1.2), 1.2),
+    ],
+    ids=["a slow truck", "a truck", "cars in a tunnel", "a crowd"],
+)
+def test_exact_odometry_is_not_overruled_by_what_keeps_pace(estimator, boxes, speed):
+    result = outcome(estimator, drive(boxes, straight(speed, 2)))
+    assert result.moving_error < 0.2
+    assert not result.warnings
+
+
+def test_a_corridors_scan_pattern_does_not_stop_the_robot(estimator):
+    boxes = [*room(40, 3), Box(2.5, 0, (1, 0.8, 1.4), 0.9)]
+    result = outcome(estimator, drive(boxes, straight(0.9, 0.6), beams=BEAMS_16))
+    assert result.moving_error < 0.2
+    assert not result.warnings
+
+
+def turning(rate):
+    return lambda time: pose(0.4 * time, z=1.2, yaw=rate * time)
+
+
+@pytest.mark.parametrize(
+    ("path", "told"),
+    [(straight(0), straight(1)), (straight(2), straight(0)), (turning(35), turning(60)), (turning(0), turning(80))],
+    ids=["wheels slip", "carried off", "a skid turn", "stuck in a turn"],
+)
+def test_odometry_that_the_scene_contradicts_is_corrected_and_named(estimator, path, told):
+    result = outcome(estimator, drive([*town(), WALKER], path, 8, told, period_s=0.1))
+    assert all(flow.states.max() > 1 for flow in result.flows[1:])
+    assert result.moving_error < 0.2
+    assert result.false_moving < 0.02
+    assert "the clouds' motion is used" in result.warnings[-1]
+
+
+@pytest.mark.parametrize("boxes", [crowd(1.2), [*POLES, Box(7, 1, TRUCK, 1)]], ids=["a crowd", "a truck"])
+def test_a_fixed_sensor_without_odometry_follows_nothing(estimator, boxes):
+    result = outcome(estimator, drive(boxes, straight(0, 2), 12, told=None))
+    assert result.moving_error < 0.2
+    assert travelled_m(result.flows) < 0.1
+
+
+@pytest.mark.parametrize("speed", [0.1, 1, 9])
+def test_sweeps_without_poses_are_registered_by_default(estimator, speed):
+    result = outcome(estimator, drive([*town(), WALKER], straight(speed, 1.8), told=None))
+    assert result.false_moving < 0.02
+    assert travelled_m(result.flows) == pytest.approx(0.7 * speed, abs=0.03 + 0.01 * speed)
+
+
+def test_rings_and_grazed_walls_are_told_from_poles():
+    pole = Box(12, 0, POLE)
+    (scan,) = drive([*room(60, 3), pole], straight(0, 0.6), 1, beams=BEAMS_16)
+    xyz = scan.sweep.xyz[scan.box >= 0]
+    box, (is_upright, is_grazed) = scan.box[scan.box >= 0], read_pattern(xyz, xyz)
+    is_far_wall = (box < 2) & (abs(xyz[:, 0]) > 8) & (abs(xyz[:, 0]) < 15)
+    assert is_grazed[is_far_wall].mean() > 0.9
+    assert is_upright[box == 5].all()
+    assert not is_upright[(box == 4) & (abs(xyz[:, 1]) < 0.7) & (xyz[:, 0] < 0)].any()
