@@ -14,7 +14,6 @@ Item = TypeVar("Item")
 
 def progress(items: Iterable[Item], description: str, total: int | None) -> Iterator[Item]:
     """Yield the items while showing how many are done."""
-    # It may name a file.
     console = Console(stderr=True)
-    text = escape(printable(description))
+    text = escape(printable(description))  # It may name a file.
     yield from track(items, text, total, console=console, transient=True, disable=not console.is_terminal)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 
+from uniflow_core.common.errors import UniflowError
 from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.labelling.survey import Segment, is_primary
 from uniflow_train.recordings.messages import STATIC_TF_TOPIC
@@ -45,6 +46,10 @@ class Playback:
                 yield from [event] if has_started else self._with_transforms([event])
                 has_started = True
             self._keep(event, number if number >= kept_from else None)
+        if self._count < context.stop:
+            raise UniflowError(
+                "the recording ends earlier than when it was first read: check its disk, and run this again"
+            )
 
     def _with_transforms(self, events: list[Event]) -> list[Event]:
         return sorted([*self._static.values(), *self._moving, *events], key=lambda event: event.time_ns)

@@ -123,6 +123,19 @@ def test_a_read_error_after_labels_survey_stores_no_short_scene(tmp_path):
         call("export", file, "-o", tmp_path / "files")
 
 
+def test_a_recording_that_shrinks_after_labels_survey_stores_no_short_scene(tmp_path):
+    bag = write_bag(tmp_path / "bag", records(drive_shots(town_drive(7))[0]))
+    (file,) = bag.glob("*.db3")
+
+    def after_a_cut(function, items, _):
+        os.truncate(file, file.stat().st_size * 2 // 3)
+        yield from map(function, items)
+
+    with mock.patch.object(filling, "in_workers", after_a_cut), pytest.raises(UniflowError, match="skipped 1 scene"):
+        call("label", bag, "-o", tmp_path / "store")
+    assert not contents(tmp_path / "store")
+
+
 def test_a_scene_on_a_failing_disk_is_not_called_damaged(tmp_path):
     error = KeyError("Unable to open object (file read failed: errno = 5, error message = 'Input/output error')")
     with mock.patch.object(h5py, "File", side_effect=error), pytest.raises(UniflowError, match="its disk") as refusal:

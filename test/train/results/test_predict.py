@@ -271,7 +271,7 @@ def test_force_replaces_only_a_bag_and_never_the_input(bag, tmp_path):
     for output, force, cause in [
         (tmp_path, False, "exists"),
         (tmp_path, True, "holds thesis.tex"),
-        (bag, True, "replace the input"),
+        (bag, True, "replace an input"),
         (tmp_path / "run#2", False, "choose another output"),
     ]:
         with pytest.raises(UniflowError, match=cause):
