@@ -12,6 +12,8 @@ from uniflow_core.preprocess.prepared import InputSpec, LevelCloud, LidarPart, P
 from uniflow_train.stores.store import Scene
 from uniflow_train.stores.variation import Variation
 
+_FARTHEST_MOUNT_M = 10.0  # A scene labelled from clouds in a world frame has that frame's origin as its mount.
+
 
 class StoredWindow(NamedTuple):
     """Sweeps in the order that a model takes them, of which some may be empty."""
@@ -39,7 +41,10 @@ def read_window(scene: Scene, indices: Sequence[int], spec: InputSpec, variation
         stamp_ns = scene.stamps_ns[index] if spec.is_late else -scene.stamps_ns[index]
         cloud = LevelCloud.of(turned, stamp_ns)
         if spec.visibility and not variation.merges_lidars:
-            cloud = cloud._replace(parts=_lidar_parts(scene, index, rows[index], variation.turn) or cloud.parts)
+            parts = _lidar_parts(scene, index, rows[index], variation.turn) or cloud.parts
+            viewpoints_m = np.array([part.level_from_lidar[:3, 3] for part in parts])
+            viewpoints_m *= np.linalg.norm(viewpoints_m[0]) <= _FARTHEST_MOUNT_M
+            cloud = cloud._replace(parts=parts, viewpoints_m=viewpoints_m)
         sweeps.append(prepare_sweep(cloud, pose, spec, ground))
     return StoredWindow(sweeps, rows[labelled])
 
