@@ -22,31 +22,20 @@ class KnownMovers(NamedTuple):
 
     def contain(self, sweep: PreparedSweep, xyz: Float32) -> Bool:
         """Mark those of a later sweep's (N, 3) points that lie where one of the objects is expected."""
-        objects = self.objects
-        if not len(objects):
-            return np.zeros(len(xyz), np.bool_)
-        elapsed_s = (sweep.stamp_ns - self.stamp_ns) / 1e9
-        columns = (
-            objects["x"] + elapsed_s * objects["vx"],
-            objects["y"] + elapsed_s * objects["vy"],
-            2 * np.arctan2(objects["qz"], objects["qw"]),
-            objects["length"] / 2,
-            objects["width"] / 2,
-            objects["z"] + objects["height"] / 2,
-        )
         places = transform(invert(self.odom_from_level) @ sweep.odom_from_level, xyz)
-        return _in_boxes(places, np.stack(columns, 1, dtype=np.float64))
+        return _in_boxes(places, self.objects, (sweep.stamp_ns - self.stamp_ns) / 1e9)
 
 
 NO_MOVERS = KnownMovers(np.zeros(0, OBJECT), 0, np.eye(4))
 
 
 @serial
-def _in_boxes(xyz: Float32, boxes: Float64) -> Bool:
+def _in_boxes(xyz: Float32, objects: Array, elapsed_s: float) -> Bool:
     is_inside = np.zeros(len(xyz), np.bool_)
-    for k in range(len(boxes)):
-        x, y, heading, half_length_m, half_width_m, top_m = boxes[k]
-        cosine, sine = np.cos(heading), np.sin(heading)
+    for box in objects:
+        x, y = box["x"] + elapsed_s * box["vx"], box["y"] + elapsed_s * box["vy"]
+        cosine, sine = box["qw"] ** 2 - box["qz"] ** 2, 2 * box["qw"] * box["qz"]
+        half_length_m, half_width_m, top_m = box["length"] / 2, box["width"] / 2, box["z"] + box["height"] / 2
         for i in range(len(xyz)):
             dx, dy = xyz[i, 0] - x, xyz[i, 1] - y
             beside_m = max(abs(cosine * dx + sine * dy) - half_length_m, abs(cosine * dy - sine * dx) - half_width_m)

@@ -26,6 +26,7 @@ from uniflow_core.preprocess.prepared import PreparedSweep
 _TOP_SPEED_M_S, _TOP_TURN_RAD_S = 70.0, 8.0  # No robot is faster.
 _SUDDEN_M = 0.25  # At the lever's end. Odometry that leaves a steady path by more may have jumped.
 _EVERYDAY_SHARE = 0.15  # Of a step. Jittery stamps make such errors, which are corrected without a word.
+_AGREES_M = 0.01  # Scan matching is no more exact than this, so a smaller correction says nothing.
 _PROBES = 600  # The poses are nearly right as a rule, so half as many do as for ICP.
 
 
@@ -189,6 +190,8 @@ def _match(
     searches = last.motion is None or (may_search and bool(np.linalg.eigvalsh(best.support)[0] < WEAK_SUPPORT))
     if searches:
         best = matcher.best(best, matcher.search(3))
+    if distance_m(best.slide, np.eye(4)) < _AGREES_M:
+        return best._replace(slide=np.eye(4)), searches
     given = matcher.judge(np.eye(4))
     if last.contradiction:  # Odometry that has just been wrong has no benefit of the doubt.
         return matcher.better(given, best), searches

@@ -147,10 +147,8 @@ class ScanMatcher:
 
     def refutes(self, fit: Fit, simpler: Fit) -> bool:
         """Say whether the scene clearly contradicts a slide that is to be kept while in doubt."""
-        if (apart_m := distance_m(fit.slide, simpler.slide)) < 3 * _SETTLED_M:
-            return False
         evidence, against = self.weigh(fit, simpler)
-        return evidence.refutes(against, apart_m)
+        return evidence.refutes(against, distance_m(fit.slide, simpler.slide))
 
     def weigh(self, first: Fit, second: Fit) -> tuple[Evidence, Evidence]:
         """Return the evidence for each of two fits against the other."""

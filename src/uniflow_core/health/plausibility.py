@@ -26,6 +26,7 @@ _PROBE_VOXEL_M, _MATCH_VOXEL_M, _PROBE_REACH_M, _PROBE_STRIDE = 1.0, 0.4, 40.0, 
 
 _MOUNT_REMEDY = "so points are misjudged: check the LiDAR's mount in TF, and that base_frame's z is up"
 _FURNISHED_M2 = 5.0  # A few tables. It takes more to doubt a stated mount than a guessed one.
+_OUTDOORS_M = 20.0  # Where a tenth of the points are further off, neither walls nor a ceiling can pass for the ground.
 _USUAL_GROUND, _STEEP = (0.08, 0.7), math.cos(math.radians(12))
 _TILTED, _THIN = math.cos(math.radians(20)), 0.3
 
@@ -74,8 +75,8 @@ def mount_fault(sweep: PreparedSweep) -> str:
         return ""
     variances, axes = np.linalg.eigh(np.cov(places.T))
     ground = np.count_nonzero(sweep.rows == GROUND) / np.count_nonzero(sweep.rows != UNUSED)
-    is_outdoors = not is_indoors(points)
-    if not is_outdoors and find_furniture(sweep.cloud.xyz).hangs(_FURNISHED_M2):
+    is_outdoors = np.nanquantile(np.linalg.norm(points, axis=1), 0.9) > _OUTDOORS_M
+    if is_indoors(points) and find_furniture(sweep.cloud.xyz).hangs(_FURNISHED_M2):
         return f"the furniture hangs from the ceiling, as if the LiDAR were upside down, {_MOUNT_REMEDY}"
     if is_outdoors and variances[0] < _THIN**2 * places[:, 2].var():
         up = axes[:, 0] * math.copysign(1, axes[2, 0])

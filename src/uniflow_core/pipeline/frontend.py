@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from uniflow_core.common.arrays import Float64
 from uniflow_core.common.diagnostics import Choice
 from uniflow_core.common.errors import UniflowError
@@ -17,6 +19,7 @@ from uniflow_core.ego_motion.skew import Skew, Timing, bends_otherwise
 from uniflow_core.ego_motion.source import EgoMotion, EgoMotionSource, Prediction, is_reference
 from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.deskew import ScanMotion, deskew
+from uniflow_core.preprocess.downsample import UNUSED
 from uniflow_core.preprocess.gravity import Gravity
 from uniflow_core.preprocess.ground import GroundPrior
 from uniflow_core.preprocess.prepared import InputSpec, PreparedSweep, prepare_sweep
@@ -50,6 +53,11 @@ class _Scan(NamedTuple):
     """The one that it was deskewed with."""
     ego: EgoMotion
     delay_s: float
+    is_borrowed: bool = False
+    """Whether the group's arrays are still the caller's, who may have filled them anew."""
+
+    def own_group(self) -> SweepGroup:
+        return self.group.restored(self.sweep.cloud) if self.is_borrowed else self.group
 
 
 class Frontend:
@@ -195,11 +203,15 @@ class Frontend:
     def _skew_changes(self, scan: _Scan, last: _Scan) -> bool:
         if not (self._deskews and self._skew.is_due(scan.sweep.stamp_ns, scan.ego, last.ego.motion, self._period_s)):
             return False
-        scans = [each._replace(motion=each.ego.motion or each.motion) for each in (scan, last)]
-        rivals = {
-            timing: [self._again(each, timing).sweep for each in scans] for timing in self._skew.rivals(scan.group)
-        }
+        samples = [_one_point_per_row(each) for each in (scan, last)]
+        rivals = {timing: [self._sketch(each, timing) for each in samples] for timing in self._skew.rivals(scan.group)}
         return self._skew.test([scan.sweep, last.sweep], rivals)
+
+    def _sketch(self, scan: _Scan, timing: Timing) -> PreparedSweep:
+        """Deskew a thinned step in another way, for scan matching alone. Its ground stays as it is."""
+        group, sweep = self._timed(scan.group, timing), scan.sweep
+        xyz = deskew(group, scan.ego.motion or scan.motion, sweep.level_from_lidar, self.settings).xyz
+        return replace(sweep, xyz=xyz.compress(np.isfinite(xyz[:, 0]), 0))
 
     def _repeat(self, scan: _Scan, last: _Scan) -> tuple[_Scan, _Scan]:
         """Prepare the last two steps anew, and match them again."""
@@ -209,6 +221,7 @@ class Frontend:
 
     def _again(self, scan: _Scan, timing: Timing) -> _Scan:
         """Prepare a step with other point times or another motion, at the pose that it has."""
+        scan = scan._replace(group=scan.own_group(), is_borrowed=False)
         timed, sweep = self._timed(scan.group, timing), scan.sweep
         prediction = Prediction(sweep.odom_from_level @ sweep.level_from_lidar, scan.motion)
         return scan._replace(sweep=self._preprocess(timed, sweep.level_from_lidar, prediction), delay_s=timed.delay_s)
@@ -226,11 +239,24 @@ class Frontend:
         return prepare_sweep(cloud, odom_from_level, self._spec, ground)
 
     def _remember(self, scan: _Scan) -> None:
-        self._last = scan._replace(group=scan.group.copy()) if self._source.is_moving else scan
+        if scan.group.has_times or self._timed(scan.group, self._skew.timing).needs_twist:
+            self._last = scan._replace(group=scan.group.copy())
+        else:  # The cloud is as good as a copy.
+            self._last = scan._replace(is_borrowed=True)
         self._gravity.test(scan.sweep)
         if self._source.is_moving:
             self._gravity.follow(scan.sweep)
 
 
 def _has_sites(group: SweepGroup) -> bool:
-    return len(find_sites(group.viewpoints_m())) > 1
+    return len(group.lidars) > 1 and len(find_sites(group.viewpoints_m())) > 1
+
+
+def _one_point_per_row(scan: _Scan) -> _Scan:
+    """Keep one point for each that the model sees, and the first of all, which shows where the turn starts."""
+    rows = scan.sweep.rows
+    chosen = np.zeros(len(scan.sweep.xyz) + 2, np.int64)  # The rows UNUSED and GROUND count from the end.
+    chosen[rows] = np.arange(len(rows))
+    is_kept = np.zeros(len(rows), np.bool_)
+    is_kept[chosen[:-2]] = is_kept[np.argmax(rows != UNUSED)] = True
+    return scan._replace(group=scan.own_group().thinned(is_kept), is_borrowed=False)

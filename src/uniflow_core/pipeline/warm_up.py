@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uniflow_core.common.types import OBJECT, Sweep, SweepSource
-from uniflow_core.ego_motion.known_movers import KnownMovers
+from uniflow_core.common.types import Sweep, SweepSource
 from uniflow_core.ego_motion.scan_matching import ScanMatcher
 from uniflow_core.models.flow_model import NO_OBJECT, FlowModel, Motion
 from uniflow_core.ops.se3 import make_pose
@@ -40,7 +39,6 @@ def run_rare_stages(sweep: PreparedSweep, model: FlowModel) -> None:
         Body().find(sweep, ahead, movers)
         tracker.forecast(_at(sweep, number), 0.1)
         point_flow(sweep, tracker.update(sweep, motion, movers), model, 1.0)
-    KnownMovers(np.zeros(1, OBJECT), 0, np.eye(4)).contain(sweep, sweep.xyz)
 
 
 def _at(sweep: PreparedSweep, tenths: int) -> PreparedSweep:

@@ -19,6 +19,8 @@ _VEHICLE_M = 20.0  # No road vehicle is longer.
 
 def find_sites(viewpoints_m: Float64) -> Float64:
     """Group (L, 3) LiDARs, and return (S, 3) whole metres from the first to the first of each group."""
+    if len(viewpoints_m) == 1:
+        return np.zeros((1, 3))
     sites_m = [np.zeros(3)]
     for offset_m in viewpoints_m[1:] - viewpoints_m[0]:
         if (apart_m := np.linalg.norm(offset_m)) > MAX_APART_M:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Float32, Float64
+from uniflow_core.common.arrays import Array, Bool, Float32, Float64
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.jit import serial
 from uniflow_core.common.types import Sweep, SweepSource
-from uniflow_core.ops.se3 import invert
-from uniflow_core.preprocess.returns import is_return
+from uniflow_core.ops.se3 import invert, transform
+from uniflow_core.preprocess.prepared import LevelCloud
 from uniflow_core.preprocess.world_frame import viewpoint_m
 
 _KNOTS = 9  # Evenly spaced poses describe the sensor's path during a scan.
@@ -62,6 +62,11 @@ class Lidar:
     def sweep(self) -> Sweep:
         """Its points and poses."""
         return self.source.sweep
+
+    def with_points(self, xyz: Array, seconds: Float32) -> "Lidar":
+        """Return the same scan with other arrays."""
+        source = replace(self.source, sweep=replace(self.sweep, xyz=xyz, point_time_s=None))
+        return replace(self, source=source, times=self.times._replace(seconds=seconds))
 
 
 @dataclass(frozen=True)
@@ -126,11 +131,27 @@ class SweepGroup:
 
     def copy(self) -> "SweepGroup":
         """Return a group to keep. The caller may fill the same arrays with its next sweep."""
-        copies = []
-        for lidar in self.lidars:
-            source = replace(lidar.source, sweep=replace(lidar.sweep, xyz=np.array(lidar.sweep.xyz)))
-            copies.append(replace(lidar, source=source, times=lidar.times._replace(seconds=lidar.times.seconds.copy())))
-        return SweepGroup(tuple(copies))
+        return SweepGroup(
+            tuple(each.with_points(np.array(each.sweep.xyz), each.times.seconds.copy()) for each in self.lidars)
+        )
+
+    def restored(self, cloud: LevelCloud) -> "SweepGroup":
+        """Return a group without times whose arrays were not kept, given the cloud that it was joined into."""
+        lidars = []
+        for lidar, part, xyz in zip(self.lidars, cloud.parts, self._split(cloud.xyz), strict=True):
+            lidars.append(lidar.with_points(transform(invert(part.level_from_lidar), xyz), _NO_TIMES))
+        return SweepGroup(tuple(lidars))
+
+    def thinned(self, is_kept: Bool) -> "SweepGroup":
+        """Return some of the points, which are marked one sweep after another."""
+        lidars = []
+        for lidar, own in zip(self.lidars, self._split(is_kept), strict=True):
+            seconds = lidar.times.seconds[own] if len(lidar.times.seconds) else _NO_TIMES
+            lidars.append(lidar.with_points(np.compress(own, lidar.sweep.xyz, 0), seconds))
+        return SweepGroup(tuple(lidars))
+
+    def _split(self, values: Array) -> list[Array]:
+        return np.split(values, np.cumsum([len(lidar.sweep.xyz) for lidar in self.lidars[:-1]], dtype=int))
 
 
 @np.errstate(invalid="ignore")
@@ -141,11 +162,11 @@ def _turned(xyz: Array) -> Float32:
     """
     xyz = np.asarray(xyz, np.float32)
     turns = np.arctan2(xyz[:, 1], xyz[:, 0]) / np.float32(2 * np.pi)
-    seen = turns[is_return(xyz)]
+    seen = turns[np.isfinite(turns) & (turns != 0)]  # Missing returns are NaN or zero.
     if len(seen) < 2:
         return np.zeros_like(turns)
     steps = (np.diff(seen[:: 1 + len(seen) // 2000]) + 0.5) % 1 - 0.5
-    return np.asarray(np.copysign(np.float32(1), np.median(steps)) * (turns - seen[0]) % 1)
+    return np.asarray(np.copysign(np.float32(1), np.median(steps)) * (turns - seen[0]) % np.float32(1))
 
 
 def _primary_from_lidar(primary: Sweep, other: SweepSource) -> Float64:

@@ -21,7 +21,7 @@ _DECK_M = 0.8  # Within this range, something low and flat is a small robot's ow
 _CLEARANCE_M = 0.15  # A ray must pass this far under or over a thing to show that it ends there.
 _SLIM_M = 0.12  # Nobody is narrower, so what is must be a mast or an aerial.
 _FLAT = 0.4  # Height over width. A roof, a rack or a bonnet has less, and even a head and shoulders have more.
-_BEARINGS = 72
+_BEARINGS, _SAMPLE = 72, 20_000  # Half as many points hold every beam in each bearing.
 
 
 class Body:
@@ -95,7 +95,7 @@ def _may_stand(sweep: PreparedSweep, rows: Array, height_m: Float32) -> bool:
         return False
     if (is_low & (ranges_m > _DECK_M)).any():
         return True
-    behind = sweep.cloud.xyz[::3]
+    behind = sweep.cloud.xyz[:: 1 + 2 * (len(sweep.cloud.xyz) // _SAMPLE)]
     behind = behind[lengths(behind) > ranges_m.min()]
     slopes = behind[:, 2] / np.maximum(lengths(behind), _SLIM_M)
     is_top_seen = (xyz[:, 2] + _CLEARANCE_M < slopes.max(initial=-np.inf) * ranges_m).all()
