@@ -44,8 +44,8 @@ def test_every_page_that_the_source_names_exists():
 
 
 def test_the_index_lists_every_page():
-    index = DOCS / "README.md"
-    assert set(DOCS.rglob("*.md")) - {DOCS / link for link in links(index)} == {index}
+    rows = re.findall(r"^\| \[.+?\]\((docs/.+?)\)", prose(ROOT / "README.md"), re.MULTILINE)
+    assert sorted(ROOT / link for link in rows) == sorted(DOCS.rglob("*.md"))
 
 
 def test_the_guide_and_the_image_install_as_the_readme_does():
