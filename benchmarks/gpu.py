@@ -24,6 +24,7 @@ from uniflow_core.health.device_check import TOLERANCE_M_S
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.pipeline.pipeline import Pipeline
+from uniflow_core.stream.scheduler import Scheduler
 from uniflow_train.recordings import messages
 
 
@@ -48,18 +49,19 @@ def play(pipeline: Pipeline, drives: list[list[Sweep]], rounds: int) -> tuple[li
         return motion
 
     model.estimate = timed
+    scheduler = Scheduler(pipeline)
     for _ in range(rounds):
-        flows, steps_s = [], []
+        results, steps_s = [], []
         estimates_s.clear()
         for sweeps in drives:
-            pipeline.reset()
+            scheduler.reset()
             for sweep in sweeps:
                 start_s = time.perf_counter()
-                flows.append(pipeline.step([SweepSource(sweep)]).flow)
+                results.append(scheduler.step([SweepSource(sweep)]).result)
                 steps_s.append(time.perf_counter() - start_s)
         medians_s.append((np.median(estimates_s), np.median(steps_s)))
     del model.estimate
-    return [flow for flow in flows if flow], *1e3 * np.min(medians_s, axis=0)
+    return [result.flow for result in results if result], *1e3 * np.min(medians_s, axis=0)
 
 
 def agreement(found: list[Flow], expected: list[Flow]) -> tuple[float, float]:

@@ -23,8 +23,8 @@ from uniflow_core.ego_motion.odometry import OdometrySource
 from uniflow_core.health.self_check import SelfCheck
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
-from uniflow_core.models.lite import measurement, model, proposal
-from uniflow_core.pipeline import focus, frontend, pipeline
+from uniflow_core.models.lite import focus, measurement, model, proposal
+from uniflow_core.pipeline import frontend, pipeline
 from uniflow_core.stream import flow_stream
 from uniflow_core.stream.records import ReceivedCloud
 from uniflow_core.tracking.body import Body
@@ -36,7 +36,7 @@ REFERENCE_GMAC_S = 70
 STAGES = {
     "decode": [(messages, "decode"), (Cloud, "columns")],
     "transforms and deskewing": [(TransformBuffer, "lookup"), (frontend, "deskew")],
-    "the ground's fit": [(frontend, "fit_ground")],
+    "the ground's fit": [(frontend, "fit_ground_at")],
     "downsampling and range images": [(frontend, "prepare_sweep")],
     "ICP, or refining the odometry": [(IcpSource, "correct"), (OdometrySource, "correct")],
     "focus": [(focus, name) for name in ("_tiles", "_survey", "_sector", "_trails", "_crop")],

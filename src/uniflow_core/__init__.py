@@ -6,7 +6,7 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.types import Flow, PointClass, State, Sweep
 
 if TYPE_CHECKING:
-    from uniflow_core.pipeline.estimator import FlowEstimator
+    from uniflow_core.stream.estimator import FlowEstimator
 
 __version__ = "0.1.0"
 __all__ = ["Flow", "FlowEstimator", "PointClass", "State", "Sweep", "UniflowError"]
@@ -16,6 +16,6 @@ def __getattr__(name: str) -> Any:
     """Import the estimator on first use, as PyTorch takes seconds to load."""
     if name != "FlowEstimator":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from uniflow_core.pipeline.estimator import FlowEstimator
+    from uniflow_core.stream.estimator import FlowEstimator
 
     return FlowEstimator

@@ -18,7 +18,6 @@ class Issue(Enum):
     LOST = "lost"
     WRONG_ODOMETRY = "wrong_odometry"
     CORRECTED_ODOMETRY = "corrected_odometry"
-    ODOMETRY_JUMP = "odometry_jump"
     GUESSED_TIMES = "guessed_times"
     NO_GROUND = "no_ground"
     TOO_MANY_OBJECTS = "too_many_objects"

@@ -7,9 +7,6 @@ import numpy as np
 from uniflow_core.common.arrays import Float64
 from uniflow_core.ego_motion.scan_matching import distance_m
 
-JUMPED = "the odometry jumped"
-"""How that cause of a restart begins."""
-
 _HARMLESS_M = 0.07  # At the lever's end, in 0.1 s. Wheel odometry is often this far off.
 _NOISE_M = 0.03  # Odometry that says that nothing moves is wrong by whatever exceeds this.
 _FROZEN = 0.005  # No entry of a frozen odometry's step is further from the identity's.
@@ -19,7 +16,7 @@ _SIDEWAYS = math.radians(10)
 def jump(apart_m: float, apart_rad: float) -> str:
     """Describe a step that leaves the steady path."""
     size = f"{apart_m:.2f} m and {math.degrees(apart_rad):.1f} degrees"
-    return f"{JUMPED} by {size}: choose an odom_frame that never jumps, or set ego_motion to icp"
+    return f"the odometry jumped by {size}: choose an odom_frame that never jumps, or set ego_motion to icp"
 
 
 def contradiction(told: Float64, seen: Float64, interval_s: float, is_fixed: bool, is_corrected: bool) -> str:

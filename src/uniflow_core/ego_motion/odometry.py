@@ -163,7 +163,7 @@ class OdometrySource:
 
     def _restart(self, sweep: PreparedSweep, step: _Step) -> EgoMotion:
         self._reference = _Reference(sweep, self._measured) if len(sweep.xyz) else None
-        return EgoMotion(sweep.odom_from_level, None, jump=jump(step.apart_m, step.apart_rad))
+        return EgoMotion(sweep.odom_from_level, None, jump=jump(step.apart_m, step.apart_rad), has_jumped=True)
 
     def _remember(self, reference: _Reference) -> None:
         self._previous, self._reference = self._reference, reference

@@ -40,7 +40,7 @@ class EgoMotion(NamedTuple):
     is_corrected: bool = False
     """Whether the pose then follows the clouds."""
     has_jumped: bool = False
-    """Whether the contradiction is a jump, after which the odometry goes on in another frame."""
+    """Whether the odometry goes on in another frame, be that corrected or not."""
 
 
 class EgoMotionSource(Protocol):

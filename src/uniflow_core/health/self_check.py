@@ -54,19 +54,19 @@ FAULTS = (
 )
 
 
-class Step(NamedTuple):
+class Symptoms(NamedTuple):
     """What led to a flow."""
 
     sources: Sequence[SweepSource]
     ego: EgoMotion
     has_guessed_times: bool
     sweep: PreparedSweep
-    """The one that was estimated. For a late model, those above describe the next."""
+    """The one that was estimated. Those above describe the window's newest, which may be the next."""
     window: Window
     motion: Motion
 
 
-class _Verdict(NamedTuple):
+class _MountCheck(NamedTuple):
     stamp_ns: int
     fault: str
 
@@ -88,7 +88,7 @@ class _AllClear(NamedTuple):
     lidars: int
     aligned: float
 
-    def covers(self, step: Step) -> bool:
+    def covers(self, step: Symptoms) -> bool:
         is_recent = 0 < step.sweep.stamp_ns - self.stamp_ns < 1e9 * _ROUTINE_PERIOD_S
         support = step.ego.support
         is_held = support is not None and np.linalg.eigvalsh(support)[0] >= WEAK_SUPPORT
@@ -100,13 +100,13 @@ class SelfCheck:
     """Follows one series of sweeps."""
 
     def __init__(self) -> None:
-        self._mount: _Verdict | None = None
+        self._mount: _MountCheck | None = None
         self._mount_period_s = _MOUNT_PERIOD_S
         self._said: set[Issue] = set()
         self._views = RecentViews()
         self._all_clear: _AllClear | None = None
 
-    def judge(self, step: Step, flow: Flow) -> tuple[Flow, Quality]:
+    def judge(self, step: Symptoms, flow: Flow) -> tuple[Flow, Quality]:
         """Return the step's flow, less confident if something is wrong, and its quality."""
         sources, ego, _, sweep, window, _ = step
         states = flow.states[:: _STRIDE if len(flow.states) > 1000 * _STRIDE else 1]
@@ -135,11 +135,11 @@ class SelfCheck:
             return doubted(flow), Quality(ground, moving, unestimated, aligned, faults, {})
         return flow, Quality(ground, moving, unestimated, aligned, {}, self._remarks(step, ground))
 
-    def _remarks(self, step: Step, ground_share: float) -> dict[Issue, str]:
+    def _remarks(self, step: Symptoms, ground_share: float) -> dict[Issue, str]:
         """What lasts as long as the sensor is set up as it is, is said once."""
         remarks, lasting = {}, {}
         if step.ego.contradiction:
-            remarks[Issue.ODOMETRY_JUMP if step.ego.has_jumped else Issue.CORRECTED_ODOMETRY] = step.ego.contradiction
+            remarks[Issue.CORRECTED_ODOMETRY] = step.ego.contradiction
         if step.motion.left_out:
             remarks[Issue.TOO_MANY_OBJECTS] = (
                 f"more things move than the model can measure, so the {step.motion.left_out} faintest are not "
@@ -169,7 +169,7 @@ class SelfCheck:
         """One sweep may hide a wrong mount, so after a fault the checks grow rare again only by degrees."""
         if len(sweep.xyz) and not (self._mount and self._mount.stands(sweep.stamp_ns, self._mount_period_s)):
             was_sound = not (self._mount and self._mount.fault)
-            self._mount = _Verdict(sweep.stamp_ns, mount_fault(sweep))
+            self._mount = _MountCheck(sweep.stamp_ns, mount_fault(sweep))
             if self._mount.fault:
                 self._mount_period_s = _BAD_MOUNT_PERIOD_S
             elif was_sound:

@@ -6,20 +6,17 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array
 from uniflow_core.models.flow_model import NO_OBJECT, Forecast, Motion
-from uniflow_core.preprocess.prepared import PreparedSweep, Window, centred_on
+from uniflow_core.preprocess.prepared import Window, centred_on
 from uniflow_core.preprocess.sites import find_sites, ranges_m
 
 _OVERLAP_M = 20.0  # By how much a site's view goes on past its border, so that a vehicle there is whole.
 
 
 def estimate_by_site(
-    estimate: Callable[[int, Window, Forecast], Motion],
-    sweep: PreparedSweep,
-    window: Window,
-    forecast: Forecast,
-    range_m: float,
+    estimate: Callable[[int, Window, Forecast], Motion], range_m: float, index: int, window: Window, forecast: Forecast
 ) -> Motion:
-    """Give each of a sweep's points the result from its nearest site. `estimate` takes a site's number."""
+    """Give each point of `window[index]` the result from its nearest site. `estimate` takes a site's number."""
+    sweep = window[index]
     sites_m = find_sites(sweep.cloud.viewpoints_m)
     if len(sites_m) == 1:
         return estimate(0, window, forecast)

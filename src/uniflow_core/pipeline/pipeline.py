@@ -1,6 +1,5 @@
-"""The one path from sweeps to flow. The node, `predict` and `FlowEstimator` all drive it."""
+"""The one path from whole, decoded sweeps to flow."""
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,91 +10,116 @@ from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.common.types import Flow, SweepSource
 from uniflow_core.ego_motion.known_movers import KnownMovers
 from uniflow_core.health.device_check import open_checked_model
-from uniflow_core.health.self_check import Quality, SelfCheck, Step
+from uniflow_core.health.self_check import Quality, SelfCheck, Symptoms
 from uniflow_core.io.results import Odometry
+from uniflow_core.models.flow_model import Motion
 from uniflow_core.pipeline import warm_up
 from uniflow_core.pipeline.compiling import compiling
 from uniflow_core.pipeline.frontend import Frontend, Prepared
 from uniflow_core.pipeline.history import History
-from uniflow_core.pipeline.motion_stage import MotionStage
-from uniflow_core.pipeline.motion_stage import Workings as Workings
+from uniflow_core.pipeline.motion_stage import ModelHook, MotionStage, unchanged
 from uniflow_core.pipeline.odometer import Odometer
 from uniflow_core.pipeline.point_flow import point_flow
-from uniflow_core.pipeline.retiming import RetimedModel
+from uniflow_core.preprocess.prepared import Window
 from uniflow_core.tracking.tracker import Tracked
+
+
+class Step(NamedTuple):
+    """The newest sweep of each LiDAR, prepared and placed."""
+
+    sources: Sequence[SweepSource]
+    prepared: Prepared
+    odometry: Odometry
+    """The primary LiDAR's, at its stamp."""
+    window: Window
+    """Its sweep and the earlier ones. Empty if there are none to compare it with."""
+    restart_cause: str
+    """Why there are none, if the input is to blame; else empty."""
+
+
+class Intermediates(NamedTuple):
+    """What a step's flow was made from, for the offline tools that go on from there."""
+
+    prepared: Prepared
+    measured: Motion
+    """The model's own estimate, without the robot's body."""
+    tracked: Tracked
+    is_estimated: bool
+    has_history: bool
+    """Whether the step goes on from the one before it."""
 
 
 class Result(NamedTuple):
     """What a step gives."""
 
-    flow: Flow | None
-    """The step's own. From a late model it is the previous step's, and None at first."""
+    flow: Flow
     quality: Quality | None
-    odometry: Odometry | None
-    """The primary LiDAR's, at that flow's stamp."""
-    restart_cause: str
-    """What kept the step from being compared with earlier ones, if the input is to blame; else empty."""
-    workings: Workings | None = None
+    """None if the step was not judged."""
+    odometry: Odometry
+    intermediates: Intermediates
 
 
 class Pipeline:
     """Use it from one thread at a time. Only `retune` may come from another."""
 
-    def __init__(self, settings: EstimatorSettings) -> None:
+    def __init__(self, settings: EstimatorSettings, hook: ModelHook = unchanged) -> None:
         with compiling(settings):
             self.model, self.runtime = open_checked_model(settings)
-            self._frontend, self._history = Frontend(settings, self.model.spec), History(self.model.spec)
-            self.retimed = RetimedModel(self.model)
-            self._motion, self._self_check = MotionStage(self.retimed), SelfCheck()
-            self._odometer, self._odometry = Odometer(), deque[Odometry](maxlen=1 + self.model.spec.is_late)
-            self._warm_up()
+            self._frontend = Frontend(settings, self.model.spec)
+            self._history = History(self.model.spec)
+            self._motion = MotionStage(self.model, hook)
+            self._self_check = SelfCheck()
+            self._odometer = Odometer()
+            # Compile the kernels, or load them from the cache, so that the first real sweep is on time.
+            for sources in warm_up.steps():
+                step = self.add(sources)
+                self.estimate(step, step)
+            warm_up.run_rare_stages(step.prepared.sweep, self.model)
+            self.reset()
+            self._motion = MotionStage(self.model, hook)  # So that ids count from 1.
 
-    def step(self, sources: Sequence[SweepSource], unmatched: Bool | None = None) -> Result:
-        """Take the newest sweep of each LiDAR, the primary's first.
-
-        `unmatched` marks the points, of the step that is due, whose LiDAR the step before lacked.
-        """
+    def add(self, sources: Sequence[SweepSource]) -> Step:
+        """Take the newest sweep of each LiDAR, the primary's first, into the history."""
         # Deskew and level the points, remove the ground, downsample, and find the sensor's pose.
-        prepared = self._prepare(sources)
+        prepared = self._frontend.prepare(sources)
+        if prepared.restart_cause:
+            self._start_series()
+        odometry = self._odometer.follow(prepared, sources[0].sweep, self._frontend.ego_source)
 
         # Choose the earlier sweeps to compare with.
-        sweep, window, restart_cause = self._history.add(prepared)
-        if sweep is None:
-            return Result(None, None, None, restart_cause)
+        window, restart_cause = self._history.add(prepared)
+        return Step(sources, prepared, odometry, window, restart_cause)
+
+    def estimate(self, step: Step, newest: Step, unmatched: Bool | None = None) -> Result:
+        """Return a step's flow, from the newest step's window. `unmatched` marks points that cannot be estimated."""
+        sweep = step.prepared.sweep
+        window = newest.window if sweep in newest.window[:2] else []
 
         # Estimate the motion of the points that are left, and follow the objects among them.
-        workings = self._motion.estimate(sweep, window, self._frontend.settings, unmatched)
-        tracked = workings.tracked
+        measured, tracked = self._motion.estimate(sweep, window, self._frontend.settings, unmatched)
         self._frontend.movers = KnownMovers(tracked.objects, sweep.stamp_ns, sweep.odom_from_level)
 
         # Hand the result back to every point, in its own LiDAR's axes.
-        flow = point_flow(sweep, tracked, self.model, self._frontend.settings.moving_speed_m_s)
+        result = self._result(step, measured, tracked, bool(window))
 
         # Ask whether it is plausible.
-        step = Step(sources, prepared.ego, prepared.has_guessed_times, sweep, window, workings.measured)
-        flow, quality = self._self_check.judge(step, flow)
+        found = newest.prepared
+        symptoms = Symptoms(newest.sources, found.ego, found.has_guessed_times, sweep, window, measured)
+        flow, quality = self._self_check.judge(symptoms, result.flow)
+        return result._replace(flow=flow, quality=quality)
 
-        odometry = self._odometry[0]
-        flow = replace(flow, odom_from_lidar=odometry.odom_from_child)
-        return Result(flow, quality, odometry, restart_cause, workings)
+    def unestimated(self, step: Step) -> Result:
+        """Return a step with only its ground known."""
+        unknown = Tracked.unknown(step.prepared.sweep)
+        return self._result(step, unknown.motion, unknown, is_estimated=False)
 
-    def skip(self, sources: Sequence[SweepSource]) -> str:
-        """Take a step into the history without running the model, and return its `restart_cause`."""
-        return self._history.add(self._prepare(sources)).restart_cause
-
-    def reset(self, keeps_origin: bool = False) -> Flow | None:
-        """Forget the earlier steps. Return the one that a late model still held, with only its ground known.
-
-        Poses without odometry start again from the origin, unless `keeps_origin`.
-        """
-        held, moving_speed_m_s = self._history.clear(), self._frontend.settings.moving_speed_m_s
+    def reset(self, keeps_origin: bool = False) -> None:
+        """Forget the earlier steps. Poses without odometry start again from the origin, unless `keeps_origin`."""
+        self._history.clear()
         self._frontend.reset()
         self._start_series()
-        self._odometer = self._odometer if keeps_origin else Odometer()
-        if held is None:
-            return None
-        flow = point_flow(held, Tracked.unknown(held), self.model, moving_speed_m_s)
-        return replace(flow, odom_from_lidar=self._odometry[-1].odom_from_child)
+        if not keeps_origin:
+            self._odometer = Odometer()
 
     def retune(self, settings: EstimatorSettings) -> None:
         """Take settings that differ only in those that are `TUNABLE`."""
@@ -105,22 +129,13 @@ class Pipeline:
         """Return what has been inferred from the sweeps."""
         return self._frontend.choices()
 
-    def _prepare(self, sources: Sequence[SweepSource]) -> Prepared:
-        prepared = self._frontend.prepare(sources)
-        if prepared.restart_cause:
-            self._start_series()
-        self._odometry.append(self._odometer.follow(prepared, sources[0].sweep, self._frontend.ego_source))
-        return prepared
+    def _result(self, step: Step, measured: Motion, tracked: Tracked, is_estimated: bool) -> Result:
+        flow = point_flow(step.prepared.sweep, tracked, self.model, self._frontend.settings.moving_speed_m_s)
+        flow = replace(flow, odom_from_lidar=step.odometry.odom_from_child)
+        intermediates = Intermediates(step.prepared, measured, tracked, is_estimated, bool(step.window))
+        return Result(flow, None, step.odometry, intermediates)
 
     def _start_series(self) -> None:
         self._motion.reset()
         self._odometer.restart()
         self._self_check = SelfCheck()
-
-    def _warm_up(self) -> None:
-        """Compile the kernels, or load them from the cache, so that the first real sweep is on time."""
-        for sources in warm_up.steps():
-            self.step(sources)
-        warm_up.run_rare_stages(self._frontend.prepare(sources).sweep, self.model)
-        self.reset()
-        self._motion = MotionStage(self.retimed)  # So that ids count from 1.

@@ -8,7 +8,7 @@ _SAMPLE = 700
 
 
 @np.errstate(invalid="ignore")  # Any bytes may come, signalling NaNs too.
-def is_return(xyz: Float64) -> Bool:
+def is_return(xyz: Array) -> Bool:
     """Mark the (N, 3) points that are neither all zero, nor NaN, nor absurdly far."""
     return np.asarray((abs(xyz) < 1e12).all(1) & xyz.any(1))
 

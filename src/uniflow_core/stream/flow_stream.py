@@ -17,11 +17,13 @@ from uniflow_core.io.flow_fields import annotate
 from uniflow_core.io.point_times import read_point_times
 from uniflow_core.io.results import Odometry
 from uniflow_core.io.tf_buffer import TransformBuffer
-from uniflow_core.pipeline.pipeline import Pipeline, Result, Workings
+from uniflow_core.pipeline.pipeline import Intermediates, Pipeline, Result
 from uniflow_core.stream.catching_up import needed
 from uniflow_core.stream.cloud_source import CloudDecoder, CloudSource
 from uniflow_core.stream.dropped import DroppedCloud
 from uniflow_core.stream.records import PosedCloud, ReceivedCloud
+from uniflow_core.stream.retiming import Retimer
+from uniflow_core.stream.scheduler import Scheduler
 from uniflow_core.stream.sectors import SectorAssembler
 from uniflow_core.stream.stitching import Stitcher, own_shares, part_of
 from uniflow_core.stream.synchronizer import Synchronizer
@@ -42,8 +44,8 @@ class Annotated(NamedTuple):
     """The whole step's. Only the primary's cloud has it, as only its flow has objects and a pose."""
     odometry: Odometry | None = None
     """Likewise. Its child is this cloud's frame."""
-    workings: Workings | None = None
-    """The whole step's, unless the cloud was dropped or was still held at the end."""
+    intermediates: Intermediates | None = None
+    """The whole step's, unless the cloud was dropped."""
     parts: Sequence[PosedCloud] = ()
     """All the clouds whose points those hold, in order. Some may be published with another step."""
 
@@ -78,12 +80,17 @@ class FlowStream:
     def __init__(
         self, settings: Settings, topics: Sequence[str] = ("points",), reporter: Reporter | None = None
     ) -> None:
-        self.settings, self._topics, self._reporter = settings, topics, reporter or Reporter()
+        self.settings = settings
+        self._topics = topics
+        self._reporter = reporter or Reporter()
         self.transforms = TransformBuffer()
-        self.pipeline = Pipeline(settings)
+        self._retimer = Retimer()
+        self.pipeline = Pipeline(settings, self._retimer.estimate)
+        self._scheduler = Scheduler(self.pipeline)
         self._synchronizer = Synchronizer(topics, self._reporter)
         self._tf_filter = TfFilter(self.transforms, self._reporter)
-        self._sectors, self._stitcher = SectorAssembler(self._reporter), Stitcher()
+        self._sectors = SectorAssembler(self._reporter)
+        self._stitcher = Stitcher()
         self._decoder = CloudDecoder(settings, topics, self.transforms, self._reporter)
         self._stamps_ns: dict[int, int] = {}
         self._primary: _Primary | None = None
@@ -142,8 +149,8 @@ class FlowStream:
         change = self._change_of_primary(clouds[0])
         done = self.finish() if change or clouds[0].is_published else []
         sources = self._hold(clouds)
-        result = self.pipeline.step(sources, self._unmatched())
-        self._report(clouds[0], result, change)
+        result, restart_cause = self._scheduler.step(sources, self._unmatched())
+        self._report(clouds[0], result, change or restart_cause)
         return done + self._release(result)
 
     def catch_up(self, skipped: Sequence[Sequence[PosedCloud]], clouds: Sequence[PosedCloud]) -> None:
@@ -161,7 +168,7 @@ class FlowStream:
         """Take a step into the history only. A late model now holds it in place of the last."""
         if (change := self._change_of_primary(clouds[0])) or clouds[0].is_published:
             self.finish()
-        restart_cause = self.pipeline.skip(self._hold(clouds))
+        restart_cause = self._scheduler.skip(self._hold(clouds))
         if cause := change or restart_cause:
             self._reporter.warn(Issue.NO_HISTORY, cause)
         self._pass_over()
@@ -178,7 +185,7 @@ class FlowStream:
     def finish(self) -> list[list[Annotated]]:
         """Forget the history, and return the step that a late model still held."""
         self._sensors.clear()
-        return self._release(Result(self.pipeline.reset(keeps_origin=True), None, None, ""))
+        return self._release(self._scheduler.reset(keeps_origin=True))
 
     def recover(self, error: Exception) -> None:
         """Get ready for the next step after one has raised an error."""
@@ -191,10 +198,10 @@ class FlowStream:
         """Forget the history and whatever was held."""
         self._held.clear()
         self._sensors.clear()
-        self.pipeline.reset(keeps_origin=True)
+        self._scheduler.reset(keeps_origin=True)
 
     def _pass_over(self) -> None:
-        self._held = self._held[-1:] if self.pipeline.model.spec.is_late else []
+        self._held = self._held[-1:] if self._scheduler.is_late else []
 
     def _unmatched(self) -> Bool | None:
         """Mark the points of the step that is due whose LiDAR has just rejoined, so that they start no tracks."""
@@ -220,32 +227,32 @@ class FlowStream:
         return ""
 
     def _hold(self, clouds: Sequence[PosedCloud]) -> list[CloudSource]:
-        self.pipeline.retimed.note(clouds[0].turn_ns, [posed.received.cloud.stamp_ns for posed in clouds])
+        self._retimer.note(clouds[0].turn_ns, [posed.received.cloud.stamp_ns for posed in clouds])
         sources, known = [self._decoder.decode(posed) for posed in clouds], self._sensors
         self._held.append([_Held(each, bool(known) and each.posed.received.sensor not in known) for each in sources])
         if sensors := _sensors_of(clouds):
             self._sensors, self._known_ns = sensors, _stamp_ns(clouds)
         return sources
 
-    def _report(self, primary: PosedCloud, result: Result, change: str) -> None:
+    def _report(self, primary: PosedCloud, result: Result | None, restart_cause: str) -> None:
         reporter, frame_id, base = self._reporter, primary.received.cloud.frame_id, self.settings.base_frame
-        if cause := change or result.restart_cause:
-            reporter.warn(Issue.NO_HISTORY, cause)
+        if restart_cause:
+            reporter.warn(Issue.NO_HISTORY, restart_cause)
         if primary.base_from_lidar is None and self.transforms.joins(base, frame_id):
             line = f"TF has base_frame {base!r}, but not at the cloud's stamp: raise tf_timeout_s"
             reporter.warn(Issue.NO_BASE, line)
         elif primary.base_from_lidar is None and base not in ("", _DEFAULT_BASE):
             reporter.warn(Issue.NO_BASE, f"TF does not join {frame_id!r} to base_frame {base!r}: check its name")
-        for issue, line in result.quality.warnings.items() if result.quality else ():
+        for issue, line in result.quality.warnings.items() if result and result.quality else ():
             reporter.warn(issue, line)
         for choice in self.pipeline.choices():
             reporter.choose(*choice)
 
-    def _release(self, result: Result) -> list[list[Annotated]]:
+    def _release(self, result: Result | None) -> list[list[Annotated]]:
         """Split a step's flow among the clouds that were held for it."""
-        flow = result.flow
-        if flow is None:
+        if result is None:
             return []
+        flow = result.flow
         results: list[Annotated] = []
         start, held = 0, self._held.pop(0)
         parts = [each.source.posed for each in held]
@@ -261,12 +268,14 @@ class FlowStream:
                 )
             posed, xyz, part = self._stitcher.whole(source.posed, xyz, part)
             annotated = Annotated(annotate(received.cloud, part), xyz, part, posed)
-            annotated = annotated._replace(workings=result.workings, parts=parts)
+            annotated = annotated._replace(intermediates=result.intermediates, parts=parts)
             start += len(xyz)
             if not results:
                 part = replace(part, objects=flow.objects, odom_from_lidar=flow.odom_from_lidar)
                 quality = own_shares(result.quality, parts)
-                annotated = annotated._replace(flow=part, quality=quality, odometry=result.odometry)
+                annotated = annotated._replace(
+                    flow=part, quality=quality, odometry=result.odometry if quality else None
+                )
             results.append(annotated)
         step = [each for each in results if not (each.posed.is_published or each.posed.goes_on)]
         return [step] if step else []

@@ -20,7 +20,7 @@ _FOOT_M = 0.6  # What comes this near the ground stands on it: legs and wheels a
 _DECK_M = 0.8  # Within this range, something low and flat is a small robot's own deck.
 _CLEARANCE_M = 0.15  # A ray must pass this far under or over a thing to show that it ends there.
 _SLIM_M = 0.12  # Nobody is narrower, so what is must be a mast or an aerial.
-_FLAT = 0.4  # Height over width. A roof, a rack or a bonnet has less, and even a head and shoulders have more.
+_FLAT = 0.55  # Height over the plan's diagonal. A rack or a bonnet has less, and even a head and shoulders have more.
 _BEARINGS, _SAMPLE = 72, 20_000  # Half as many points hold every beam in each bearing.
 
 
@@ -90,7 +90,9 @@ def _may_stand(sweep: PreparedSweep, rows: Array, height_m: Float32) -> bool:
     They cannot be if they are too slim, if they are seen to be flat, or if they are seen to hang in the air.
     """
     xyz = sweep.xyz[rows]
-    ranges_m, width_m, is_low = lengths(xyz), np.ptp(xyz[:, :2], axis=0).max(), height_m < _FOOT_M
+    ranges_m = lengths(xyz)
+    width_m = lengths(np.ptp(xyz, axis=0))
+    is_low = height_m < _FOOT_M
     if width_m < _SLIM_M:
         return False
     if (is_low & (ranges_m > _DECK_M)).any():

@@ -9,25 +9,18 @@ from uniflow_core.common.types import Flow
 from uniflow_core.health.self_check import Quality
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.models.flow_model import NO_FORECAST, Motion
-from uniflow_core.pipeline.retiming import RetimedModel
-from uniflow_core.preprocess.prepared import InputSpec, LevelCloud, PreparedSweep
+from uniflow_core.preprocess.prepared import LevelCloud, PreparedSweep
 from uniflow_core.stream.records import PosedCloud, ReceivedCloud
+from uniflow_core.stream.retiming import Retimer
 from uniflow_core.stream.stitching import Stitcher, own_shares
 
 CAR = np.random.default_rng(0).uniform((20, 1, 0), (21, 2, 1), (60, 3)).astype(np.float32)
 VELOCITY = np.float32([8, 0, 0])
 
 
-class Subtraction:
+def subtract(window, _):
     """Knows which points are the same, and nothing of objects."""
-
-    has_classes = has_confidence = False
-
-    def __init__(self, is_late):
-        self.spec = InputSpec(50, is_late=is_late)
-
-    def estimate(self, window, _):
-        return Motion((window[0].xyz - window[1].xyz) * np.float32(1e9 / (window[0].stamp_ns - window[1].stamp_ns)))
+    return Motion((window[0].xyz - window[1].xyz) * np.float32(1e9 / (window[0].stamp_ns - window[1].stamp_ns)))
 
 
 def posed(stamp_ns=0):
@@ -38,14 +31,14 @@ def posed(stamp_ns=0):
 @pytest.mark.parametrize("is_late", [False, True])
 @pytest.mark.parametrize("is_snapshot", [False, True])
 def test_any_models_speeds_come_right_for_either_kind_of_sensor(is_late, is_snapshot):
-    model, window = RetimedModel(Subtraction(is_late)), []
+    retimer, window = Retimer(), []
     for turn_ns in range(0, 10**9, 10**8):
         stamp_ns = -(-turn_ns // (4 * 10**7)) * 4 * 10**7  # The next tick at 25 Hz.
         xyz = CAR + VELOCITY * np.float32((stamp_ns if is_snapshot else turn_ns) / 1e9)
-        model.note(turn_ns, [stamp_ns])
+        retimer.note(turn_ns, [stamp_ns])
         window = [PreparedSweep(LevelCloud.of(xyz, stamp_ns), None, xyz, np.arange(len(xyz)), np.eye(4)), *window[:1]]
         if len(window) == 2:
-            velocity = model.estimate(window, NO_FORECAST).velocity
+            velocity = retimer.estimate(subtract, int(is_late), window, NO_FORECAST).velocity
             np.testing.assert_allclose(velocity - VELOCITY, 0, atol=1 if turn_ns < 5 * 10**8 else 0.05)
 
 

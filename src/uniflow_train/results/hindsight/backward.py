@@ -20,8 +20,8 @@ def run_backwards(
     passes = []
     mirrored = [replace(sweep, cloud=sweep.cloud._replace(stamp_ns=-sweep.stamp_ns)) for sweep in reversed(sweeps)]
     for number, sweep in enumerate(mirrored):
-        workings = stage.estimate(sweep, _window(mirrored, number, model.spec), settings)
-        found = Pass.of(sweep, workings.measured, workings.tracked, settings.moving_speed_m_s, -1)
+        measured, tracked = stage.estimate(sweep, _window(mirrored, number, model.spec), settings)
+        found = Pass.of(sweep, measured, tracked, settings.moving_speed_m_s, -1)
         passes.append(found._replace(ids=found.ids + (found.ids > 0) * np.uint32(last_id)))
     return passes[::-1]
 

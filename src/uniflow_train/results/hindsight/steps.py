@@ -13,7 +13,7 @@ from uniflow_core.common.types import Flow
 from uniflow_core.health.self_check import doubted
 from uniflow_core.io.flow_fields import annotate
 from uniflow_core.models.flow_model import FlowModel
-from uniflow_core.pipeline.motion_stage import Workings
+from uniflow_core.pipeline.pipeline import Intermediates
 from uniflow_core.pipeline.point_flow import point_flow
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.stream.flow_stream import Annotated
@@ -59,7 +59,7 @@ class _Reviewer:
         self._series = Series(model, settings, self._ids)
         self._number = 0
         self._strays = 0
-        self._last: Workings | None = None
+        self._last: Intermediates | None = None
         """The newest member's, which joins the series once the next shows what became of it."""
 
     def close(self) -> None:
@@ -67,15 +67,16 @@ class _Reviewer:
         self._sweeps.close()
 
     def add(self, step: Step) -> Iterator[Reviewed]:
-        workings = self._workings_of(step)
-        self._strays = 0 if workings else self._strays + 1
-        if workings and self._last and self._are_joined(self._last, workings):
-            yield from self._release(self._admit(_deskewed(self._last, workings)))
-        elif workings or self._strays > MARGIN:
+        found = step[0].intermediates
+        found = found if found and len(found.prepared.sweep.xyz) else None
+        self._strays = 0 if found else self._strays + 1
+        if found and self._last and found.has_history:
+            yield from self._release(self._admit(_deskewed(self._last, found)))
+        elif found or self._strays > MARGIN:
             yield from self.end_series()
-        self._last = workings or self._last
-        self._steps.put([each._replace(cloud=each.posed.received.cloud, workings=None) for each in step])
-        self._is_member.append(workings is not None)
+        self._last = found or self._last
+        self._steps.put([each._replace(cloud=each.posed.received.cloud, intermediates=None) for each in step])
+        self._is_member.append(found is not None)
 
     def end_series(self) -> Iterator[Reviewed]:
         if self._last and len(self._series):
@@ -87,20 +88,12 @@ class _Reviewer:
         self._number = self._number + 1
         self._last = None
 
-    def _workings_of(self, step: Step) -> Workings | None:
-        workings = step[0].workings
-        last = self._last
-        if workings is None and step[0].flow.objects is not None and self._model.spec.is_late and last and last.window:
-            workings = _unestimated(last.window[0])  # A late model's last sweep.
-        return workings if workings and len(workings.sweep.xyz) else None
-
-    def _are_joined(self, earlier: Workings, later: Workings) -> bool:
-        return bool(earlier.window if self._model.spec.is_late else later.window)
-
-    def _admit(self, workings: Workings) -> list[SweepResult]:
-        sweep, measured, tracked, _ = workings
+    def _admit(self, found: Intermediates) -> list[SweepResult]:
+        sweep = found.prepared.sweep
         self._sweeps.put(replace(sweep, images=()))
-        return self._series.add(sweep, Pass.of(sweep, measured, tracked, self._settings.moving_speed_m_s, 1))
+        return self._series.add(
+            sweep, Pass.of(sweep, found.measured, found.tracked, self._settings.moving_speed_m_s, 1)
+        )
 
     def _release(self, results: list[SweepResult]) -> Iterator[Reviewed]:
         for result in results:
@@ -134,15 +127,13 @@ class _Reviewer:
         return Reviewed([_annotated(each, each.flow) for each in self._steps.take()])
 
 
-def _unestimated(sweep: PreparedSweep) -> Workings:
-    unknown = Tracked.unknown(sweep)
-    return Workings(sweep, unknown.motion, unknown, [])
-
-
-def _deskewed(workings: Workings, following: Workings) -> Workings:
+def _deskewed(found: Intermediates, following: Intermediates) -> Intermediates:
     """A series' first sweep is deskewed only when the second has given the sensor's speed."""
-    again = [sweep for sweep in following.window if sweep.stamp_ns == workings.sweep.stamp_ns]
-    return _unestimated(again[0]) if again and not workings.window else workings
+    again = following.prepared.revised
+    if found.is_estimated or again is None or again.stamp_ns != found.prepared.sweep.stamp_ns:
+        return found
+    unknown = Tracked.unknown(again)
+    return found._replace(prepared=found.prepared._replace(sweep=again), measured=unknown.motion, tracked=unknown)
 
 
 def _annotated(annotated: Annotated, flow: Flow) -> Annotated:

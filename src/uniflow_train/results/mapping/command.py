@@ -8,7 +8,6 @@ import numpy as np
 from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
-from uniflow_core.ego_motion.contradiction import JUMPED
 from uniflow_train.output import check_is_no_input, staged
 from uniflow_train.recordings.folders import scan_files
 from uniflow_train.recordings.recording import Reading, Recording, open_recording
@@ -64,9 +63,8 @@ def _accumulate(recording: Recording, settings: Settings, voxel_m: float, report
     without_tf = 0
     jump = ""
     for step in steps:
-        if with_tf and (cause := report.reasons.get(Issue.NO_HISTORY, "")).startswith(JUMPED):
-            jump = cause
-        jump = report.reasons.get(Issue.ODOMETRY_JUMP, jump)
+        if with_tf and (found := step[0].intermediates) and found.prepared.ego.has_jumped:
+            jump = found.prepared.ego.jump or found.prepared.ego.contradiction
         if (sweep := place(step, model, settings)) is None:
             continue
         if follows_tf(step, settings):

@@ -1,15 +1,12 @@
 """An annotated step as a map needs it: its deskewed points, in the axes of the odometry's frame."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Bool, Float32, Float64
-from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.common.types import State
-from uniflow_core.io.point_times import read_point_times
 from uniflow_core.models.flow_model import FlowModel
 from uniflow_core.ops.se3 import invert, pose_of, transform
 from uniflow_core.pipeline.point_flow import point_flow
@@ -41,17 +38,15 @@ def follows_tf(step: Step, settings: Settings) -> bool:
 
 def place(step: Step, model: FlowModel, settings: Settings) -> MapSweep | None:
     """Put the cloud that the model was given at its pose. A step that was not estimated gives nothing."""
-    workings, odometry = step[0].workings, step[0].odometry
-    if workings is None or odometry is None or not workings.window:
+    found, odometry = step[0].intermediates, step[0].odometry
+    if found is None or odometry is None or not found.is_estimated:
         return None
-    sweep = workings.sweep
-    flow = point_flow(sweep, workings.tracked, model, settings.moving_speed_m_s)
+    sweep = found.prepared.sweep
+    flow = point_flow(sweep, found.tracked, model, settings.moving_speed_m_s)
     assert flow.objects is not None
     assert flow.object_ids is not None
 
-    odom_from_lidar = odometry.odom_from_child
-    if not follows_tf(step, settings):
-        odom_from_lidar = odom_from_lidar @ pose_of(odometry.twist * _mean_time_s(step, settings))
+    odom_from_lidar = odometry.odom_from_child @ pose_of(-odometry.twist * found.prepared.delay_s)
     near_from_level = odom_from_lidar @ invert(sweep.level_from_lidar)
     origin_m = near_from_level[:3, 3].copy()
     near_from_level[:3, 3] = 0
@@ -69,16 +64,3 @@ def place(step: Step, model: FlowModel, settings: Settings) -> MapSweep | None:
         intensity=None if intensity is None else intensity[rows],
         objects=moved(flow.objects, near_from_level @ sweep.level_from_lidar),
     )
-
-
-def _mean_time_s(step: Step, settings: Settings) -> float:
-    """Without TF, a step is deskewed to the middle of its scans. Return how long after its stamp that is."""
-    clouds = [each.received.cloud for each in step[0].parts]
-    middles_s = np.array([cloud.stamp_ns - step[0].flow.stamp_ns for cloud in clouds]) / 1e9
-    for number, cloud in enumerate(clouds):
-        if not (settings.deskew and len(cloud)):
-            continue
-        with suppress(UniflowError):  # Such a cloud was not deskewed.
-            seconds = read_point_times(cloud, cloud.columns("x", "y", "z"), settings).seconds
-            middles_s[number] += 0 if seconds is None else (np.nanmin(seconds) + np.nanmax(seconds)) / 2
-    return float(np.average(middles_s, weights=[len(cloud) + 1 for cloud in clouds]))

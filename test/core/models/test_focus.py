@@ -7,8 +7,8 @@ import pytest
 
 from uniflow_core import State, Sweep
 from uniflow_core.models.flow_model import NO_FORECAST, NO_OBJECT, Forecast, Motion
+from uniflow_core.models.lite import focus
 from uniflow_core.ops.se3 import invert, make_pose
-from uniflow_core.pipeline import focus
 from uniflow_core.preprocess.prepared import InputSpec, LevelCloud, prepare_sweep
 from uniflow_core.tracking.body import Body
 
@@ -77,7 +77,7 @@ def shown(model, sweeps, forecast=NO_FORECAST, world=None):
         window = [prepare_sweep(LevelCloud.of(sweep.xyz, sweep.stamp_ns), pose, model.spec), *window[:3]]
         if len(window) > 1:
             model.shown = window[0].xyz[:0]
-            attention.estimate(window, forecast, Body())
+            attention.estimate(window, forecast, Body().known)
             yield window[0], np.isin(*(xyz.view("V12").ravel() for xyz in (window[0].xyz, model.shown)))
 
 

@@ -6,6 +6,7 @@ It is also shown a sector that goes round like a radar's, which finds what moves
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,16 +18,15 @@ from uniflow_core.models.flow_model import NO_OBJECT, FlowModel, Forecast, Motio
 from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.prepared import PreparedSweep, Window
 from uniflow_core.preprocess.visibility import surprise
-from uniflow_core.tracking.body import Body
 
 _SIDE = 256  # Tiles of 1 m. The grid wraps round, and is wider than a sweep.
 _TILES = _SIDE**2
 
 _ROUND_S = 0.6  # The sector's time for one turn.
 _FEW_POINTS = 2000  # The sector holds about this many at least, so a small cloud is always shown whole.
-# A tile has changed if its surprise exceeds the first, plus the second times its usual.
-_CHANGE, _OVER_USUAL = 3.0, 2.0
-_HABIT = 0.5  # How far the usual follows each time. At 1, a mover that the model misses once would become usual.
+# A tile has changed if its surprise exceeds the first, plus the second times its baseline.
+_CHANGE, _OVER_BASELINE = 3.0, 2.0
+_HABIT = 0.5  # How far the baseline follows each time. At 1, a mover that the model misses once would join it.
 _SPARSE_M, _MAX_WEIGHT = 12.0, 8.0  # Beyond this range a thing has few points, so each counts for more.
 _UNCOVERED = 0.1  # The surprise of a point whose place was hidden, beside one whose place was seen to be free.
 _CONTEXT_M = 1.0  # Around a tracked object, so that its speed hardly depends on what else happens to be shown.
@@ -49,19 +49,19 @@ class Focus:
     def __init__(self, model: FlowModel) -> None:
         self._model = model
         self._last: _Visit | None = None
-        self._usual = np.zeros(_TILES, np.float32)
+        self._baseline = np.zeros(_TILES, np.float32)
         """Each tile's surprise when it was found still: foliage always has some."""
         self._doubted: Array = np.empty(0, np.int32)
 
-    def estimate(self, window: Window, forecast: Forecast, body: Body) -> Motion:
-        """As `FlowModel.estimate`. What the model is not shown stands still. The robot's body draws no attention."""
+    def estimate(self, window: Window, forecast: Forecast, ignored: Callable[[PreparedSweep], Array]) -> Motion:
+        """As `FlowModel.estimate`. What the model is not shown stands still. `ignored` rows draw no attention."""
         if not self._model.spec.may_be_cropped:
             return self._model.estimate(window, forecast)
         sweep, last = window[0], self._last
         grid_from_level = _flat(last.grid_from_odom @ sweep.odom_from_level) if last else np.eye(4)
         grid_from_odom = grid_from_level @ invert(sweep.odom_from_level)
         tiles = [_tiles(grid_from_odom @ each.odom_from_level, each.xyz.ravel()) for each in window]
-        own = [body.known(each) for each in window[:2]]
+        own = [ignored(each) for each in window[:2]]
         points, change = _survey(window, tiles, own)
         occupied = np.flatnonzero((points > 0) | (change > 0))
         x_m, y_m = _offsets_m(occupied, grid_from_level)
@@ -71,7 +71,7 @@ class Focus:
         is_shown, wanted, bearing = np.full(_TILES, share >= 1), occupied[:0], 0.0
         if last and share < 1:
             sector, bearing = _sector(np.arctan2(y_m, x_m), np.sqrt(points[occupied]), last.bearing, share)
-            changed = occupied[change[occupied] > _CHANGE + _OVER_USUAL * self._usual[occupied]]
+            changed = occupied[change[occupied] > _CHANGE + _OVER_BASELINE * self._baseline[occupied]]
             age_s = abs(sweep.stamp_ns - window[-1].stamp_ns) / 1e9
             expected = _tiles(grid_from_level, _trails(forecast, age_s).ravel())
             wanted = np.concatenate([occupied[sector], changed, self._doubted, expected])
@@ -83,8 +83,8 @@ class Focus:
         is_doubted[own[0]] = False
         self._doubted = tiles[0].compress(is_doubted)
         judged = occupied[is_shown[occupied]]
-        self._usual[judged] += _HABIT * (change[judged] - self._usual[judged])
-        self._usual[self._doubted] = 0
+        self._baseline[judged] += _HABIT * (change[judged] - self._baseline[judged])
+        self._baseline[self._doubted] = 0
         self._last = _Visit(sweep.stamp_ns, grid_from_odom, bearing)
         return motion
 

@@ -12,8 +12,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from uniflow_core.common.arrays import Array, Float32, Float64
-from uniflow_core.models.flow_model import FlowModel, Forecast, Motion
+from uniflow_core.models.flow_model import Forecast, Motion
 from uniflow_core.ops.se3 import invert, transform
+from uniflow_core.pipeline.motion_stage import RunModel
 from uniflow_core.preprocess.prepared import PreparedSweep, Window
 
 _KEPT_TURNS = 16
@@ -31,7 +32,7 @@ class _Turn(NamedTuple):
     """Each cloud's, counted from that time."""
 
 
-class _Looks:
+class _Sightings:
     """When each of a prepared sweep's M points was seen, and how it was found to move."""
 
     def __init__(self, sweep: PreparedSweep, turn: _Turn) -> None:
@@ -45,54 +46,51 @@ class _Looks:
         self.raw_m_s, self.ticks = np.empty(0), np.empty(0)
         """The movers' speeds if their looks were a period apart, and the time between their clouds in periods."""
 
-    def seconds_to(self, other: "_Looks") -> float:
+    def seconds_to(self, other: "_Sightings") -> float:
         return (other.time_ns - self.time_ns) / 1e9
 
-    def movers_in(self, other: "_Looks") -> Float32:
+    def movers_in(self, other: "_Sightings") -> Float32:
         """Return where the movers are at another turn's time, in its frame."""
         xyz = self.sweep.xyz[self.movers] + np.float32(self.seconds_to(other)) * self.velocity
         return transform(invert(other.sweep.odom_from_level) @ self.sweep.odom_from_level, xyz)
 
-    def matches(self, other: "_Looks") -> tuple[Array, Float64]:
+    def matches(self, other: "_Sightings") -> tuple[Array, Float64]:
         """Return each mover's row in another turn, and how much later in its own turn the cloud of that is."""
         rows = other._tree.query(self.movers_in(other))[1]
         later_s = other.stamps_s[rows] - self.stamps_s[self.movers]
         return rows, np.where(abs(later_s) < _MOST_TICK_SHARE * abs(self.seconds_to(other)), later_s, 0)
 
 
-class RetimedModel:
-    """A `FlowModel` that corrects another for such turns, and leaves all other steps to it."""
+class Retimer:
+    """Corrects a model for such turns, and leaves all other steps to it."""
 
-    def __init__(self, model: FlowModel) -> None:
-        self.spec, self.has_classes, self.has_confidence = model.spec, model.has_classes, model.has_confidence
-        self._model, self._turns = model, dict[int, _Turn]()
-        self._looks: dict[PreparedSweep, _Looks] = {}
-        self._last: _Looks | None = None
+    def __init__(self) -> None:
+        self._turns: dict[int, _Turn] = {}
+        self._sightings: dict[PreparedSweep, _Sightings] = {}
+        self._last: _Sightings | None = None
         self._evidence = 0.0
         """The log odds that clouds are snapshots."""
 
     def note(self, turn_ns: int | None, stamps_ns: Sequence[int]) -> None:
         """Take each step's turn time, if its sectors shift, and its sweeps' stamps, before it is prepared."""
-        # Such turns' points are followed by their rows, so the model must be given all of them.
-        self.spec = self._model.spec if turn_ns is None else self._model.spec._replace(may_be_cropped=False)
         if turn_ns is None:
-            self._turns, self._looks, self._last = {}, {}, None
+            self._turns, self._sightings, self._last = {}, {}, None
             return
         turn = _Turn(turn_ns, (np.array(stamps_ns) - turn_ns) / 1e9)
         self._turns = dict([*self._turns.items(), (int(stamps_ns[0]), turn)][-_KEPT_TURNS:])
 
-    def estimate(self, window: Window, forecast: Forecast) -> Motion:
-        """Show the model turns that lie whole periods apart, with the known movers placed so. Then allow for ticks."""
-        turns = self._looks_of(window)
+    def estimate(self, run: RunModel, index: int, window: Window, forecast: Forecast) -> Motion:
+        """A `ModelHook`. It shows the model turns that lie whole periods apart, and then allows for the ticks."""
+        turns = self._sightings_of(window)
         if len(turns) < 2:
-            return self._model.estimate(window, forecast)
-        own, other = turns[self.spec.is_late], turns[not self.spec.is_late]
+            return run(window, forecast)
+        own, other = turns[index], turns[1 - index]
         shifts_m = {each: self._shifts_m(each, own) for each in turns}
         even = [
             replace(each.sweep, xyz=each.sweep.xyz + shift_m, cloud=each.sweep.cloud._replace(stamp_ns=each.time_ns))
             for each, shift_m in shifts_m.items()
         ]
-        motion = self._model.estimate(even, forecast)
+        motion = run(even, forecast)
 
         own.movers = np.flatnonzero(np.linalg.norm(motion.velocity, axis=1) > _LEAST_M_S)
         if not len(own.movers):
@@ -118,25 +116,25 @@ class RetimedModel:
     def _snapshot_chance(self) -> float:
         return float(1 / (1 + np.exp(-self._evidence)))
 
-    def _looks_of(self, window: Window) -> list[_Looks]:
+    def _sightings_of(self, window: Window) -> list[_Sightings]:
         """Return those of the newest sweeps that are such turns."""
-        turns: list[_Looks] = []
+        turns: list[_Sightings] = []
         for sweep in window:
             turn = self._turns.get(sweep.stamp_ns)
             if turn is None or (turns and turns[-1].time_ns - turn.time_ns < _LEAST_PERIOD_NS):
                 break
-            turns.append(self._looks.get(sweep) or _Looks(sweep, turn))
-        self._looks = {each.sweep: each for each in turns}
+            turns.append(self._sightings.get(sweep) or _Sightings(sweep, turn))
+        self._sightings = {each.sweep: each for each in turns}
         return turns
 
-    def _shifts_m(self, earlier: _Looks, own: _Looks) -> Float32:
+    def _shifts_m(self, earlier: _Sightings, own: _Sightings) -> Float32:
         """Return what moves an earlier turn's movers to where they were whole periods before `own` saw them."""
         shifts_m = np.zeros_like(earlier.sweep.xyz)
         if earlier is not own and len(earlier.movers):
             shifts_m[earlier.movers] = earlier.velocity * (self._snapshot_chance * earlier.matches(own)[1][:, None])
         return shifts_m
 
-    def _weigh(self, own: _Looks, groups: Array) -> None:
+    def _weigh(self, own: _Sightings, groups: Array) -> None:
         """Ask of each mover whether its speed has followed the ticks since the last turn."""
         last = self._last
         if last is None or last is own:

@@ -6,6 +6,7 @@ from typing import Any
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.common.types import Flow, Sweep, SweepSource
 from uniflow_core.pipeline.pipeline import Pipeline
+from uniflow_core.stream.scheduler import Scheduler
 
 
 class FlowEstimator:
@@ -13,30 +14,34 @@ class FlowEstimator:
 
     def __init__(self, model: str | Path | None = None, device: str = "auto", **settings: Any) -> None:
         """Load and warm up the model. docs/reference/python.md lists the settings."""
-        self._pipeline = Pipeline(EstimatorSettings.checked(model=str(model or ""), device=str(device), **settings))
-        loaded, runtime = self._pipeline.model, self._pipeline.runtime
-        self.device, self.backend, self.model_path = runtime.device, runtime.backend, runtime.path
-        self.is_late, self.history = loaded.spec.is_late, loaded.spec.history
-        self.has_classes, self.has_confidence = loaded.has_classes, loaded.has_confidence
+        pipeline = Pipeline(EstimatorSettings.checked(model=str(model or ""), device=str(device), **settings))
+        self._scheduler = Scheduler(pipeline)
+        self.device = pipeline.runtime.device
+        self.backend = pipeline.runtime.backend
+        self.model_path = pipeline.runtime.path
+        self.is_late = self._scheduler.is_late
+        self.history = pipeline.model.spec.history
+        self.has_classes = pipeline.model.has_classes
+        self.has_confidence = pipeline.model.has_confidence
         self.restart_cause = ""
         """What kept the last step from being compared with earlier ones, if the input is to blame; else empty."""
         self.warnings: tuple[str, ...] = ()
-        """Why the last step's result is implausible, each with a remedy."""
+        """What is wrong with the last step's input, each with a remedy."""
 
     def step(self, *sweeps: Sweep) -> Flow | None:
         """Take the newest sweep of each LiDAR and return their flow, under the first one's stamp.
 
         A model that `is_late` returns the previous step's flow instead, and None at first.
         """
-        result = self._pipeline.step([SweepSource(sweep) for sweep in sweeps])
-        self.restart_cause = result.restart_cause
-        self.warnings = tuple(result.quality.warnings.values()) if result.quality else ()
-        return result.flow
+        result, self.restart_cause = self._scheduler.step([SweepSource(sweep) for sweep in sweeps])
+        self.warnings = tuple(result.quality.warnings.values()) if result and result.quality else ()
+        return result.flow if result else None
 
     def skip(self, *sweeps: Sweep) -> None:
         """Take sweeps into the history without running the network, to catch up and keep the interval short."""
-        self.restart_cause = self._pipeline.skip([SweepSource(sweep) for sweep in sweeps])
+        self.restart_cause = self._scheduler.skip([SweepSource(sweep) for sweep in sweeps])
 
     def reset(self) -> Flow | None:
         """Forget the earlier sweeps. Return the one that a late model still held, with only its ground known."""
-        return self._pipeline.reset()
+        held = self._scheduler.reset()
+        return held.flow if held else None
