@@ -16,7 +16,8 @@ class NodeSettings(Settings):
         ["points"], min_length=1, description="One topic per LiDAR. The first is the primary."
     )
     input_reliability: Literal["best_effort", "reliable"] = Field(
-        "best_effort", description="best_effort hears any publisher; reliable loses no clouds but needs a reliable one."
+        "best_effort",
+        description="best_effort works with any publisher. reliable loses no clouds, but needs a reliable publisher.",
     )
     publish_tf: bool = Field(
         False, description="Publish `flow/odometry` on TF too, unless its child frame already has a parent there."

@@ -39,7 +39,7 @@ class EstimatorSettings(BaseModel):
         "auto", description="Sparse convolution: auto, numba (CPU), triton (CUDA), torch or spconv."
     )
     precision: Literal["float32", "float16"] = Field(
-        "float32", description="Of sparse convolution: float32, or float16 on a GPU."
+        "float32", description="The precision of sparse convolution: float32, or float16 on a GPU."
     )
     range_m: float = Field(0.0, ge=0, le=500, description="How far from the sensor to estimate. 0: the model's own.")
     moving_speed_m_s: float = Field(0.5, gt=0, description="Points this fast, or faster, are moving.")
@@ -49,12 +49,13 @@ class EstimatorSettings(BaseModel):
         [0.0] * 6,
         min_length=6,
         max_length=6,
-        description="The robot's body, which is not estimated: least and most x, then y, then z, in base_frame.",
+        description="The robot's body, which is not estimated: x_min, x_max, y_min, y_max, z_min, z_max in base_frame.",
     )
-    deskew: bool = Field(True, description="Undo the sensor's motion during a scan, if the points have times.")
+    deskew: bool = Field(True, description="Undo the sensor's motion during a scan, where the clouds are skewed.")
     refine_odometry: bool = Field(True, description="Correct the odometry where the clouds clearly contradict it.")
     ego_motion: EgoMotion = Field(
-        "auto", description="The sensor's own motion: tf, icp, none for a fixed sensor, or auto for tf, else icp."
+        "auto",
+        description="The source of the sensor's motion: tf, icp, or none if it is fixed. auto tries tf, then icp.",
     )
 
     @field_validator("body_box_m")
@@ -90,19 +91,19 @@ class Settings(EstimatorSettings):
     tf_timeout_s: float = Field(0.5, ge=0, le=10, description="How long a cloud waits for its transform.")
     point_time_field: str = Field("", description="The field with each point's time. Empty: any of the usual names.")
     point_time_unit: Literal["auto", "s", "ms", "us", "ns"] = Field(
-        "auto", description="Its unit: auto, s, ms, us or ns."
+        "auto", description="The unit of the point times: auto, s, ms, us or ns."
     )
     point_time_origin: Literal["auto", "stamp", "absolute", "first", "last"] = Field(
         "auto",
-        description="It counts from the stamp, or is absolute; or the first or last point is at the stamp; or auto.",
+        description="What point times count from: auto, stamp or absolute. first and last put that point at the stamp.",
     )
     min_confidence: float = Field(
         0.0, ge=0, le=1, description="Less confident objects, markers and points of `flow/moving` are left out."
     )
     sync_window_s: float = Field(
-        0.06, gt=0, le=1, description="Other LiDARs' sweeps join the first's if stamped this near."
+        0.06, gt=0, le=1, description="Sweeps of several LiDARs are joined if their stamps are this close."
     )
-    sync_timeout_s: float = Field(0.3, ge=0, le=10, description="How long a cloud waits for the other LiDARs'.")
+    sync_timeout_s: float = Field(0.3, ge=0, le=10, description="How long a cloud waits for those of the other LiDARs.")
 
 
 def explain(error: ValidationError, schema: type[BaseModel], **sections: type[BaseModel]) -> str:

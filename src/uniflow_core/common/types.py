@@ -46,7 +46,7 @@ class Sweep:
     base_from_lidar: Float64 | None = None
     """4 x 4: the mount, in a frame whose z is up. Without it, up is odom's z, or else found from the cloud."""
     point_time_s: Array | None = None
-    """(N,) seconds after the stamp, for deskewing. Leave them out of a cloud that is already deskewed."""
+    """(N,) seconds after the stamp, for deskewing."""
 
     def __post_init__(self) -> None:
         shape = np.shape(self.xyz)

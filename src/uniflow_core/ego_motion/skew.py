@@ -19,10 +19,12 @@ from uniflow_core.preprocess.prepared import Window
 from uniflow_core.preprocess.sweep_group import SweepGroup
 
 _TELLING_M = 0.04  # At the lever's end. Two ways that differ by less than a LiDAR's noise cannot be told apart.
-_TEST_PERIOD_S = 2.0  # A test costs half a sweep's time, so one that settled the matter is repeated only this often,
+_TEST_PERIOD_S = (
+    2.0  # A test costs a third of a sweep's time, so one that settled the matter is repeated only this often,
+)
 _WORSE = 0.75  # or when the sweeps' fit has fallen to this share.
-_CHANCE = 0.04  # Two fits of equal merit differ by about this share.
-_CLEAR = 0.08  # Summed over the tests, beyond that.
+_CHANCE_SIGMAS = 1.0  # By how many standard deviations of a count two fits of equal merit differ.
+_CLEAR_SIGMAS = 2.0  # What another way must lead by beyond that, summed over the tests.
 _PROBES = 600
 
 
@@ -91,8 +93,10 @@ class Skew:
         """Take the last two sweeps as they were prepared, and in other ways. Say whether the choice has changed."""
         fits = {timing: _fit(other) for timing, other in rivals.items()}
         best = max(fits, key=fits.__getitem__)
-        self._doubt = max(self._doubt + math.log(fits[best] / _fit(pair)) - _CHANCE, 0)
-        if self._doubt < _CLEAR:
+        own = _fit(pair)
+        lead_sigmas = (fits[best] - own) / math.sqrt(fits[best] + own + 1)
+        self._doubt = max(self._doubt + lead_sigmas - _CHANCE_SIGMAS, 0)
+        if self._doubt < _CLEAR_SIGMAS:
             return False
         self.timing = best
         self.has_changed = True
@@ -111,7 +115,7 @@ def _speed_m_s(twist: Float64) -> float:
 
 
 def _fit(pair: Window) -> float:
-    """Return how many probes lie on the earlier sweep at the best pose, and a few more, as few say little."""
+    """Return how many probes lie on the earlier sweep at the best pose."""
     if not all(len(sweep.xyz) for sweep in pair):
-        return _PROBES / 20
-    return float(np.trace(ScanMatcher(pair, _PROBES).fit(np.eye(4)).support)) + _PROBES / 20
+        return 0.0
+    return float(np.trace(ScanMatcher(pair, _PROBES).fit(np.eye(4)).support))

@@ -17,16 +17,18 @@ def coverage(
     target: Annotated[Path, Option(help="The data whose motion they should cover, of the same kinds.")],
     output: Annotated[Path, Option("--output", "-o", help="The folder for the report.")],
     points: Annotated[
-        Points | None, Option(case_sensitive=False, help="Which count.", show_default="moving; for images all")
+        Points | None,
+        Option(case_sensitive=False, help="Which points are used.", show_default="moving; for images all"),
     ] = None,
-    weighting: Annotated[Weighting, Option(case_sensitive=False, help="Which count equally.")] = Weighting.VECTOR,
+    weighting: Annotated[Weighting, Option(case_sensitive=False, help="What is weighted equally.")] = Weighting.VECTOR,
     half_width_m: Annotated[float | None, Option(help="Of the square around the vehicle.", show_default="50")] = None,
     height: Annotated[bool, Option("--height", help="Add height and vertical motion to LiDAR's vectors.")] = False,
     displacement_weight: Annotated[
-        float | None, Option(help="Against position.", show_default="100; for images 1")
+        float | None, Option(help="The weight of flow against position.", show_default="100; for images 1")
     ] = None,
     epsilon: Annotated[
-        float | None, Option(help="How near covers, in half-widths.", show_default="0.2; for images 0.05")
+        float | None,
+        Option(help="A vector this near covers another, in half-widths.", show_default="0.2; for images 0.05"),
     ] = None,
     size: Annotated[int, Option(min=1, help="The most vectors to sample from each dataset.")] = 200_000,
     seed: Annotated[int, Option(min=0, help="Decides the samples.")] = 0,

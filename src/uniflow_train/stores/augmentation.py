@@ -25,7 +25,7 @@ class Augmentation(Section):
     )
     height_shift: Share = Field(0.0, description="Share of samples that are moved up or down.")
     height_shift_m: tuple[float, float] = Field((-0.5, 2.0), description="The range of that move.")
-    jitter_m: float = Field(0.0, ge=0, description="Standard deviation of noise on each coordinate, cut at five.")
+    jitter_m: float = Field(0.0, ge=0, description="The noise on each coordinate: one sigma, clipped at five.")
     ground_left: Share = Field(0.0, description="Share of `lite`'s samples in which a patch of ground is not removed.")
     merged_lidars: Share = Field(0.0, description="Share of `lite`'s samples that are not told where the LiDARs are.")
     tracked: Share = Field(0.0, description="Share of `lite`'s samples that come with an imperfect tracker's forecast.")

@@ -40,7 +40,7 @@ class TrainConfig(Section):
         "dynamic", description="The best weights have the lowest `dynamic` or `three_way` error, over the stores."
     )
     convention: Literal["av2", "bucketed", "opensceneflow", "uniflow"] = Field(
-        "av2", description="Validation's, as in `evaluate --convention`."
+        "av2", description="The convention for validation, as in `evaluate --convention`."
     )
     output: Path = Field(description="Folder for the weights, the checkpoint and TensorBoard's log.")
     architecture: str = Field(DEFAULT_ARCHITECTURE, description=f"One of `{'`, `'.join(ARCHITECTURES)}`.")
