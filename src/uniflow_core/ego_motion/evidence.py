@@ -83,7 +83,9 @@ def _view_radius_m(xyz: Float32) -> float:
 @serial
 def _places(probes: Float32, radius_m: float) -> Array:
     """Return for each probe the row of the first one that is within a radius and starts a place."""
-    place, leaders, count = np.empty(len(probes), np.int64), np.empty(len(probes), np.int64), 0
+    place = np.empty(len(probes), np.int64)
+    leaders = np.empty(len(probes), np.int64)
+    count = 0
     for p in range(len(probes)):
         place[p] = p
         for leader in leaders[:count]:
@@ -120,7 +122,8 @@ def _count(
     moments = np.zeros((2, 2, 4))  # By slide, and by votes or masses: the sums of 1, x, y and the range squared.
     for p in range(len(probes)):
         if total[p] > 0:
-            vote, side = abs(lead[p]) / (total[p] + _QUORUM), int(lead[p] < 0)
+            vote = abs(lead[p]) / (total[p] + _QUORUM)
+            side = int(lead[p] < 0)
             x, y = np.float64(probes[p, 0]), np.float64(probes[p, 1])
             for k, value in enumerate((1.0, x, y, x * x + y * y)):
                 moments[side, 0, k] += vote * value

@@ -34,7 +34,8 @@ _STANDING_M = 0.02  # At the lever's end. A smaller step sets nothing moving, an
 class IcpSource:
     """Only neighbouring sweeps need agree, so drift does no harm. See `EgoMotionSource`."""
 
-    name, is_moving = "icp", True
+    name = "icp"
+    is_moving = True
     # A wrong speed then skews a cloud both ways, and does not shift it, which would feed back and make the speed swing.
     uses_mean_time = True
 
@@ -71,7 +72,8 @@ class IcpSource:
             self._remember(sweep, index)
             return EgoMotion(sweep.odom_from_level, None)
         rough, fit = self._locate(sweep, index, movers)
-        pose, self._support = rough.odom_from_level @ fit.slide, fit.support
+        pose = rough.odom_from_level @ fit.slide
+        self._support = fit.support
         self._was_standing = distance_m(invert(self._sweeps[0].odom_from_level) @ pose, np.eye(4)) < _STANDING_M
         self._twist = twist_of(invert(self._odom_from_lidar) @ (pose @ sweep.level_from_lidar)) / interval_s
         self._remember(replace(sweep, odom_from_level=pose), index)
@@ -80,7 +82,8 @@ class IcpSource:
         return EgoMotion(pose, self._motion, fit.support, bool(is_lost))
 
     def amend(self, sweep: PreparedSweep) -> None:
-        self._sweeps[0], self._indices[0] = sweep, index_of(sweep)
+        self._sweeps[0] = sweep
+        self._indices[0] = index_of(sweep)
 
     def rewind(self, previous: PreparedSweep) -> None:
         """The speed is kept, as a prediction."""
@@ -99,7 +102,8 @@ class IcpSource:
 
     def _locate(self, sweep: PreparedSweep, index: Pillars, movers: KnownMovers) -> tuple[PreparedSweep, Fit]:
         """Return the sweep at a rough pose, and the slide from there."""
-        ground, predicted = _ground_points(sweep), sweep.odom_from_level
+        ground = _ground_points(sweep)
+        predicted = sweep.odom_from_level
         if self._twist is not None and self._support is not None and len(ground) >= _WIDE_GROUND:
             rough = _on_ground(sweep, ground, self._sweeps[0])
             fit = self._match(rough, index, predicted, movers)
@@ -114,7 +118,8 @@ class IcpSource:
         """Register with KISS-ICP, which converges from far off."""
         for old in reversed(list(self._sweeps)[: self._unmapped]):
             self._map.update(_spaced(old).astype(np.float64), old.odom_from_level)
-        points, self._unmapped = _spaced(sweep), 0
+        points = _spaced(sweep)
+        self._unmapped = 0
         sigma_m = 0.7 if self._twist is None else 0.3
         source = points[first_in_voxels(points, 1.5 * _MAP_VOXEL_M)] if len(points) > _MAX_SOURCE else points
         source = source[:: 1 + len(source) // _MAX_SOURCE].astype(np.float64)
@@ -133,7 +138,8 @@ class IcpSource:
         # What is known of movers rests on the poses so far, which a search is there to doubt.
         matcher = ScanMatcher(window, indices=indices, movers=NO_MOVERS if searches else movers)
         level_from_odom = invert(sweep.odom_from_level)
-        steady, standing = np.eye(4), planar(level_from_odom @ self._sweeps[0].odom_from_level)
+        steady = np.eye(4)
+        standing = planar(level_from_odom @ self._sweeps[0].odom_from_level)
         steady[:2, 3] = (level_from_odom @ predicted)[:2, 3]
         starts = [steady, *matcher.search(6 if self._twist is None else 3)] if searches else [steady]
         best = matcher.best(matcher.fit(np.eye(4)), starts)
@@ -161,7 +167,8 @@ def _on_ground(sweep: PreparedSweep, ground: Float32, previous: PreparedSweep) -
         return sweep
     moved = transform(invert(previous.odom_from_level) @ sweep.odom_from_level, ground)
     above_m = (previous.ground.height_above(moved) - sweep.ground.height_above(ground)).astype(np.float64)
-    slopes, step = np.column_stack([np.ones(len(ground)), ground[:, 1], -ground[:, 0]]), np.zeros(3)
+    slopes = np.column_stack([np.ones(len(ground)), ground[:, 1], -ground[:, 0]])
+    step = np.zeros(3)
     for tolerance_m in (0.5, 0.1, 0.03, 0.02):
         weighted = slopes.T / (1 + ((above_m + slopes @ step) / tolerance_m) ** 2) ** 2
         step = -np.linalg.solve(weighted @ slopes + np.diag([0.1, 30, 30]), weighted @ above_m)

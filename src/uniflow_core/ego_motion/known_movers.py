@@ -34,8 +34,11 @@ def _in_boxes(xyz: Float32, objects: Array, elapsed_s: float) -> Bool:
     is_inside = np.zeros(len(xyz), np.bool_)
     for box in objects:
         x, y = box["x"] + elapsed_s * box["vx"], box["y"] + elapsed_s * box["vy"]
-        cosine, sine = box["qw"] ** 2 - box["qz"] ** 2, 2 * box["qw"] * box["qz"]
-        half_length_m, half_width_m, top_m = box["length"] / 2, box["width"] / 2, box["z"] + box["height"] / 2
+        cosine = box["qw"] ** 2 - box["qz"] ** 2
+        sine = 2 * box["qw"] * box["qz"]
+        half_length_m = box["length"] / 2
+        half_width_m = box["width"] / 2
+        top_m = box["z"] + box["height"] / 2
         for i in range(len(xyz)):
             dx, dy = xyz[i, 0] - x, xyz[i, 1] - y
             beside_m = max(abs(cosine * dx + sine * dy) - half_length_m, abs(cosine * dy - sine * dx) - half_width_m)

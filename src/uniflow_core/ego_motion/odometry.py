@@ -88,7 +88,9 @@ class OdometrySource:
     def predict(self, measured: Float64 | None, interval_s: float | None) -> Prediction:
         """A motion that may be a jump is not trusted for deskewing."""
         assert measured is not None
-        self._measured, self._step, last = measured, None, self._reference
+        self._measured = measured
+        self._step = None
+        last = self._reference
         if last is None or interval_s is None:
             return Prediction(measured, None)
         told = invert(last.measured) @ measured
@@ -150,7 +152,8 @@ class OdometrySource:
                     cause = ""
             elif self._refines:
                 corrected = corrected._replace(motion=ScanMotion(twist, np.zeros(6)))
-                cause, has_jumped = jump(step.apart_m, step.apart_rad), True
+                cause = jump(step.apart_m, step.apart_rad)
+                has_jumped = True
             else:
                 return self._restart(now.sweep, step)
         self._remember(corrected if self._refines else now)
@@ -166,7 +169,8 @@ class OdometrySource:
         return EgoMotion(sweep.odom_from_level, None, jump=jump(step.apart_m, step.apart_rad), has_jumped=True)
 
     def _remember(self, reference: _Reference) -> None:
-        self._previous, self._reference = self._reference, reference
+        self._previous = self._reference
+        self._reference = reference
 
 
 def _step_of(twist: Float64, interval_s: float, last: ScanMotion | None) -> _Step:

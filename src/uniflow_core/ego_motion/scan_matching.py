@@ -114,13 +114,15 @@ class ScanMatcher:
 
     def fit(self, start: Float64, is_near: bool = False) -> Fit:
         """Improve a slide that is within 0.3 m, or if `is_near` 0.15, ever less tolerant of what moves by itself."""
-        slide, moved = start, np.zeros(3)
+        slide = start
+        moved = np.zeros(3)
         pull = _PULL if is_near else _PULL / 10
         for tolerance_m in _TOLERANCES_M[is_near:]:
             is_rough = not is_near and tolerance_m > _TOLERANCES_M[-1]
             equations, fit = self._match(slide, tolerance_m, _MATCHES // 3 if is_rough else _MATCHES)
             x, y, yaw = step = np.linalg.solve(equations[:, :3] + pull, equations[:, 3] - pull @ moved)
-            slide, moved = slide @ _slide(x, y, yaw), moved + step
+            slide = slide @ _slide(x, y, yaw)
+            moved = moved + step
             if not is_rough and math.hypot(x, y, 2 * LEVER_M * yaw) < _SETTLED_M:
                 break
         if tolerance_m > _TOLERANCES_M[-1]:  # Fits are compared, so all must be judged equally strictly.
@@ -181,9 +183,11 @@ class ScanMatcher:
         The probes are in random order. If there are many, each earlier sweep takes those from one end.
         """
         count = min(matches // len(self._earlier), len(self._probes))
-        equations, holds = np.zeros((3, 4)), np.zeros((len(self._probes), 3), np.float32)
+        equations = np.zeros((3, 4))
+        holds = np.zeros((len(self._probes), 3), np.float32)
         for (index, ground, from_newest), part in zip(self._earlier, (np.s_[:count], np.s_[-count:]), strict=False):
-            probes, pose = self._probes[part], from_newest @ slide
+            probes = self._probes[part]
+            pose = from_newest @ slide
             key = pose.tobytes(), count
             if key not in self._found:
                 self._found[key] = _surroundings(probes, ground.flatten(pose, probes), index)
@@ -212,21 +216,26 @@ def _draw(xyz: Float32) -> tuple[Int32, Array]:
 
     Both go by place, so the points' order changes nothing.
     """
-    coordinates, tickets = xyz.ravel(), np.empty(len(xyz), np.int32)
+    coordinates = xyz.ravel()
+    tickets = np.empty(len(xyz), np.int32)
     for i in range(len(xyz)):  # In 32 bits and over a flat array, so that it vectorises.
         x, y, z = coordinates[unsigned(3 * i)], coordinates[unsigned(3 * i + 1)], coordinates[unsigned(3 * i + 2)]
         mixed = _mix(_mix(_mix(0, x), y), z)
         tickets[i] = mixed >> 2 if x * x + y * y < single(_REACH_M**2) else _BLANK
-    entrants, count = np.empty(len(xyz) + 1, np.int32), 0
+    entrants = np.empty(len(xyz) + 1, np.int32)
+    count = 0
     for i in range(len(xyz)):
         entrants[unsigned(count)] = i
         count += tickets[i] < (_BLANK if len(xyz) < _DENSE_POINTS else _BLANK // 2)
-    slots, keys, voxels = new_slots(count), np.empty(count, np.int64), 0
+    slots = new_slots(count)
+    keys = np.empty(count, np.int64)
+    voxels = 0
     rows, lots = np.empty(count, np.int32), np.full(count, _BLANK)
     for k in range(count):
         row = unsigned(entrants[k])
         at = number_key(slots, keys, voxels, voxel_key_at(xyz[row, 0], xyz[row, 1], xyz[row, 2], _SPACING_M))
-        rows[at], lots[at] = entrants[k] if tickets[row] < lots[at] else rows[at], min(tickets[row], lots[at])
+        rows[at] = entrants[k] if tickets[row] < lots[at] else rows[at]
+        lots[at] = min(tickets[row], lots[at])
         voxels += at == voxels
     for at in range(voxels):
         lots[at] = scramble(keys[at])
@@ -264,9 +273,11 @@ def _add_matches(
         # What was found is turned into the probes' axes: its mean by the yaw, and its elongation by twice that.
         dx = c * found[p, MEAN_X] + s * found[p, MEAN_Y] - own[p, MEAN_X]
         dy = c * found[p, MEAN_Y] - s * found[p, MEAN_X] - own[p, MEAN_Y]
-        along, skew = found[p, XX] - found[p, YY], 2 * found[p, XY]
+        along = found[p, XX] - found[p, YY]
+        skew = 2 * found[p, XY]
         along, skew = c2 * along + s2 * skew + own[p, XX] - own[p, YY], c2 * skew - s2 * along + 2 * own[p, XY]
-        total, spread = own[p, XX] + own[p, YY] + found[p, XX] + found[p, YY], math.sqrt(along**2 + skew**2)
+        total = own[p, XX] + own[p, YY] + found[p, XX] + found[p, YY]
+        spread = math.sqrt(along**2 + skew**2)
         cosine = min(max(along / spread, -1.0), 1.0) if spread > 0 else 1.0  # Of twice the surface's direction.
         ux, uy = math.sqrt(0.5 + 0.5 * cosine), math.copysign(math.sqrt(0.5 - 0.5 * cosine), skew)
         upright = _FLAT_WEIGHT + min((own[p, ZZ] + found[p, ZZ]) / (0.1 * radius_m2), 1 - _FLAT_WEIGHT)
@@ -274,7 +285,8 @@ def _add_matches(
         doubt = 0.0008 + 0.1 * radius_m2 / (1 + min(own[p, MASS], found[p, MASS])) ** 3
         for k in range(2):
             variance = max(total + (1 - 2 * k) * spread, 0) / 2 + doubt
-            thin, apart_m = max(1 - variance / (0.16 * radius_m2), 0), ux * dx + uy * dy
+            thin = max(1 - variance / (0.16 * radius_m2), 0)
+            apart_m = ux * dx + uy * dy
             trust = weights[p] * upright * thin / (1 + apart_m**2 / (tolerance_m**2 + 0.1 * variance)) ** 2
             row = (ux, uy, uy * x - ux * y, apart_m)
             for a in range(3):

@@ -28,7 +28,8 @@ def open_checked_model(settings: EstimatorSettings) -> tuple[FlowModel, Runtime]
     device = find_device(settings.device, settings.backend)
     if device == CPU:
         return open_model(settings)
-    fault, comparison = find_fault(device), None
+    fault = find_fault(device)
+    comparison = None
     if not fault and find_method(settings.model):
         return open_model(settings)
 
@@ -80,7 +81,8 @@ def describe_check(runtime: Runtime) -> list[str]:
 
 def _run(model: FlowModel, window: Window) -> tuple[Motion, float]:
     """Return the result, and the best time in seconds once the kernels are compiled."""
-    motion, times_s = model.estimate(window, NO_FORECAST), list[float]()
+    motion = model.estimate(window, NO_FORECAST)
+    times_s = list[float]()
     while len(times_s) < _ROUNDS and sum(times_s) < _ENOUGH_S:
         start_s = time.perf_counter()
         model.estimate(window, NO_FORECAST)

@@ -93,7 +93,9 @@ def mount_fault(sweep: PreparedSweep) -> str:
 @serial
 def _share_voxels(probes: Float32, xyz: Float32) -> Bool:
     """Say which probes have one of the other points in their voxel."""
-    slots, keys, count = new_slots(8 * len(probes)), np.empty(len(probes), np.int64), 0
+    slots = new_slots(8 * len(probes))
+    keys = np.empty(len(probes), np.int64)
+    count = 0
     numbers: Array = np.empty(len(probes), np.int64)
     for p in range(len(probes)):
         numbers[p] = number_key(

@@ -19,22 +19,27 @@ _BOXES = (  # The middle's x and y, the size, and the speed along x.
 
 def trial_window(spec: InputSpec) -> Window:
     """Return as many sweeps as a model reads, prepared as it wants them."""
-    rng, ages = np.random.default_rng(0), range(spec.history + 1)
+    rng = np.random.default_rng(0)
+    ages = range(spec.history + 1)
     clouds = (LevelCloud.of(_scan(-age * _INTERVAL_NS / 1e9, rng), -age * _INTERVAL_NS) for age in ages)
     return [prepare_sweep(cloud, np.eye(4), spec) for cloud in clouds]
 
 
 def _scan(time_s: float, rng: np.random.Generator) -> Float32:
     """Cast rays at the road and the boxes. All are upright, so a column of rays enters and leaves one together."""
-    bearing, slope = (np.arange(_COLUMNS) + rng.random()) * 2 * np.pi / _COLUMNS, np.linspace(-0.4, 0.1, _BEAMS)
+    bearing = (np.arange(_COLUMNS) + rng.random()) * 2 * np.pi / _COLUMNS
+    slope = np.linspace(-0.4, 0.1, _BEAMS)
     heading = np.stack([np.cos(bearing), np.sin(bearing)], 1)
     range_m = np.tile(np.where(slope < 0, -_HEIGHT_M / slope, np.inf), (_COLUMNS, 1))
     for x, y, size_m, speed_m_s in _BOXES:
-        middle_m, half_m = np.array([x + speed_m_s * time_s, y]), np.array(size_m[:2]) / 2
+        middle_m = np.array([x + speed_m_s * time_s, y])
+        half_m = np.array(size_m[:2]) / 2
         sides_m = np.stack([middle_m - half_m, middle_m + half_m])[:, None] / heading
         enters_m, leaves_m = sides_m.min(0).max(1), sides_m.max(0).min(1)
         columns = np.flatnonzero((enters_m > 0) & (enters_m < leaves_m))
-        enters_m, leaves_m, top_m = enters_m[columns, None], leaves_m[columns, None], size_m[2] - _HEIGHT_M
+        enters_m = enters_m[columns, None]
+        leaves_m = leaves_m[columns, None]
+        top_m = size_m[2] - _HEIGHT_M
         hit_m = np.where(slope * enters_m <= top_m, enters_m, top_m / slope)  # On a side, or else on the roof.
         is_hit = (enters_m <= hit_m) & (hit_m <= leaves_m) & (hit_m < range_m[columns])
         range_m[columns] = np.where(is_hit, hit_m, range_m[columns])

@@ -64,14 +64,16 @@ class Frontend:
     """Deskews, levels and places each step, and removes its ground."""
 
     def __init__(self, settings: EstimatorSettings, spec: InputSpec) -> None:
-        self.settings, self._spec = settings, spec
+        self.settings = settings
+        self._spec = spec
         self.reset()
 
     def reset(self) -> None:
         """Forget the earlier steps."""
         self.movers = NO_MOVERS
         """Set this after each estimate, so that scan matching leaves them out."""
-        self._gravity, self._skew = Gravity(), Skew()
+        self._gravity = Gravity()
+        self._skew = Skew()
         self._source: EgoMotionSource = FixedSource()
         self._last: _Scan | None = None
         """The step that the next one's motion is measured from."""
@@ -161,7 +163,8 @@ class Frontend:
 
     def _locate(self, group: SweepGroup, level_from_lidar: Float64) -> tuple[_Scan, float | None]:
         """Return a step with its corrected pose, and the seconds since the last."""
-        timed, interval_s = self._timed(group, self._skew.timing), None
+        timed = self._timed(group, self._skew.timing)
+        interval_s = None
         if self._last:
             interval_s = (group.primary.stamp_ns - self._last.sweep.stamp_ns) / 1e9 + self._last.delay_s - timed.delay_s
         prediction = self._source.predict(group.primary.odom_from_lidar, interval_s)
@@ -185,7 +188,8 @@ class Frontend:
             if not self._skew_changes(scan, last):
                 break
             scan, last = self._repeat(scan, last._replace(motion=last.ego.motion or last.motion))
-            scan, revised = self._straightened(scan), last.sweep
+            scan = self._straightened(scan)
+            revised = last.sweep
         return scan, revised
 
     def _straightened(self, scan: _Scan) -> _Scan:
@@ -209,7 +213,8 @@ class Frontend:
 
     def _sketch(self, scan: _Scan, timing: Timing) -> PreparedSweep:
         """Deskew a thinned step in another way, for scan matching alone. Its ground stays as it is."""
-        group, sweep = self._timed(scan.group, timing), scan.sweep
+        group = self._timed(scan.group, timing)
+        sweep = scan.sweep
         xyz = deskew(group, scan.ego.motion or scan.motion, sweep.level_from_lidar, self.settings).xyz
         return replace(sweep, xyz=xyz.compress(np.isfinite(xyz[:, 0]), 0))
 
@@ -222,7 +227,8 @@ class Frontend:
     def _again(self, scan: _Scan, timing: Timing) -> _Scan:
         """Prepare a step with other point times or another motion, at the pose that it has."""
         scan = scan._replace(group=scan.own_group(), is_borrowed=False)
-        timed, sweep = self._timed(scan.group, timing), scan.sweep
+        timed = self._timed(scan.group, timing)
+        sweep = scan.sweep
         prediction = Prediction(sweep.odom_from_level @ sweep.level_from_lidar, scan.motion)
         return scan._replace(sweep=self._preprocess(timed, sweep.level_from_lidar, prediction), delay_s=timed.delay_s)
 
@@ -232,7 +238,8 @@ class Frontend:
 
     def _preprocess(self, group: SweepGroup, level_from_lidar: Float64, prediction: Prediction) -> PreparedSweep:
         cloud = deskew(group, prediction.motion, level_from_lidar, self.settings)
-        odom_from_level, prior = prediction.odom_from_lidar @ invert(level_from_lidar), None
+        odom_from_level = prediction.odom_from_lidar @ invert(level_from_lidar)
+        prior = None
         if self._last and self._spec.ground_prior:
             prior = GroundPrior(self._last.sweep.ground, invert(self._last.sweep.odom_from_level) @ odom_from_level)
         ground = fit_ground_at(find_sites(cloud.viewpoints_m), cloud.xyz, prior)

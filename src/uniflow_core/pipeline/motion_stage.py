@@ -51,7 +51,8 @@ class MotionStage:
         if not window:
             unknown = Tracked.unknown(sweep)
             return unknown.motion, unknown
-        index, other = window.index(sweep), counterpart(window, sweep)
+        index = window.index(sweep)
+        other = counterpart(window, sweep)
         forecast = self._tracker.forecast(sweep, abs(sweep.stamp_ns - other.stamp_ns) / 1e9)
         run = partial(estimate_by_site, self._estimate_at, self._model.spec.range_m, index)
         motion = self._hook(run, index, window, forecast)

@@ -38,14 +38,17 @@ class Odometer:
     def follow(self, prepared: Prepared, primary: Sweep, source: str) -> Odometry:
         """Take every step, skipped ones too, and return the primary LiDAR's motion. `source` is the ego motion's."""
         sweep, level_from_lidar = prepared.sweep, prepared.sweep.level_from_lidar
-        series_from_lidar, step = sweep.odom_from_level @ level_from_lidar, _step_covariance(prepared, source)
+        series_from_lidar = sweep.odom_from_level @ level_from_lidar
+        step = _step_covariance(prepared, source)
         base_from_lidar = level_from_lidar if primary.base_from_lidar is None else primary.base_from_lidar
-        twist, twist_covariance = np.zeros(6), np.eye(6) * _UNKNOWN_TWIST**2
+        twist = np.zeros(6)
+        twist_covariance = np.eye(6) * _UNKNOWN_TWIST**2
         mount = np.eye(4) if primary.base_from_lidar is None else primary.base_from_lidar
         reference = sweep.stamp_ns, series_from_lidar @ invert(mount)
         if self._reference is None:
             self._odom_from_series = self._odom_from_base @ base_from_lidar @ invert(series_from_lidar)
-            self._reference, self._first = reference, (series_from_lidar, prepared.delay_s)
+            self._reference = reference
+            self._first = (series_from_lidar, prepared.delay_s)
         elif (interval_s := (sweep.stamp_ns - self._reference[0]) / 1e9) >= MIN_INTERVAL_S:
             # A world frame stays put. What is wanted of it is the twist that it would have if it were on the robot.
             before = self._reference[1] @ mount
@@ -54,7 +57,8 @@ class Odometer:
             if self._first:
                 pose, delay_s = self._first
                 self._odom_from_series = self._odom_from_series @ pose @ invert(pose @ pose_of(twist * delay_s))
-            self._reference, self._first = reference, None
+            self._reference = reference
+            self._first = None
         elif self._last:
             twist, twist_covariance = self._last.twist, self._last.twist_covariance
 

@@ -19,11 +19,14 @@ def point_flow(sweep: PreparedSweep, tracked: Tracked, model: FlowModel, moving_
     motion, ids, objects = tracked
     trust = np.zeros(len(sweep.xyz), np.float32) if motion.confidence is None else motion.confidence
     rows = sweep.rows if motion.objects is None else with_wheels(sweep, np.flatnonzero(ids > 0))
-    count, start = len(rows), 0
-    velocities, states = np.zeros((count, 3), np.float32), np.empty(count, np.uint8)
+    count = len(rows)
+    start = 0
+    velocities = np.zeros((count, 3), np.float32)
+    states = np.empty(count, np.uint8)
     confidence, object_ids = np.empty(count, np.float32), np.zeros(count, np.uint32)
     for size, level_from_lidar in sweep.cloud.parts:
-        own, turn = slice(start, start + size), invert(level_from_lidar).astype(np.float32)
+        own = slice(start, start + size)
+        turn = invert(level_from_lidar).astype(np.float32)
         outputs = velocities[own], states[own], confidence[own], object_ids[own]
         _spread(turn, motion.velocity, trust, ids, moving_speed_m_s, rows[own], *outputs)
         start += size
@@ -63,7 +66,8 @@ def _spread(
         is_plain[row] = (velocity[row, 0] == 0) & (velocity[row, 1] == 0) & (velocity[row, 2] == 0) & (ids[row] == 0)
     for i in range(len(rows)):
         is_ground = rows[i] == GROUND
-        states[i], confidence[i] = State.GROUND.value if is_ground else State.STATIC.value, is_ground
+        states[i] = State.GROUND.value if is_ground else State.STATIC.value
+        confidence[i] = is_ground
     for i in range(len(rows)):
         if rows[i] == UNUSED:
             velocities[i, 0] = velocities[i, 1] = velocities[i, 2] = np.nan
@@ -77,6 +81,7 @@ def _spread(
         x, y, z = velocity[row, 0], velocity[row, 1], velocity[row, 2]
         for axis in range(3):
             velocities[i, axis] = turn[axis, 0] * x + turn[axis, 1] * y + turn[axis, 2] * z
-        speed, object_ids[i] = np.sqrt(velocities[i, 0] ** 2 + velocities[i, 1] ** 2 + velocities[i, 2] ** 2), ids[row]
+        speed = np.sqrt(velocities[i, 0] ** 2 + velocities[i, 1] ** 2 + velocities[i, 2] ** 2)
+        object_ids[i] = ids[row]
         if not speed < moving_m_s:
             states[i] = State.MOVING.value if speed >= moving_m_s else State.NOT_ESTIMATED.value

@@ -32,7 +32,8 @@ def run_rare_stages(sweep: PreparedSweep, model: FlowModel) -> None:
     """Run what only a robot that drives, and an object that moves and then stops, would reach."""
     matcher = ScanMatcher([sweep, sweep])
     matcher.weigh(*(matcher.fit(start) for start in matcher.search(1)))
-    tracker, ahead = Tracker(), replace(_at(sweep, 10), odom_from_level=make_pose((1, 0, 0), (0, 0, 0, 1)))
+    tracker = Tracker()
+    ahead = replace(_at(sweep, 10), odom_from_level=make_pose((1, 0, 0), (0, 0, 0, 1)))
     for number, owner in enumerate((0, NO_OBJECT)):
         motion = Motion(np.full_like(sweep.xyz, 0.4), objects=np.full(len(sweep.xyz), owner, np.int32))
         movers = find_movers(sweep, motion, 1.0)

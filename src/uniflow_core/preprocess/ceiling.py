@@ -41,17 +41,21 @@ def find_furniture(xyz: Float32) -> Furniture:
     xyz = _sample(xyz)
     if not len(xyz):
         return Furniture(0.0, 0.0)
-    z_m, range_m = xyz[:, 2], np.hypot(xyz[:, 0], xyz[:, 1])
+    z_m = xyz[:, 2]
+    range_m = np.hypot(xyz[:, 0], xyz[:, 1])
     bottom_m, top_m = np.quantile(z_m, (0.01, 0.99))
     bearing = (np.arctan2(xyz[:, 1], xyz[:, 0]) * _BEARINGS // (2 * np.pi)).astype(int) % _BEARINGS
     wall_m = np.zeros(_BEARINGS, np.float32)
     np.maximum.at(wall_m, bearing, range_m)
     is_thing = (range_m < 0.85 * wall_m[bearing] - _CELL_M) & (bottom_m + _PLANE_M < z_m) & (z_m < top_m - _PLANE_M)
     cells, cell = np.unique(xyz[is_thing, :2] // _CELL_M @ (1, 4096), return_inverse=True)
-    low_m, high_m = np.full(len(cells), np.inf, np.float32), np.full(len(cells), -np.inf, np.float32)
+    low_m = np.full(len(cells), np.inf, np.float32)
+    high_m = np.full(len(cells), -np.inf, np.float32)
     np.minimum.at(low_m, cell, z_m[is_thing])
     np.maximum.at(high_m, cell, z_m[is_thing])
-    at_bottom, at_top, area_m2 = low_m < bottom_m + _TABLE_M, high_m > top_m - _TABLE_M, _CELL_M * (high_m - low_m)
+    at_bottom = low_m < bottom_m + _TABLE_M
+    at_top = high_m > top_m - _TABLE_M
+    area_m2 = _CELL_M * (high_m - low_m)
     return Furniture(float(area_m2[at_bottom & ~at_top].sum()), float(area_m2[at_top & ~at_bottom].sum()))
 
 

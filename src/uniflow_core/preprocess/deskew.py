@@ -37,13 +37,15 @@ def deskew(
     group: SweepGroup, motion: ScanMotion | None, level_from_primary: Float64, settings: EstimatorSettings
 ) -> LevelCloud:
     """Move each point by the pose for its time. Missing returns and the robot's own body become NaN."""
-    base_from_primary, body_box_m = group.primary.base_from_lidar, np.array(settings.body_box_m, float).reshape(3, 2)
+    base_from_primary = group.primary.base_from_lidar
+    body_box_m = np.array(settings.body_box_m, float).reshape(3, 2)
     clouds, parts = [], []
     for lidar in group.lidars:
         mount, base_from_lidar = lidar.primary_from_lidar, lidar.sweep.base_from_lidar
         if base_from_lidar is None:
             base_from_lidar = mount if base_from_primary is None else base_from_primary @ mount
-        xyz, path = lidar.sweep.xyz, _scan_path(lidar, motion.twist if motion else None)
+        xyz = lidar.sweep.xyz
+        path = _scan_path(lidar, motion.twist if motion else None)
         if motion and motion.slip.any():
             knots_s = lidar.times.knots_s()
             path = np.stack([pose_of(motion.slip * time_s) for time_s in knots_s - knots_s.mean()]) @ path
@@ -64,7 +66,8 @@ def deskew(
 
 def _around(xyz: Array, base_m: Float64) -> tuple[Float64, Float64]:
     """Count a world frame's points from the base, where float32 can hold them. Also return the pose that undoes it."""
-    lidar_from_near, xyz = np.eye(4), np.asarray(xyz, np.float64)
+    lidar_from_near = np.eye(4)
+    xyz = np.asarray(xyz, np.float64)
     lidar_from_near[:3, 3] = base_m
     return np.where(xyz.any(1, keepdims=True), xyz - lidar_from_near[:3, 3], np.nan), lidar_from_near
 
@@ -73,7 +76,8 @@ def _scan_path(lidar: Lidar, twist: Float64 | None) -> Float64:
     """Return (K, 4, 4) `primary_from_lidar` at the knots: measured where it is known, and steady from there on."""
     if not len(lidar.times.seconds) and not lidar.delay_s:
         return lidar.primary_from_lidar[None]
-    times_s, mount = lidar.times.knots_s() + lidar.delay_s, lidar.primary_from_lidar
+    times_s = lidar.times.knots_s() + lidar.delay_s
+    mount = lidar.primary_from_lidar
     steady = np.stack([(np.eye(4) if twist is None else pose_of(twist * time_s)) @ mount for time_s in times_s])
     measured = [lidar.source.odom_from_lidar_after(time_s) for time_s in lidar.times.knots_s()]
     if lidar.sweep.odom_from_lidar is None or not len(lidar.times.seconds) or all(pose is None for pose in measured):
@@ -98,14 +102,16 @@ def _move(xyz: Float32, path: Float64, times: PointTimes, mask: _Mask) -> Float3
     times_s, first_s, last_s = times
     min_range_m, base, box = mask
     knots_per_s = (len(path) - 1) / max(last_s - first_s, 1e-9)
-    moved, has_box = np.empty((len(xyz), 3), np.float32), box[0, 0] < box[0, 1]
+    moved = np.empty((len(xyz), 3), np.float32)
+    has_box = box[0, 0] < box[0, 1]
     for i in prange(len(xyz)):
         x, y, z = xyz[i, 0], xyz[i, 1], xyz[i, 2]
         is_usable = min_range_m * min_range_m <= x * x + y * y + z * z < _MAX_RANGE_M**2
         is_body = has_box
         for k in range(3 * has_box):
             is_body &= box[k, 0] <= base[k, 0] * x + base[k, 1] * y + base[k, 2] * z + base[k, 3] <= box[k, 1]
-        knot, share = 0, 0.0
+        knot = 0
+        share = 0.0
         if len(times_s):
             position = (times_s[i] - first_s) * knots_per_s
             is_usable &= -1 < position < len(path)
@@ -122,7 +128,8 @@ def _move(xyz: Float32, path: Float64, times: PointTimes, mask: _Mask) -> Float3
 @serial
 def _move_rigidly(coordinates: Float32, pose: Float32, min_range_m: float) -> Float32:
     """`_move` without times or a box, for x, y, z, x, y, z and so on: a known stride lets the loop vectorise."""
-    moved, least_m2 = np.empty(len(coordinates), np.float32), single(min_range_m * min_range_m)
+    moved = np.empty(len(coordinates), np.float32)
+    least_m2 = single(min_range_m * min_range_m)
     for i in range(len(coordinates) // 3):
         x, y, z = coordinates[unsigned(3 * i)], coordinates[unsigned(3 * i + 1)], coordinates[unsigned(3 * i + 2)]
         range_m2 = x * x + y * y + z * z

@@ -81,7 +81,8 @@ def find_up(xyz: Float32) -> Float64:
     """
     points = xyz[first_in_voxels(xyz, _VOXEL_M)]
     points = points[np.linalg.norm(points, axis=1) < _REACH_M]
-    best, best_score = _Z, 0.0
+    best = _Z
+    best_score = 0.0
     for normal, score in _planes(points[first_in_voxels(points, 3 * _VOXEL_M)]):
         axis = _Z * math.copysign(1, normal[2])
         options = [(axis, _LEVEL_ODDS)] if abs(normal[2]) > _LEVEL_ENOUGH else [(normal, 1.0), (axis, 0.8)]
@@ -108,9 +109,11 @@ def _planes(points: Float32) -> Iterator[tuple[Float64, float]]:
     normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-12
     normals, heights_m = np.vstack([normals, -normals]), np.outer([-1, 1], (normals * a).sum(1)).ravel()
     kept = (heights_m > -_BEHIND_M) & (abs(normals[:, 2]) > 0.7)  # A merged cloud's origin may be on the road.
-    normals, heights_m = normals[kept], heights_m[kept].astype(np.float32)
+    normals = normals[kept]
+    heights_m = heights_m[kept].astype(np.float32)
     above_m = points @ normals.T + heights_m
-    support, behind = (abs(above_m) < _ON_PLANE_M).sum(0), (above_m < -_BEHIND_M).sum(0)
+    support = (abs(above_m) < _ON_PLANE_M).sum(0)
+    behind = (above_m < -_BEHIND_M).sum(0)
     walls = (abs(above_m - _BEHIND_M) < _ON_PLANE_M).sum(0)  # Any slice through a room holds as many.
     scores = (support - walls - _MIN_SUPPORT) * np.exp(-2 * behind / (support + 1))
     scores = np.where(normals[:, 2] > 0, scores, _UPSIDE_DOWN_ODDS * (scores - _MIN_SUPPORT))

@@ -115,19 +115,22 @@ def prepare_sweep(
     """Find the ground, unless it is given, and keep the points above it."""
     sites_m = find_sites(cloud.viewpoints_m)
     ground = ground or fit_ground_at(sites_m, cloud.xyz)
-    height_m, range_m = ground.height_above(cloud.xyz), spec.range_m
+    height_m = ground.height_above(cloud.xyz)
+    range_m = spec.range_m
     if len(sites_m) > 1:
         height_m[~(ranges_m(sites_m, cloud.xyz).min(0) < range_m)] = np.nan
         range_m += 2 * MAX_APART_M
     xyz, rows = select_points(cloud.xyz, height_m, range_m, spec.downsample)
     if len(xyz) < _MIN_POINTS and np.count_nonzero(rows != UNUSED) < _MIN_POINTS:
-        xyz, rows = xyz[:0], np.full_like(rows, UNUSED)
+        xyz = xyz[:0]
+        rows = np.full_like(rows, UNUSED)
     images = _range_images(cloud, rows, ground) if spec.visibility else ()
     return PreparedSweep(cloud, ground, xyz, rows, odom_from_level, images)
 
 
 def _range_images(cloud: LevelCloud, rows: Int32, ground: GroundSurface) -> tuple[RangeImage, ...]:
-    images, start = [], 0
+    images = []
+    start = 0
     for (size, _), origin_m in zip(cloud.parts, cloud.viewpoints_m, strict=True):
         own = slice(start, start + size)
         images.append(range_image(cloud.xyz[own], rows[own] == GROUND, origin_m, ground))

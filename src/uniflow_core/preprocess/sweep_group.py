@@ -180,7 +180,8 @@ def _primary_from_lidar(primary: Sweep, other: SweepSource) -> Float64:
 
 @serial
 def _extremes(values: Float32) -> tuple[float, float]:
-    low, high = np.inf, -np.inf
+    low = np.inf
+    high = -np.inf
     for value in values:
         if abs(value) < np.inf:
             low, high = min(low, value), max(high, value)

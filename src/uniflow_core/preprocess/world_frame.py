@@ -23,7 +23,8 @@ def viewpoint_m(sweep: Sweep) -> Float64:
     """Return where in its frame a cloud was seen from: the origin, unless its points clearly lie around the base."""
     if sweep.base_from_lidar is None or not is_far_from_base(sweep.base_from_lidar):
         return np.zeros(3)
-    base_m, xyz = invert(sweep.base_from_lidar)[:3, 3], sample_returns(sweep.xyz)
+    base_m = invert(sweep.base_from_lidar)[:3, 3]
+    xyz = sample_returns(sweep.xyz)
     if not len(xyz):
         return base_m
     levelled = sweep.base_from_lidar[:3, :3].T * _AXIS_WEIGHTS

@@ -23,7 +23,8 @@ class _Seam:
     """Where one sensor's turns end: where it is blind, or else where its first cloud started."""
 
     def __init__(self, spin: int, first: Array, sectors: Sequence[Array]) -> None:
-        self._spin, seen = spin, np.sort(spin * np.concatenate([first, *sectors]) % 1)
+        self._spin = spin
+        seen = np.sort(spin * np.concatenate([first, *sectors]) % 1)
         gaps = np.diff(seen, prepend=seen[-1] - 1)
         self._blind = float(gaps.max()) if _BLIND <= gaps.max() < 1 - _BLIND else 0.0
         self._zero = seen[gaps.argmax()] - self._blind / 2 if self._blind else Arc.of(spin * first % 1).start
@@ -48,7 +49,8 @@ class _Clock:
     """Gives each turn a time. These lie whole periods apart, which the clouds' stamps do not."""
 
     def __init__(self, now_ns: int, period_ns: float) -> None:
-        self.now_ns, self._period_ns = now_ns, max(period_ns, 1)
+        self.now_ns = now_ns
+        self._period_ns = max(period_ns, 1)
         self._ends: deque[tuple[int, int]] = deque(maxlen=_AVERAGED_TURNS)
         """The number and the measured time of the last turns' ends."""
 
@@ -68,7 +70,8 @@ class TurnCutter:
     """Cuts the steps in which the primary LiDAR passes its seam. Other LiDARs' clouds are cut at the same moment."""
 
     def __init__(self, seams: dict[int, _Seam], earlier: Sequence[Step]) -> None:
-        self._seams, self._seam = seams, seams[earlier[-1][0].received.sensor]
+        self._seams = seams
+        self._seam = seams[earlier[-1][0].received.sensor]
         clouds = [step[0].received.cloud for step in earlier]
         arcs = [self._seam.arc(angles) for angles in map(sampled_angles, clouds) if angles is not None]
         tick_ns = (clouds[-1].stamp_ns - clouds[0].stamp_ns) / (len(clouds) - 1)
@@ -81,7 +84,8 @@ class TurnCutter:
         """Take steps that have gone round once, up to the first to be `put`. Sectors in no order give no cutter."""
         seams = {}
         for posed in first:
-            sensor, start = posed.received.sensor, sampled_angles(posed.received.cloud)
+            sensor = posed.received.sensor
+            start = sampled_angles(posed.received.cloud)
             clouds = (each.received.cloud for step in recent for each in step if each.received.sensor == sensor)
             sectors = [angles for angles in map(sampled_angles, clouds) if angles is not None]
             if start is not None and (spin := spin_of(sectors)):
@@ -95,7 +99,8 @@ class TurnCutter:
             turn += step
             return
         ending, starting = self._cut(step, share if turn else round(share))
-        complete, turn[:] = self.timed(turn + ending), starting
+        complete = self.timed(turn + ending)
+        turn[:] = starting
         self._clock.advance(step[0].received.cloud.stamp_ns, self._reached)
         if complete:
             yield complete
@@ -106,7 +111,8 @@ class TurnCutter:
 
     def _share_before_seam(self, arc: Arc) -> float | None:
         """Return how much of the next cloud completes the turn, or None if the turn goes on after it."""
-        reached, self._reached = self._reached, arc.end % 1
+        reached = self._reached
+        self._reached = arc.end % 1
         if arc.end > 1 + _SLIVER:
             if reached < self._reached:  # It only frays back over the seam.
                 return None
@@ -121,7 +127,8 @@ class TurnCutter:
             return (step, []) if share else ([], step)
         ending, starting = [], []
         for posed in step:
-            cloud, seam = posed.received.cloud, self._seams.get(posed.received.sensor)
+            cloud = posed.received.cloud
+            seam = self._seams.get(posed.received.sensor)
             if seam is None or (sample := sampled_angles(cloud)) is None:
                 starting.append(posed)
                 continue

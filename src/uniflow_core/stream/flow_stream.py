@@ -155,7 +155,8 @@ class FlowStream:
 
     def catch_up(self, skipped: Sequence[Sequence[PosedCloud]], clouds: Sequence[PosedCloud]) -> None:
         """Take into the history only those skipped steps that `clouds`, which come next, will be compared with."""
-        skipped, now_ns = [step for step in skipped if _sensors_of(step)], _stamp_ns(clouds)
+        skipped = [step for step in skipped if _sensors_of(step)]
+        now_ns = _stamp_ns(clouds)
         is_known = _Primary.of(clouds[0]) == self._primary and self._sensors and self._sensors >= _sensors_of(clouds)
         if is_known:  # A step that lacks a LiDAR would cost that one its result.
             skipped = [step for step in skipped if _sensors_of(step) >= _sensors_of(clouds)] or skipped
@@ -176,7 +177,8 @@ class FlowStream:
     def unestimated(self, received: ReceivedCloud) -> Annotated:
         """Annotate a dropped cloud."""
         cloud, model = received.cloud, self.pipeline.model
-        xyz, zeros = cloud.columns("x", "y", "z"), np.zeros(len(cloud), np.uint8)
+        xyz = cloud.columns("x", "y", "z")
+        zeros = np.zeros(len(cloud), np.uint8)
         classes = zeros if model.has_classes else None
         confidence = zeros.astype(np.float32) if model.has_confidence else None
         flow = Flow(cloud.stamp_ns, np.full_like(xyz, np.nan), zeros, classes, confidence, zeros.astype(np.uint32))
@@ -228,10 +230,12 @@ class FlowStream:
 
     def _hold(self, clouds: Sequence[PosedCloud]) -> list[CloudSource]:
         self._retimer.note(clouds[0].turn_ns, [posed.received.cloud.stamp_ns for posed in clouds])
-        sources, known = [self._decoder.decode(posed) for posed in clouds], self._sensors
+        sources = [self._decoder.decode(posed) for posed in clouds]
+        known = self._sensors
         self._held.append([_Held(each, bool(known) and each.posed.received.sensor not in known) for each in sources])
         if sensors := _sensors_of(clouds):
-            self._sensors, self._known_ns = sensors, _stamp_ns(clouds)
+            self._sensors = sensors
+            self._known_ns = _stamp_ns(clouds)
         return sources
 
     def _report(self, primary: PosedCloud, result: Result | None, restart_cause: str) -> None:
@@ -254,7 +258,8 @@ class FlowStream:
             return []
         flow = result.flow
         results: list[Annotated] = []
-        start, held = 0, self._held.pop(0)
+        start = 0
+        held = self._held.pop(0)
         parts = [each.source.posed for each in held]
         for source, has_rejoined in held:
             received, xyz = source.posed.received, source.sweep.xyz

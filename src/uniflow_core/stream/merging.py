@@ -35,9 +35,11 @@ def merge(step: Sequence[Annotated], base_frame: str) -> Annotated:
     Of their own fields, only the intensity is kept.
     """
     primary = step[0].posed
-    frame_id, base_from_primary = base_frame.lstrip("/"), primary.base_from_lidar
+    frame_id = base_frame.lstrip("/")
+    base_from_primary = primary.base_from_lidar
     if base_from_primary is None:
-        frame_id, base_from_primary = primary.received.cloud.frame_id, np.eye(4)
+        frame_id = primary.received.cloud.frame_id
+        base_from_primary = np.eye(4)
     poses = [base_from_primary @ _primary_from_lidar(primary, each.posed) for each in step]
     xyz = np.concatenate([transform(pose, each.xyz) for pose, each in zip(poses, step, strict=True)])
     turned = [transform(pose * [1, 1, 1, 0], each.flow.velocities) for pose, each in zip(poses, step, strict=True)]
@@ -47,7 +49,8 @@ def merge(step: Sequence[Annotated], base_frame: str) -> Annotated:
         return None if parts[0] is None else np.concatenate(parts)
 
     states = np.concatenate([each.flow.states for each in step])
-    first, extras = step[0].flow, map(joined, ("classes", "confidence", "object_ids"))
+    first = step[0].flow
+    extras = map(joined, ("classes", "confidence", "object_ids"))
     flow = Flow(first.stamp_ns, np.concatenate(turned), states, *extras)
     if first.objects is not None:
         flow = replace(flow, objects=moved(first.objects, base_from_primary))

@@ -36,14 +36,17 @@ class _Sightings:
     """When each of a prepared sweep's M points was seen, and how it was found to move."""
 
     def __init__(self, sweep: PreparedSweep, turn: _Turn) -> None:
-        self.sweep, self.time_ns = sweep, turn.time_ns
-        self.stamps_s, is_used = np.zeros(len(sweep.xyz)), sweep.rows >= 0
+        self.sweep = sweep
+        self.time_ns = turn.time_ns
+        self.stamps_s = np.zeros(len(sweep.xyz))
+        is_used = sweep.rows >= 0
         of_points = np.repeat(turn.stamps_s, [part.size for part in sweep.cloud.parts])
         self.stamps_s[sweep.rows[is_used]] = of_points[is_used]
         self._tree = KDTree(sweep.xyz, balanced_tree=False, compact_nodes=False)
         self.movers = np.empty(0, np.int64)
         self.velocity = np.empty((0, 3), np.float32)
-        self.raw_m_s, self.ticks = np.empty(0), np.empty(0)
+        self.raw_m_s = np.empty(0)
+        self.ticks = np.empty(0)
         """The movers' speeds if their looks were a period apart, and the time between their clouds in periods."""
 
     def seconds_to(self, other: "_Sightings") -> float:
@@ -74,7 +77,9 @@ class Retimer:
     def note(self, turn_ns: int | None, stamps_ns: Sequence[int]) -> None:
         """Take each step's turn time, if its sectors shift, and its sweeps' stamps, before it is prepared."""
         if turn_ns is None:
-            self._turns, self._sightings, self._last = {}, {}, None
+            self._turns = {}
+            self._sightings = {}
+            self._last = None
             return
         turn = _Turn(turn_ns, (np.array(stamps_ns) - turn_ns) / 1e9)
         self._turns = dict([*self._turns.items(), (int(stamps_ns[0]), turn)][-_KEPT_TURNS:])
@@ -84,7 +89,8 @@ class Retimer:
         turns = self._sightings_of(window)
         if len(turns) < 2:
             return run(window, forecast)
-        own, other = turns[index], turns[1 - index]
+        own = turns[index]
+        other = turns[1 - index]
         shifts_m = {each: self._shifts_m(each, own) for each in turns}
         even = [
             replace(each.sweep, xyz=each.sweep.xyz + shift_m, cloud=each.sweep.cloud._replace(stamp_ns=each.time_ns))
@@ -94,22 +100,26 @@ class Retimer:
 
         own.movers = np.flatnonzero(np.linalg.norm(motion.velocity, axis=1) > _LEAST_M_S)
         if not len(own.movers):
-            own.velocity, self._last = own.velocity[:0], None
+            own.velocity = own.velocity[:0]
+            self._last = None
             return motion
-        own.velocity, interval_s = motion.velocity[own.movers], own.seconds_to(other)
+        own.velocity = motion.velocity[own.movers]
+        interval_s = own.seconds_to(other)
         rows, later_s = own.matches(other)
         turn = invert(own.sweep.odom_from_level) @ other.sweep.odom_from_level * [1, 1, 1, 0]
         found = np.column_stack([transform(turn, shifts_m[other][rows]), later_s]) / interval_s
         groups = _cells(own.sweep.xyz[own.movers]) if motion.objects is None else motion.objects[own.movers]
         if motion.objects is not None:
             found = np.column_stack([_means(column, groups) for column in found.T])
-        raw, own.ticks = own.velocity - found[:, :3], 1 + found[:, 3]
+        raw = own.velocity - found[:, :3]
+        own.ticks = 1 + found[:, 3]
         own.raw_m_s = np.linalg.norm(raw, axis=1)
         self._weigh(own, groups)
 
         velocity = motion.velocity.copy()
         own.velocity = (raw / (1 + self._snapshot_chance * (own.ticks[:, None] - 1))).astype(np.float32)
-        velocity[own.movers], self._last = own.velocity, own
+        velocity[own.movers] = own.velocity
+        self._last = own
         return motion._replace(velocity=velocity)
 
     @property
@@ -145,7 +155,8 @@ class Retimer:
         followed = (self._snapshot_chance + np.array([0, 1])) / 2
         for group in np.flatnonzero(np.bincount(groups[is_telling]) >= _TELLING_POINTS):
             members = is_telling & (groups == group)
-            speed, before = np.median(own.raw_m_s[members]), np.median(last.raw_m_s[rows[members]])
+            speed = np.median(own.raw_m_s[members])
+            before = np.median(last.raw_m_s[rows[members]])
             expected = before * (own.ticks[members].mean() / last.ticks[rows[members]].mean()) ** followed
             variance = _NOISE_M_S**2 + (_NOISE_SHARE * speed) ** 2
             steady, ticking = 2.5 * np.log1p((speed - expected) ** 2 / (4 * variance))  # Student's t, for outliers.

@@ -29,7 +29,8 @@ class Scheduler:
         """Take the newest sweep of each LiDAR. `unmatched` marks points of the step that is then due."""
         newest = due = self._pipeline.add(sources)
         if self.is_late:
-            held, self._held = self._held, newest
+            held = self._held
+            self._held = newest
             if held is None:
                 return Due(None, newest.restart_cause)
             due, revised = held, newest.prepared.revised
@@ -45,6 +46,7 @@ class Scheduler:
 
     def reset(self, keeps_origin: bool = False) -> Result | None:
         """Forget the earlier steps. Return the one that was still held, with only its ground known."""
-        held, self._held = self._held, None
+        held = self._held
+        self._held = None
         self._pipeline.reset(keeps_origin)
         return self._pipeline.unestimated(held) if held else None

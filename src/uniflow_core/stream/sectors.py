@@ -57,12 +57,14 @@ class SectorAssembler:
 
     def put(self, step: list[PosedCloud], settings: Settings) -> Iterator[list[PosedCloud] | DroppedCloud]:
         """Take a step, and yield those that are complete. A turn's first cloud is its primary."""
-        angles, follows = sampled_angles(step[0].received.cloud), self._follows(step[0], settings)
+        angles = sampled_angles(step[0].received.cloud)
+        follows = self._follows(step[0], settings)
         if follows and self._first_view is not None and self._is_repeat(step[0], angles):
             reason = "it is the same sector with the same stamp as the one before: have each published only once"
             yield from (DroppedCloud(posed.received, Drop.SKIPPED, reason) for posed in step)
             return
-        view, is_wide = binned(angles), self._first_view is None and are_wide_sectors(angles, self._last_angles)
+        view = binned(angles)
+        is_wide = self._first_view is None and are_wide_sectors(angles, self._last_angles)
         self._views = self._views if follows else RecentViews()
         looks_apart = self._views.add(view)
         if not follows or (view is not None and not is_wide and self._is_whole(view)):
@@ -73,7 +75,8 @@ class SectorAssembler:
             self._recent.clear()
         elif self._first_view is None and (is_wide or (looks_apart and self._last_angles is not None)):
             self._start()
-        self._last, self._last_angles = step, angles
+        self._last = step
+        self._last_angles = angles
         if self._first_view is None:
             yield step
             return
@@ -96,7 +99,8 @@ class SectorAssembler:
     def _follows(self, posed: PosedCloud, settings: Settings) -> bool:
         if not self._last:
             return False
-        cloud, last = posed.received.cloud, self._last[0].received.cloud
+        cloud = posed.received.cloud
+        last = self._last[0].received.cloud
         has_same_source = (posed.odom_from_lidar is None) == (self._last[0].odom_from_lidar is None)
         is_soon = 0 <= cloud.stamp_ns - last.stamp_ns <= 1e9 * settings.max_gap_s
         return is_soon and has_same_source and cloud.frame_id == last.frame_id
@@ -114,7 +118,8 @@ class SectorAssembler:
     def _start(self) -> None:
         """The last cloud turns out to have been a turn's first sector."""
         self._reporter.choose("sweeps", "a turn's clouds are estimated together", "each holds only a sector")
-        self._first, self._first_view = self._last, binned(self._last_angles)
+        self._first = self._last
+        self._first_view = binned(self._last_angles)
         self._recent.append(self._last)
         self._turn_views.clear()
         self._known_views.clear()
@@ -167,7 +172,8 @@ class SectorAssembler:
 
     def _close(self) -> Iterator[list[PosedCloud]]:
         turn, covered = self._turn, self._covered
-        self._turn, self._covered = [], np.zeros(BINS, np.bool_)
+        self._turn = []
+        self._covered = np.zeros(BINS, np.bool_)
         if not all(posed.is_published for posed in turn):
             self._turn_views.append(covered)
             yield self._cutter.timed(turn) if self._cutter else turn

@@ -19,7 +19,8 @@ class Synchronizer:
     """Each cloud is used once. A sensor is waited for until it misses a deadline, and again once it is back."""
 
     def __init__(self, topics: Sequence[str], reporter: Reporter) -> None:
-        self._topics, self._reporter = topics, reporter
+        self._topics = topics
+        self._reporter = reporter
         self._queues: list[deque[ReceivedCloud]] = [deque() for _ in topics]
         self._rates = [RateMonitor() for _ in topics]
         self._heard_ns = [-float("inf")] * len(topics)
@@ -87,7 +88,8 @@ class Synchronizer:
 
     def _is_awaited(self, primary: ReceivedCloud, sensor: int, found: ReceivedCloud | None, window_ns: float) -> bool:
         """Say whether a sensor's next cloud may suit better than those that are there."""
-        rate, wanted_ns = self._rates[sensor], self._wanted_ns(primary, sensor)
+        rate = self._rates[sensor]
+        wanted_ns = self._wanted_ns(primary, sensor)
         if sensor in self._silent or rate.stamp_ns is None:
             return sensor not in self._silent
         if found is None:
@@ -96,7 +98,8 @@ class Synchronizer:
         return abs(next_ns - wanted_ns) < abs(found.cloud.stamp_ns - wanted_ns)
 
     def _drop(self, sensor: int, primary: int, has_better: bool = False) -> DroppedCloud:
-        received, newest_ns = self._queues[sensor].popleft(), self._rates[primary].stamp_ns or 0
+        received = self._queues[sensor].popleft()
+        newest_ns = self._rates[primary].stamp_ns or 0
         if has_better:
             reason = f"only the nearest sweep of {self._topics[sensor]} joins each of {self._topics[primary]}"
             return DroppedCloud(received, Drop.UNPAIRED, f"{reason}: to lose none, give them one rate")

@@ -22,11 +22,13 @@ class TfFilter:
     """Groups leave in the order in which they came."""
 
     def __init__(self, transforms: TransformBuffer, reporter: Reporter) -> None:
-        self._transforms, self._reporter = transforms, reporter
+        self._transforms = transforms
+        self._reporter = reporter
         self._waiting: deque[list[ReceivedCloud]] = deque()
         self._registered: deque[ReceivedCloud] = deque(maxlen=CAPACITY)
         """The last clouds' headers, while `auto` has chosen ICP."""
-        self._falls, self._missed = 0, (0, TransformError(""))
+        self._falls = 0
+        self._missed = (0, TransformError(""))
         self._refused: set[int] = set()
         """Sensors whose mounts have had their time to come."""
         self.source = ""
@@ -42,8 +44,10 @@ class TfFilter:
     def take(self, now_ns: float, settings: Settings) -> Iterator[list[PosedCloud] | DroppedCloud]:
         """Yield the groups that can be placed, and the clouds that will never be."""
         while self._waiting:
-            group, error = self._waiting[0], None
-            primary, patience_ns = group[0], settings.tf_timeout_s * 1e9
+            group = self._waiting[0]
+            error = None
+            primary = group[0]
+            patience_ns = settings.tf_timeout_s * 1e9
             is_overdue = now_ns - primary.time_ns >= patience_ns or len(self._waiting) > CAPACITY
             source: str = "tf" if settings.ego_motion == "auto" else settings.ego_motion
             if source == "tf" and (error := self._icp_reason(primary.time_ns, settings)):
@@ -110,8 +114,10 @@ class TfFilter:
 
     def _announce(self, source: str, error: TransformError | None, primary: ReceivedCloud, settings: Settings) -> None:
         if error and self.source == "tf":
-            self._falls, self._missed = self._falls + 1, (primary.time_ns, error)
-        self.source, cloud = source, primary.cloud
+            self._falls = self._falls + 1
+            self._missed = (primary.time_ns, error)
+        self.source = source
+        cloud = primary.cloud
         self._reporter.choose("ego motion", source, str(error or ""))
         if not error:
             self._registered.clear()

@@ -28,7 +28,8 @@ class Body:
     """Learns from one unbroken series of sweeps."""
 
     def __init__(self) -> None:
-        self._occupied_s, self._is_body = np.zeros(_SIDE**3, np.float32), np.zeros(_SIDE**3, np.bool_)
+        self._occupied_s = np.zeros(_SIDE**3, np.float32)
+        self._is_body = np.zeros(_SIDE**3, np.bool_)
         self._driven_s = self._driven_m = 0.0
         self._stamp_ns: int | None = None
 
@@ -64,7 +65,8 @@ class Body:
 
     def _watch(self, voxels: Array, elapsed_s: float, moved_m: float) -> None:
         self._occupied_s[_around(voxels)] += elapsed_s
-        self._driven_s, self._driven_m = self._driven_s + elapsed_s, self._driven_m + moved_m
+        self._driven_s = self._driven_s + elapsed_s
+        self._driven_m = self._driven_m + moved_m
         if self._driven_s > _MEMORY_S:
             self._occupied_s /= 2
             self._driven_s /= 2
@@ -116,10 +118,13 @@ def _bearings(xyz: Float32) -> Array:
 @serial
 def _near(xyz: Float32) -> tuple[Array, Array]:
     """Return the rows within reach, ascending, and their voxels."""
-    rows, voxels, count = np.empty(len(xyz), np.int64), np.empty(len(xyz), np.int64), 0
+    rows = np.empty(len(xyz), np.int64)
+    voxels = np.empty(len(xyz), np.int64)
+    count = 0
     for i in range(len(xyz)):
         if xyz[i, 0] ** 2 + xyz[i, 1] ** 2 < _REACH_M**2 and abs(xyz[i, 2]) < _REACH_M:
-            rows[count], voxels[count] = i, 0
+            rows[count] = i
+            voxels[count] = 0
             for axis in range(3):
                 voxels[count] = voxels[count] * _SIDE + min(int((xyz[i, axis] + _REACH_M) / _VOXEL_M) + 1, _SIDE - 2)
             count += 1
@@ -129,7 +134,9 @@ def _near(xyz: Float32) -> tuple[Array, Array]:
 @serial
 def _around(voxels: Array) -> Array:
     """Return some voxels and their neighbours, each once, as noise carries a point across their borders."""
-    is_new, found, count = np.ones(_SIDE**3, np.bool_), np.empty(min(27 * len(voxels), _SIDE**3) + 1, np.int64), 0
+    is_new = np.ones(_SIDE**3, np.bool_)
+    found = np.empty(min(27 * len(voxels), _SIDE**3) + 1, np.int64)
+    count = 0
     for voxel in voxels:
         for i in range(-1, 2):
             for j in range(-1, 2):
