@@ -19,6 +19,7 @@ class Issue(Enum):
     WRONG_ODOMETRY = "wrong_odometry"
     CORRECTED_ODOMETRY = "corrected_odometry"
     GUESSED_TIMES = "guessed_times"
+    DOUBTFUL_UP = "doubtful_up"
     NO_GROUND = "no_ground"
     TOO_MANY_OBJECTS = "too_many_objects"
     WRONG_MOUNT = "wrong_mount"

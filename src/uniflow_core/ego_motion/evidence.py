@@ -38,6 +38,10 @@ class Evidence(NamedTuple):
         """Choose between two poses that were both found by matching. A few far places may agree by chance."""
         return self.support * self.places**2 > other.support * other.places**2
 
+    def is_unopposed(self, other: "Evidence") -> bool:
+        """Say whether a whole vote is for this pose, and less than one for the other."""
+        return self.places > 1 > other.places and self.support > _CLEAR_RATIO * other.support
+
     def refutes(self, other: "Evidence", apart_m: float) -> bool:
         """Say whether this is enough to give up a pose that the user stated, or that is simpler.
 

@@ -74,7 +74,8 @@ class IcpSource:
         rough, fit = self._locate(sweep, index, movers)
         pose = rough.odom_from_level @ fit.slide
         self._support = fit.support
-        self._was_standing = distance_m(invert(self._sweeps[0].odom_from_level) @ pose, np.eye(4)) < _STANDING_M
+        stood = self._odom_from_lidar @ invert(sweep.level_from_lidar)
+        self._was_standing = distance_m(invert(pose) @ stood, np.eye(4)) < _STANDING_M
         self._twist = twist_of(invert(self._odom_from_lidar) @ (pose @ sweep.level_from_lidar)) / interval_s
         self._remember(replace(sweep, odom_from_level=pose), index)
         weakest, strongest = np.linalg.eigvalsh(fit.support)
@@ -129,7 +130,8 @@ class IcpSource:
     def _match(self, sweep: PreparedSweep, index: Pillars, predicted: Float64, movers: KnownMovers) -> Fit:
         """Return the best slide from the sweep's pose, from the predicted one, and now and then from any other.
 
-        A sensor that stood, or has just started, is taken to stand until the scene clearly contradicts that.
+        A sensor that stood, or has just started, is taken to stand until the scene clearly contradicts that, or
+        holds nothing that stands with it.
         """
         ages = sorted({0, len(self._sweeps) - 1})
         window = [sweep, *(self._sweeps[age] for age in ages)]
@@ -139,7 +141,7 @@ class IcpSource:
         matcher = ScanMatcher(window, indices=indices, movers=NO_MOVERS if searches else movers)
         level_from_odom = invert(sweep.odom_from_level)
         steady = np.eye(4)
-        standing = planar(level_from_odom @ self._sweeps[0].odom_from_level)
+        standing = planar(level_from_odom @ self._odom_from_lidar @ invert(sweep.level_from_lidar))
         steady[:2, 3] = (level_from_odom @ predicted)[:2, 3]
         starts = [steady, *matcher.search(6 if self._twist is None else 3)] if searches else [steady]
         best = matcher.best(matcher.fit(np.eye(4)), starts)
@@ -147,7 +149,8 @@ class IcpSource:
             return best
         fixed = matcher.judge(standing)
         if self._was_standing:
-            return best if matcher.refutes(best, fixed) else fixed
+            evidence, against = matcher.weigh(best, fixed)
+            return best if evidence.is_unopposed(against) or matcher.refutes(best, fixed) else fixed
         return fixed if matcher.refutes(fixed, best) else best
 
 

@@ -44,6 +44,7 @@ class _Reference(NamedTuple):
     searched_ns: int | None = None
     """The stamp of the last sweep on which other motions were searched for."""
     contradiction: str = ""
+    is_amended: bool = False
 
     @property
     def odom_from_lidar(self) -> Float64:
@@ -95,10 +96,9 @@ class OdometrySource:
             return Prediction(measured, None)
         told = invert(last.measured) @ measured
         pose = last.odom_from_lidar @ told
-        if interval_s < MIN_INTERVAL_S:
-            return Prediction(pose, last.motion)
-        step = self._step = _step_of(twist_of(told) / interval_s, interval_s, last.motion)
-        if step.is_impossible or step.is_sudden:
+        least_s = max(interval_s, MIN_INTERVAL_S)
+        step = self._step = _step_of(twist_of(told) / least_s, least_s, last.motion)
+        if interval_s < MIN_INTERVAL_S or step.is_impossible or step.is_sudden:
             return Prediction(pose, last.motion)
         return Prediction(pose, ScanMotion(step.twist, last.motion.slip if last.motion else np.zeros(6)))
 
@@ -109,8 +109,8 @@ class OdometrySource:
                 self._remember(_Reference(sweep, self._measured))
             return EgoMotion(sweep.odom_from_level, last.motion if last else None)
         if step.is_impossible:
-            return self._restart(sweep, step)
-        if not len(sweep.xyz):
+            return self._restart(sweep, step) if interval_s >= MIN_INTERVAL_S else _jumped(sweep, step)
+        if not is_reference(sweep, interval_s):
             return EgoMotion(sweep.odom_from_level, last.motion)
 
         now = last._replace(
@@ -131,7 +131,7 @@ class OdometrySource:
 
     def amend(self, sweep: PreparedSweep) -> None:
         assert self._reference is not None
-        self._reference = self._reference._replace(sweep=sweep, pillars=None)
+        self._reference = self._reference._replace(sweep=sweep, pillars=None, is_amended=True)
 
     def rewind(self, previous: PreparedSweep) -> None:
         self._reference = self._previous
@@ -157,8 +157,8 @@ class OdometrySource:
             else:
                 return self._restart(now.sweep, step)
         self._remember(corrected if self._refines else now)
-        # The first pair is matched before it is deskewed, so it must not be deskewed by what that shows.
-        motion = corrected.motion if self._refines and last.motion else now.motion
+        # The first pair is matched before its first sweep is deskewed, and what that shows must not deskew it.
+        motion = corrected.motion if self._refines and (last.motion or last.is_amended) else now.motion
         pose = (corrected if self._refines else now).sweep.odom_from_level
         return EgoMotion(
             pose, motion, fit.support, contradiction=cause, is_corrected=self._refines, has_jumped=has_jumped
@@ -166,11 +166,15 @@ class OdometrySource:
 
     def _restart(self, sweep: PreparedSweep, step: _Step) -> EgoMotion:
         self._reference = _Reference(sweep, self._measured) if len(sweep.xyz) else None
-        return EgoMotion(sweep.odom_from_level, None, jump=jump(step.apart_m, step.apart_rad), has_jumped=True)
+        return _jumped(sweep, step)
 
     def _remember(self, reference: _Reference) -> None:
         self._previous = self._reference
         self._reference = reference
+
+
+def _jumped(sweep: PreparedSweep, step: _Step) -> EgoMotion:
+    return EgoMotion(sweep.odom_from_level, None, jump=jump(step.apart_m, step.apart_rad), has_jumped=True)
 
 
 def _step_of(twist: Float64, interval_s: float, last: ScanMotion | None) -> _Step:

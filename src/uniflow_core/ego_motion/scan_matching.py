@@ -110,7 +110,7 @@ class ScanMatcher:
         self._is_upright, is_grazed = read_pattern(self._probes, newest.xyz)
         self._is_column = self._own[:, XX] + self._own[:, YY] < _COLUMN_M**2
         self._weights[self._is_column & is_grazed] = 0
-        self._found: dict[tuple[bytes, int], Float32] = {}
+        self._found: dict[tuple[int, bytes, int], Float32] = {}
 
     def fit(self, start: Float64, is_near: bool = False) -> Fit:
         """Improve a slide that is within 0.3 m, or if `is_near` 0.15, ever less tolerant of what moves by itself."""
@@ -188,7 +188,7 @@ class ScanMatcher:
         for (index, ground, from_newest), part in zip(self._earlier, (np.s_[:count], np.s_[-count:]), strict=False):
             probes = self._probes[part]
             pose = from_newest @ slide
-            key = pose.tobytes(), count
+            key = id(index), pose.tobytes(), count
             if key not in self._found:
                 self._found[key] = _surroundings(probes, ground.flatten(pose, probes), index)
             own, found = self._own[part], self._found[key]

@@ -13,6 +13,7 @@ from uniflow_core.ego_motion.source import WEAK_SUPPORT, EgoMotion
 from uniflow_core.health.plausibility import alignment, cloud_fault, mount_fault
 from uniflow_core.io.views import RecentViews, view_of
 from uniflow_core.models.flow_model import Motion
+from uniflow_core.preprocess.ceiling import find_furniture, is_indoors
 from uniflow_core.preprocess.prepared import PreparedSweep, Window
 
 _DOUBTED = 0.2  # What is left of the confidence while a fault lasts.
@@ -102,6 +103,7 @@ class SelfCheck:
     def __init__(self) -> None:
         self._mount: _MountCheck | None = None
         self._mount_period_s = _MOUNT_PERIOD_S
+        self._may_hang = False
         self._said: set[Issue] = set()
         self._views = RecentViews()
         self._all_clear: _AllClear | None = None
@@ -121,7 +123,9 @@ class SelfCheck:
         faults = {issue: line for issue, line in own if len(own) == len(sources) or issue is Issue.OUT_OF_REACH}
         if self._looks_elsewhere(sources, aligned):
             faults[Issue.SECTORS] = "each sweep holds another sector: give all of a turn's sweeps to one step"
-        if not faults and (cause := self._check_mount(sweep)):
+        primary = sources[0].sweep
+        is_up_guessed = primary.base_from_lidar is None and primary.odom_from_lidar is None
+        if not faults and (cause := self._check_mount(sweep, is_up_guessed)):
             faults[Issue.WRONG_MOUNT] = cause
         if not faults and ego.is_lost:
             faults[Issue.NO_STRUCTURE] = (
@@ -155,6 +159,11 @@ class SelfCheck:
                 f"no ground is in view, so it is taken to lie {step.sweep.ground.origin_height_m():.1f} m under the "
                 "LiDAR, and objects' heights may be off: unless the ground was removed on purpose, check the mount"
             )
+        if self._may_hang:
+            lasting[Issue.DOUBTFUL_UP] = (
+                "no mount is known, and things seem to hang from the ceiling: if the LiDAR is upside down, "
+                "publish its mount in TF"
+            )
         remarks |= {issue: line for issue, line in lasting.items() if issue not in self._said}
         self._said |= lasting.keys()
         return remarks
@@ -165,11 +174,12 @@ class SelfCheck:
             return False
         return self._views.add(view_of(np.asarray(sources[0].sweep.xyz)[:, :2])) and not aligned > _SECTOR_ALIGNED
 
-    def _check_mount(self, sweep: PreparedSweep) -> str:
+    def _check_mount(self, sweep: PreparedSweep, is_guessed: bool) -> str:
         """One sweep may hide a wrong mount, so after a fault the checks grow rare again only by degrees."""
         if len(sweep.xyz) and not (self._mount and self._mount.stands(sweep.stamp_ns, self._mount_period_s)):
             was_sound = not (self._mount and self._mount.fault)
             self._mount = _MountCheck(sweep.stamp_ns, mount_fault(sweep))
+            self._may_hang = is_guessed and is_indoors(sweep.cloud.xyz) and find_furniture(sweep.cloud.xyz).may_hang()
             if self._mount.fault:
                 self._mount_period_s = _BAD_MOUNT_PERIOD_S
             elif was_sound:

@@ -78,6 +78,8 @@ class Frontend:
         self._last: _Scan | None = None
         """The step that the next one's motion is measured from."""
         self._has_sites = False
+        self._lidars = 0
+        """How many stood at the sites when the series began. That one of them falls silent changes nothing."""
         self._period_s = 0.0
         """The shortest interval so far. The others may have lost sweeps."""
 
@@ -147,14 +149,15 @@ class Frontend:
             return "only some sweeps have odometry: give it with all or none"
         if self._gravity.is_refuted:
             return "the ceiling had been taken for the floor: publish the LiDAR's mount in TF"
-        if not self._has_sites and _has_sites(group):
-            return "a far LiDAR has joined the others: start them together"
+        if self._has_sites != _has_sites(group) and len(group.lidars) >= self._lidars:
+            return "the distance between the LiDARs has changed: start them together, and check their mounts in TF"
         return ""
 
     def _start(self, group: SweepGroup) -> None:
         """LiDARs that stand far apart are on no robot, and a fit around the first would swing the others about."""
         self.reset()
         self._has_sites = _has_sites(group)
+        self._lidars = len(group.lidars) * self._has_sites
         if self._has_odometry(group):
             refines = self.settings.refine_odometry and self._spec.refine_odometry and not self._has_sites
             self._source = OdometrySource(refines)
@@ -181,8 +184,11 @@ class Frontend:
             for _ in range(_FIRST_ROUNDS):
                 scan, last = self._repeat(scan, last._replace(motion=scan.ego.motion))
                 revised = last.sweep
-                if not self._is_bent(scan):
+                if not self._is_bent(scan) or (scan.ego.motion and scan.ego.motion.slip.any()):
                     break
+            if self._is_bent(scan):  # What is left leaves both poses as they are.
+                last = self._again(last._replace(motion=scan.ego.motion), self._skew.timing)
+                revised = last.sweep
         scan = self._straightened(scan)
         for _ in range(2):  # Once times are guessed, a better guess may follow.
             if not self._skew_changes(scan, last):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Float32
+from uniflow_core.common.arrays import Bool, Float32
 
 _POINTS = 10_000  # Enough to show a room's furniture.
 _ROOM_M = 25.0  # Indoors, three quarters of the plan in view are nearer.
@@ -12,22 +12,38 @@ _CELL_M = 0.4  # Of the plan: a chair, or a person.
 _BEARINGS = 180
 _PLANE_M = 0.2  # What is nearer to the floor or the ceiling is part of it.
 _PERSON_M2 = 1.5  # One walker measures a little more, and a door's lintel less.
+_BEAM_M = 1.1  # People and shelves are taller than this, and beams and lamps hang less far.
+_WIDE = 0.2  # A floor covers at least this share of the plan in view, and the tops of trees do not.
 _TABLE_M = 0.8  # Something that comes this near to either may stand on it, as a table does.
 
 
-class Furniture(NamedTuple):
-    """The square metres of upright things that reach only the bottom of a room, and only its top."""
+class Side(NamedTuple):
+    """The square metres of upright things that reach only one side of a room: its bottom, or its top."""
 
-    bottom_m2: float
-    top_m2: float
+    all_m2: float = 0.0
+    tall_m2: float = 0.0
+    """Of those that stand out from it by more than a ceiling's beams and lamps do."""
+    is_plane: bool = False
+    """Whether that side is wide and flat enough to be a floor."""
+
+
+class Furniture(NamedTuple):
+    """What is in a room besides its walls."""
+
+    bottom: Side
+    top: Side
 
     def hangs(self, least_m2: float = _PERSON_M2) -> bool:
-        """Say whether the room is clearly upside down. Lamps and ducts hang too, but they are less than what stands."""
-        return self.top_m2 > 3 * self.bottom_m2 + least_m2
+        """Say whether the room is clearly upside down."""
+        return self.top.is_plane and self.top.tall_m2 > 3 * self.bottom.all_m2 + least_m2
+
+    def may_hang(self) -> bool:
+        """Say whether all that there is hangs. It may be beams under a ceiling, or desks on a floor."""
+        return self.top.is_plane and self.top.all_m2 > 3 * self.bottom.all_m2 + _PERSON_M2
 
     def stands(self) -> bool:
         """Say whether the room is more likely the right way up than not."""
-        return self.bottom_m2 > 1.2 * self.top_m2 + _PERSON_M2 / 2
+        return self.bottom.tall_m2 > _PERSON_M2 / 2 and self.bottom.all_m2 > 1.2 * self.top.all_m2
 
 
 def is_indoors(xyz: Float32) -> bool:
@@ -40,7 +56,7 @@ def find_furniture(xyz: Float32) -> Furniture:
     """Measure what is in front of the walls among (N, 3) level points, NaN where missing."""
     xyz = _sample(xyz)
     if not len(xyz):
-        return Furniture(0.0, 0.0)
+        return Furniture(Side(), Side())
     z_m = xyz[:, 2]
     range_m = np.hypot(xyz[:, 0], xyz[:, 1])
     bottom_m, top_m = np.quantile(z_m, (0.01, 0.99))
@@ -56,7 +72,19 @@ def find_furniture(xyz: Float32) -> Furniture:
     at_bottom = low_m < bottom_m + _TABLE_M
     at_top = high_m > top_m - _TABLE_M
     area_m2 = _CELL_M * (high_m - low_m)
-    return Furniture(float(area_m2[at_bottom & ~at_top].sum()), float(area_m2[at_top & ~at_bottom].sum()))
+
+    def side(is_own: Bool, plane_m: float, reach_m: Float32) -> Side:
+        is_wide = _covered(xyz[abs(z_m - plane_m) < _PLANE_M]) > _WIDE * _covered(xyz)
+        return Side(float(area_m2[is_own].sum()), float(area_m2[is_own & (reach_m > _BEAM_M)].sum()), is_wide)
+
+    return Furniture(
+        side(at_bottom & ~at_top, bottom_m, high_m - bottom_m), side(at_top & ~at_bottom, top_m, top_m - low_m)
+    )
+
+
+def _covered(xyz: Float32) -> int:
+    """Return over how many square metres some points are spread."""
+    return len(np.unique(np.round(xyz[:, :2]) @ (1, 1j)))
 
 
 def _sample(xyz: Float32) -> Float32:

@@ -79,9 +79,15 @@ class SweepGroup:
     def of(cls, sources: Sequence[SweepSource]) -> "SweepGroup":
         """Gather the sweeps' mounts, but not yet their point times."""
         mounts = [np.eye(4), *(_primary_from_lidar(sources[0].sweep, source) for source in sources[1:])]
-        return cls(
-            tuple(Lidar(each, mount, viewpoint_m(each.sweep)) for each, mount in zip(sources, mounts, strict=True))
-        )
+        lidars = [Lidar(each, mount, viewpoint_m(each.sweep)) for each, mount in zip(sources, mounts, strict=True)]
+        if world := next((each for each in lidars if each.viewpoint_m.any()), None):
+            # A cloud without returns shows no viewpoint, but is in the same frame as its fellows.
+            is_alike = [np.allclose(each.primary_from_lidar, world.primary_from_lidar) for each in lidars]
+            lidars = [
+                replace(each, viewpoint_m=world.viewpoint_m) if alike and not each.viewpoint_m.any() else each
+                for each, alike in zip(lidars, is_alike, strict=True)
+            ]
+        return cls(tuple(lidars))
 
     @property
     def primary(self) -> Sweep:

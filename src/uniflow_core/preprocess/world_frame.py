@@ -26,7 +26,7 @@ def viewpoint_m(sweep: Sweep) -> Float64:
     base_m = invert(sweep.base_from_lidar)[:3, 3]
     xyz = sample_returns(sweep.xyz)
     if not len(xyz):
-        return base_m
+        return np.zeros(3)
     levelled = sweep.base_from_lidar[:3, :3].T * _AXIS_WEIGHTS
     from_origin, from_base = (np.log1p(np.linalg.norm(arms @ levelled, axis=1)).mean() for arms in (xyz, xyz - base_m))
     least = _NEARER_THAN_MAST if sweep.base_from_lidar[2, 3] > _MAST_M else _NEARER

@@ -3,7 +3,23 @@
 import numpy as np
 import pytest
 
-from box_world import BEAMS_16, CAR, PERSON, POLE, TRUCK, Box, drive, outcome, pose, room, town, travelled_m
+from box_world import (
+    BEAMS_16,
+    CAR,
+    PERSON,
+    POLE,
+    TRUCK,
+    Box,
+    drive,
+    outcome,
+    pose,
+    posed,
+    room,
+    scan,
+    town,
+    travelled_m,
+)
+from uniflow_core import State
 from uniflow_core.ego_motion.scan_pattern import read_pattern
 
 POLES = [Box(x, y, POLE) for x, y in ((-22, 14), (-3, -19), (9, 21), (27, -12), (-17, -23))]
@@ -76,11 +92,26 @@ def test_sweeps_without_poses_are_registered_by_default(estimator, speed):
     assert travelled_m(result.flows) == pytest.approx(0.7 * speed, abs=0.03 + 0.01 * speed)
 
 
+def test_a_sensor_without_odometry_does_not_stand_when_nothing_stands_with_it(estimator):
+    scans = drive([Box(12, 9, (9, 7, 6))], straight(2), told=None)
+    flows = [estimator.step(each.sweep) for each in scans]
+    assert travelled_m(flows) == pytest.approx(1.4, abs=0.15)
+    assert (flows[-1].states[scans[-1].box == 0] == State.MOVING).mean() < 0.02
+
+
+def test_a_jump_between_two_sweeps_at_100_hz_publishes_no_motion(estimator):
+    for number in range(12):
+        told = pose(2 * (number >= 9), z=1.2)
+        flow = estimator.step(posed(scan(town(), straight(0), number / 100), told, pose(z=1.2)).sweep)
+        assert (flow.states == State.MOVING).mean() < 0.01
+        assert number != 9 or "jumped" in estimator.restart_cause
+
+
 def test_rings_and_grazed_walls_are_told_from_poles():
     pole = Box(12, 0, POLE)
-    (scan,) = drive([*room(60, 3), pole], straight(0, 0.6), 1, beams=BEAMS_16)
-    xyz = scan.sweep.xyz[scan.box >= 0]
-    box, (is_upright, is_grazed) = scan.box[scan.box >= 0], read_pattern(xyz, xyz)
+    (seen,) = drive([*room(60, 3), pole], straight(0, 0.6), 1, beams=BEAMS_16)
+    xyz = seen.sweep.xyz[seen.box >= 0]
+    box, (is_upright, is_grazed) = seen.box[seen.box >= 0], read_pattern(xyz, xyz)
     is_far_wall = (box < 2) & (abs(xyz[:, 0]) > 8) & (abs(xyz[:, 0]) < 15)
     assert is_grazed[is_far_wall].mean() > 0.9
     assert is_upright[box == 5].all()

@@ -17,10 +17,22 @@ def scans(boxes, mount, count=1):
     return drive(boxes, lambda _: mount, count, told=None, beams=DOME)
 
 
+BEAMS = [Box(x, 0, (0.3, 11, 0.6), bottom=2.6) for x in (-7.5, -4.5, -1.5, 1.5, 4.5, 7.5)]
+CUPBOARDS = [Box(x, 1.5, (0.6, 1.2, 1.8)) for x in (-7, -4, 7)]
+
+
 @pytest.mark.parametrize(
     ("things", "mount"),
-    [(DESKS, HUNG), (DESKS, ON_A_ROBOT), ([WALKER], HUNG), ([WALKER], ON_A_ROBOT), ([], ON_A_ROBOT)],
-    ids=["hung over desks", "among desks", "hung over a walker", "beside a walker", "in a bare room"],
+    [
+        ([*DESKS, WALKER], HUNG),
+        ([WALKER], HUNG),
+        (DESKS, ON_A_ROBOT),
+        ([WALKER], ON_A_ROBOT),
+        ([], ON_A_ROBOT),
+        (BEAMS, ON_A_ROBOT),
+        ([*BEAMS, WALKER], pose(z=1)),
+    ],
+    ids=["hung in an office", "hung over a walker", "among desks", "by a walker", "bare room", "beams", "garage"],
 )
 def test_up_is_found_from_what_stands_in_the_room(things, mount):
     assert find_up(scans([*ROOM, *things], mount)[0].sweep.xyz) @ mount[2, :3] > 0.99
@@ -33,8 +45,19 @@ def test_a_wrong_guess_in_a_bare_room_ends_when_someone_comes(estimator):
     assert (flow.states[each.box == len(ROOM)] == State.MOVING).mean() > 0.8
 
 
+def test_desks_alone_may_be_a_ceilings_beams_so_the_mount_is_asked_for(estimator):
+    estimator.step(scans([*ROOM, *DESKS], HUNG)[0].sweep)
+    assert "publish its mount" in estimator.warnings[0]
+
+
+def test_a_right_mount_is_not_doubted_under_beams(estimator):
+    for each in scans([*ROOM, *BEAMS, WALKER], pose(z=1), 2):
+        estimator.step(posed(each, pose(z=1), pose(z=1)).sweep)
+        assert not estimator.warnings
+
+
 def test_a_mount_that_says_upright_under_a_ceiling_is_named(estimator):
-    for each in scans([*ROOM, *DESKS, WALKER], HUNG, 2):
+    for each in scans([*ROOM, *DESKS, *CUPBOARDS, WALKER], HUNG, 2):
         estimator.step(posed(each, np.eye(4), np.eye(4)).sweep)
     assert "upside down" in estimator.warnings[0]
 

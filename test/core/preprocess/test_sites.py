@@ -1,9 +1,11 @@
 """LiDARs that stand far apart, and clouds in the world's frame."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from box_world import CAR, Box, drive, errors, pose, posed, scan, town
+from box_world import CAR, Box, drive, errors, pose, posed, scan, town, travelled_m
 from uniflow_core import Flow, Sweep, UniflowError
 from uniflow_core.ops.se3 import invert, transform
 from uniflow_core.preprocess.world_frame import viewpoint_m
@@ -60,3 +62,17 @@ def test_a_lidar_on_a_mast_that_looks_at_the_base_is_no_world_frame():
     mount = pose(-18, z=12)
     xyz = scan(town(), lambda _: mount, 0, beams=np.linspace(-50, -10, 32)).sweep.xyz
     assert not viewpoint_m(Sweep(xyz[xyz[:, 0] > abs(xyz[:, 1])], 0, None, mount)).any()
+
+
+@pytest.mark.parametrize("fault", ["an empty cloud", "a stray pose"])
+def test_one_odd_step_does_not_make_a_ships_lidars_fixed_sites(estimator, fault):
+    mounts, flows = [pose(25, y, 2) for y in (0, 0.5)], []
+    for number in range(8):
+        sweeps = [posed(scan(town(), lambda t, m=m: pose(3 * t) @ m, number / 10), None, m).sweep for m in mounts]
+        if number == 2:
+            spoilt = (
+                {"xyz": sweeps[1].xyz * np.nan} if fault == "an empty cloud" else {"base_from_lidar": pose(60, z=2)}
+            )
+            sweeps[1] = replace(sweeps[1], **spoilt)
+        flows.append(estimator.step(*sweeps))
+    assert travelled_m(flows[4:]) == pytest.approx(0.9, abs=0.05)
