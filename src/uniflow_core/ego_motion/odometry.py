@@ -27,6 +27,7 @@ _TOP_SPEED_M_S, _TOP_TURN_RAD_S = 70.0, 8.0  # No robot is faster.
 _SUDDEN_M = 0.25  # At the lever's end. Odometry that leaves a steady path by more may have jumped.
 _EVERYDAY_SHARE = 0.15  # Of a step. Jittery stamps make such errors, which are corrected without a word.
 _AGREES_M = 0.01  # Scan matching is no more exact than this, so a smaller correction says nothing.
+_STANDING_M_S = 0.02  # At the lever's end. A standing robot's odometry drifts by less.
 _PROBES = 600  # The poses are nearly right as a rule, so half as many do as for ICP.
 
 
@@ -44,6 +45,7 @@ class _Reference(NamedTuple):
     searched_ns: int | None = None
     """The stamp of the last sweep on which other motions were searched for."""
     contradiction: str = ""
+    support: Float64 | None = None
     is_amended: bool = False
 
     @property
@@ -71,7 +73,8 @@ class _Step(NamedTuple):
 class OdometrySource:
     """Each step is as the odometry says, or as scan matching finds. See `EgoMotionSource`.
 
-    Unless it `refines`, the poses are only tested from time to time, and a contradiction is only reported.
+    Unless it `refines`, a contradiction is only reported. Then, and while the robot stands, the poses are tested
+    only from time to time.
     """
 
     name = "tf"
@@ -117,15 +120,18 @@ class OdometrySource:
             sweep=sweep, measured=self._measured, pillars=None, motion=ScanMotion(step.twist, np.zeros(6))
         )
         is_rested = last.searched_ns is None or sweep.stamp_ns - last.searched_ns >= 1e9 * SEARCH_PERIOD_S
-        if not (self._refines or is_rested or step.is_sudden):
+        # A robot that stands has no errors to correct, unless it is pushed or carried, which starts slowly.
+        stands = last.motion is not None and not (last.contradiction or _moves(step.twist) or _moves(last.motion.twist))
+        if (stands or not self._refines) and not (is_rested or step.is_sudden):
             self._remember(now)
-            return EgoMotion(sweep.odom_from_level, now.motion, contradiction=last.contradiction)
+            return EgoMotion(sweep.odom_from_level, now.motion, last.support, contradiction=last.contradiction)
 
         now = now._replace(pillars=index_of(sweep))
         fit, has_searched = _match(
             now, last, step, interval_s, movers, is_rested or step.is_sudden or bool(last.contradiction)
         )
-        if has_searched or not self._refines:
+        now = now._replace(support=fit.support)
+        if has_searched or stands or not self._refines:
             now = now._replace(searched_ns=sweep.stamp_ns)
         return self._follow(now, last, step, interval_s, fit)
 
@@ -171,6 +177,10 @@ class OdometrySource:
     def _remember(self, reference: _Reference) -> None:
         self._previous = self._reference
         self._reference = reference
+
+
+def _moves(twist: Float64) -> bool:
+    return bool(math.hypot(*twist[:3]) + LEVER_M * math.hypot(*twist[3:]) > _STANDING_M_S)
 
 
 def _jumped(sweep: PreparedSweep, step: _Step) -> EgoMotion:

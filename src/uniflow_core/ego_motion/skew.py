@@ -19,10 +19,9 @@ from uniflow_core.preprocess.prepared import Window
 from uniflow_core.preprocess.sweep_group import SweepGroup
 
 _TELLING_M = 0.04  # At the lever's end. Two ways that differ by less than a LiDAR's noise cannot be told apart.
-_TEST_PERIOD_S = (
-    2.0  # A test costs a third of a sweep's time, so one that settled the matter is repeated only this often,
-)
-_WORSE = 0.75  # or when the sweeps' fit has fallen to this share.
+# A test costs half a sweep's time. So the wait for the next doubles from the first of these to the second,
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 4.0, 30.0
+_WORSE = 0.75  # unless the sweeps' fit falls to this share.
 _CHANCE_SIGMAS = 1.0  # By how many standard deviations of a count two fits of equal merit differ.
 _CLEAR_SIGMAS = 2.0  # What another way must lead by beyond that, summed over the tests.
 _PROBES = 600
@@ -61,6 +60,7 @@ class Skew:
         self._doubt = 0.0
         self._next_test_ns = 0
         self._tested_support = 0.0
+        self._wait_s = _FIRST_WAIT_S
 
     def rivals(self, group: SweepGroup) -> list[Timing]:
         """Return the other ways that are worth a test. One guess is enough to show that a cloud is skewed."""
@@ -70,13 +70,14 @@ class Skew:
             return [Timing.AROUND_STAMP]
         return [timing for timing in Timing if timing not in (self.timing, Timing.DESKEWED)]
 
-    def is_due(self, stamp_ns: int, ego: EgoMotion, previous: ScanMotion | None, period_s: float) -> bool:
+    def is_due(self, group: SweepGroup, ego: EgoMotion, previous: ScanMotion | None, period_s: float) -> bool:
         """Say whether to test a step, and if so count it as tested."""
         if ego.motion is None:
             return False
         twist = ego.motion.twist + ego.motion.slip
         if previous is None:  # Nothing says how the motion has changed since the first sweep.
-            return period_s * _speed_m_s(twist) >= _TELLING_M
+            return group.has_times and period_s * _speed_m_s(twist) >= _TELLING_M
+        stamp_ns = group.primary.stamp_ns
         # Even at a steady speed things change their bearing, and with it the time at which they are scanned.
         drift_m_s = _speed_m_s(twist) ** 2 * period_s / (math.tau * LEVER_M)
         telling_m = period_s * (_speed_m_s(twist - previous.twist - previous.slip) + drift_m_s)
@@ -85,7 +86,8 @@ class Skew:
         if telling_m < _TELLING_M or not (is_worse or self._doubt or stamp_ns >= self._next_test_ns):
             return False
         # A pair of sweeps that lies across a change fits in no way, so the next pair is tested too.
-        self._next_test_ns = stamp_ns if is_worse else stamp_ns + round(1e9 * _TEST_PERIOD_S)
+        self._next_test_ns = stamp_ns if is_worse else stamp_ns + round(1e9 * self._wait_s)
+        self._wait_s = min(2 * self._wait_s, _LONGEST_WAIT_S)
         self._tested_support = support
         return True
 

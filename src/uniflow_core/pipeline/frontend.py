@@ -211,7 +211,7 @@ class Frontend:
         return self._timed(scan.group, self._skew.timing).needs_twist
 
     def _skew_changes(self, scan: _Scan, last: _Scan) -> bool:
-        if not (self._deskews and self._skew.is_due(scan.sweep.stamp_ns, scan.ego, last.ego.motion, self._period_s)):
+        if not (self._deskews and self._skew.is_due(scan.group, scan.ego, last.ego.motion, self._period_s)):
             return False
         samples = [_one_point_per_row(each) for each in (scan, last)]
         rivals = {timing: [self._sketch(each, timing) for each in samples] for timing in self._skew.rivals(scan.group)}
