@@ -2,7 +2,7 @@
 
 Each cell's floor is a candidate, unless no drivable slope leads up to it (roofs, crowns). A height field is fitted to
 the candidates, coarse to fine, distrusting whatever lies far from it. Only solid patches, which a few returns cannot
-make, are followed far down or rule out other solid patches. So strays stay local, however deep they lie.
+make, are followed far down or rule out other floors. So strays stay local, however deep they lie.
 """
 
 import math
@@ -17,13 +17,13 @@ from uniflow_core.ops.se3 import transform
 from uniflow_core.preprocess.ground_cells import (
     CELLS,
     HALF_WIDTH_M,
+    NEIGHBOUR_CELLS,
     Floors,
     Patches,
     cells_of,
     find_floors,
     find_patches,
     highest_reachable,
-    openness,
 )
 
 GROUND_MARGIN_M = 0.25
@@ -50,24 +50,18 @@ _LEVELS = (
 _CHUNK = 1024  # Points whose places on the grid stay in the cache.
 _STIFFNESS = 0.15  # The weight, at a spacing of 1 m, that holds a node with little support where it is.
 _UPRIGHT_WEIGHT = 0.03  # Of an upright floor above the surface: a wall's foot is ground, but a car's sill is not.
-_SOLID_DEPTH_M, _LOOSE_DEPTH_M = 0.5, 0.2  # How much further than upwards the surface follows a floor down.
+_ROUGHNESS_M = 0.2  # How far a floor may stand above a drivable slope: a kerb's height.
+_SOLID_DEPTH_M = 0.5  # How much further than upwards the surface follows a solid floor down. Below lies a drop.
+_LOOSE_DEPTH_M = 0.2  # The same for a loose floor, which may be a reflection.
 
 # The first plane.
 _NEAR_M = 12.0  # The scale on which a floor's weight falls with its range.
 _LOOSE_WEIGHT = 0.1  # Of a floor outside solid patches.
-_OVERHEAD_M, _OVERHEAD_WEIGHT = 1.5, 0.01  # Floors this far above the origin are more likely a ceiling.
-_START_QUANTILE = 0.3  # Of the near floors' heights.
-_START_BIN_M, _START_REACH_M = 0.04, 200.0  # The histogram in which that is found.
+_OVERHEAD_M = 1.5  # Floors this far above the origin are left out: a sensor that looks up sees more ceiling than floor.
 _PLANE_TOLERANCES_M = (1.0, 0.7, 0.5, 0.4, 0.3)  # One for each reweighted step.
 _LEVEL_PULL_M2 = 1.0  # Keeps the plane level where the floors do not fix its slope.
-_ON_PLANE_M = 0.3
+_ON_PLANE_M = 0.3  # A road's camber and its kerbs stay this near to a plane.
 _FEW_SOLID_FLOORS = 128  # A scene with fewer cannot spare the floors that strays hide, and is searched again for them.
-
-# Which floors are seeds.
-_ROUGHNESS_M = 0.2  # How far a floor may stand above a drivable slope.
-_OVERRULING_DEPTH_M = 1.0  # A solid floor further below the plane rules out only as much as one at this depth.
-_OVERRULING_SUPPORT = 0.4  # A loose floor with less rules out nothing.
-_ROOTED_FLOORS = 16  # A patch with this much terrain on the plane is the ground, wherever else it leads.
 
 # Clouds without ground.
 _CLEARANCE_M = 0.3  # How far the ground is taken to lie under objects' lowest returns.
@@ -75,13 +69,9 @@ _OPEN_SHARES = (0.33, 0.45)  # Of the floors on the plane: with fewer open ones 
 _OPEN_LAYER_SHARE = 0.5  # An open floor is bare and holds this much of its cell's returns, which a bush's does not.
 _ASSUMED_OPEN_FLOORS = 28  # Added to those seen, as a cluttered room has too few cells to tell.
 
-# The previous sweep's ground.
-_PRIOR_SPACING_M, _PRIOR_REACH_M, _PRIOR_WEIGHT = 4, 48, 0.1  # Its lattice of seeds.
-_PRIOR_AGREEMENT_M = 0.15  # It is used if most of the ground in view lies this near to it.
-
-# Drops.
-_DROP_M = 0.5  # Bare solid floors this far under the surface lie beyond a drop,
-_DROP_REACH_CELLS = 3  # and lower the nodes this near to them.
+# The previous sweep's ground, as a lattice of seeds.
+_PRIOR_SPACING_M, _PRIOR_REACH_M = 4, 48  # Some 600 seeds, which cost little beside a street's floors.
+_PRIOR_WEIGHT = 0.1  # So light that the ground in view outweighs it.
 
 
 @dataclass(frozen=True)
@@ -165,8 +155,7 @@ class _Plane(NamedTuple):
 def fit_ground(xyz: Float32, prior: GroundPrior | None = None) -> GroundSurface:
     """Fit the ground under (N, 3) points in a z-up frame centred near the sensor, ignoring NaN.
 
-    `prior` fills in where the ground is hidden, and fades there over some seconds. It is ignored if the ground in view
-    contradicts it.
+    `prior` fills in where the ground is hidden, and fades there over some seconds.
     """
     floors = find_floors(xyz)
     if not len(floors.cell):
@@ -182,12 +171,12 @@ def fit_ground(xyz: Float32, prior: GroundPrior | None = None) -> GroundSurface:
     is_bare = patches.is_solid & ~floors.is_upright
     clearance_m = _clearance_m(floors, is_on_plane, is_bare)
     is_bare &= clearance_m < _CLEARANCE_M  # Without ground, what is bare is a bonnet or a roof.
-    is_seed = _is_reachable(floors, above_m, patches.is_solid, is_bare) | _is_rooted(patches, is_on_plane, is_bare)
+    is_seed = _is_reachable(floors, above_m, patches.is_solid) | _is_rooted(patches, is_on_plane, is_bare)
     table = _seed_table(floors, patches, above_m).compress(is_seed, axis=1)
-    if prior and _agrees(prior, floors, is_on_plane & is_bare):
+    if prior and np.isfinite(prior.previous_from_this).all():
         table = np.hstack([table, _prior_table(prior, plane, clearance_m)])
     nodes_m = _fit_levels(plane._replace(z_m=plane.z_m - clearance_m), _Seeds(*table))
-    _step_down(nodes_m, _positions(floors, is_bare))
+    _step_down(nodes_m, np.stack([floors.x_m, floors.y_m, floors.z_m], axis=1).compress(is_bare, axis=0))
     return GroundSurface(nodes_m)
 
 
@@ -197,10 +186,15 @@ def ground_mask(xyz: Float32, margin_m: float = GROUND_MARGIN_M) -> Bool:
 
 
 def _fit_plane(floors: Floors, is_solid: Bool) -> _Plane:
-    """Fit a plane to the floors near the sensor, starting from a low quantile, which depth cannot drag."""
-    loose_weight = _LOOSE_WEIGHT * max(openness(floors.returns), _LOOSE_WEIGHT)
-    weight, start_m = _weigh_for_plane(floors.x_m, floors.y_m, floors.z_m, floors.support, is_solid, loose_weight)
-    plane, pull = np.array([0, 0, start_m]), np.array([_LEVEL_PULL_M2, _LEVEL_PULL_M2, 0])
+    """Fit a plane to the floors near the sensor, starting from their median height, which depth cannot drag."""
+    nearness = 1 / (1 + (floors.x_m**2 + floors.y_m**2) / _NEAR_M**2) ** 2
+    belief = floors.support * np.where(is_solid, 1.0, _LOOSE_WEIGHT) * (floors.z_m < _OVERHEAD_M)
+    weight = nearness * np.maximum(belief, 1e-9)
+    weight /= weight.max()
+    order = np.argsort(floors.z_m)
+    below = np.cumsum((weight * nearness)[order])
+    plane = np.array([0.0, 0.0, floors.z_m[order[np.searchsorted(below, below[-1] / 2)]]])
+    pull = np.array([_LEVEL_PULL_M2, _LEVEL_PULL_M2, 0])
     damping = np.diag(pull + 1e-9)
     for tolerance_m in _PLANE_TOLERANCES_M:
         matrix, vector = _plane_equations(
@@ -212,7 +206,7 @@ def _fit_plane(floors: Floors, is_solid: Bool) -> _Plane:
 
 def _uncovered(xyz: Float32, floors: Floors, is_solid: Bool, plane: _Plane) -> Floors:
     """Return the floors again, without the returns that form loose ones far under the plane."""
-    least_m = plane.at(floors.x_m, floors.y_m) - _DROP_M
+    least_m = plane.at(floors.x_m, floors.y_m) - _SOLID_DEPTH_M
     is_stray = ~is_solid & (floors.z_m < least_m)
     if not is_stray.any() or is_stray.all():
         return floors
@@ -228,24 +222,15 @@ def _clearance_m(floors: Floors, is_on_plane: Bool, is_bare: Bool) -> float:
     return float(np.interp(share, _OPEN_SHARES, (_CLEARANCE_M, 0)))
 
 
-def _is_reachable(floors: Floors, above_m: Float32, is_solid: Bool, is_bare: Bool) -> Bool:
-    """Say to which floors a drivable slope leads from the credible ones below them.
-
-    Only solid floors can rule out those that are surely surfaces. Loose ones near the plane can rule out the others.
-    """
-    # A valley beside a bridge is real, but must not rule out the deck.
-    solid_m = np.where(is_solid, np.maximum(above_m, -_OVERRULING_DEPTH_M), np.inf)
-    is_credible = (above_m > -_ON_PLANE_M) & (floors.returns > 1) & (floors.support > _OVERRULING_SUPPORT)
-    credible_m = np.where(is_credible, above_m, solid_m)
-    is_sure = is_bare & (floors.z_m < _OVERHEAD_M)
-    limit_m = np.where(is_sure, highest_reachable(floors.cell, solid_m), highest_reachable(floors.cell, credible_m))
-    return above_m < limit_m + _ROUGHNESS_M
+def _is_reachable(floors: Floors, above_m: Float32, is_solid: Bool) -> Bool:
+    """Say to which floors a drivable slope leads from the solid ones below them."""
+    return above_m < highest_reachable(floors.cell, np.where(is_solid, above_m, np.inf)) + _ROUGHNESS_M
 
 
 def _is_rooted(patches: Patches, is_on_plane: Bool, is_bare: Bool) -> Bool:
     """Say which terrain lies on the plane or is joined to it: a pit's rim and a bank are ground, however steep."""
-    on_plane = np.bincount(patches.label, patches.is_terrain & is_on_plane).take(patches.label)
-    return patches.is_terrain & (is_on_plane | (is_bare & (on_plane >= _ROOTED_FLOORS)))
+    is_joined = np.bincount(patches.label, patches.is_terrain & is_on_plane).take(patches.label) > 0
+    return patches.is_terrain & (is_on_plane | (is_bare & is_joined))
 
 
 def _seed_table(floors: Floors, patches: Patches, above_m: Float32) -> Float32:
@@ -262,25 +247,15 @@ def _seed_table(floors: Floors, patches: Patches, above_m: Float32) -> Float32:
     return np.array(seeds, np.float32)
 
 
-def _positions(floors: Floors, is_chosen: Bool) -> Float32:
-    return np.stack([floors.x_m, floors.y_m, floors.z_m], axis=1).compress(is_chosen, axis=0)
-
-
-def _agrees(prior: GroundPrior, floors: Floors, is_ground: Bool) -> bool:
-    """Say whether at least half of the floors that are surely ground lie on the prior."""
-    if not np.isfinite(prior.previous_from_this).all():
-        return False
-    apart_m = prior.height_above(_positions(floors, is_ground))
-    return bool(2 * np.count_nonzero(abs(apart_m) < _PRIOR_AGREEMENT_M) >= len(apart_m))
-
-
 def _prior_table(prior: GroundPrior, plane: _Plane, clearance_m: float) -> Float32:
-    """Return a lattice of seeds on the prior, like `_seed_table`'s but so light that what is seen outweighs them."""
+    """Return a lattice of seeds on the prior, like `_seed_table`'s."""
     along_m = np.arange(-_PRIOR_REACH_M, _PRIOR_REACH_M + 1, _PRIOR_SPACING_M, dtype=np.float32)
     x_m, y_m = along_m.repeat(len(along_m)), np.tile(along_m, len(along_m))
     residual_m = clearance_m - prior.height_above(np.stack([x_m, y_m, plane.at(x_m, y_m)], axis=1))
-    weight, depth_m = np.full_like(x_m, _PRIOR_WEIGHT), np.full_like(x_m, _SOLID_DEPTH_M)
-    return np.array(_Seeds(x_m, y_m, residual_m, weight, weight, np.ones_like(x_m), depth_m), np.float32)
+    weight = np.full_like(x_m, _PRIOR_WEIGHT)
+    depth_m = np.full_like(x_m, _SOLID_DEPTH_M)
+    table = np.array(_Seeds(x_m, y_m, residual_m, weight, weight, np.ones_like(x_m), depth_m), np.float32)
+    return table.compress(np.isfinite(residual_m), axis=1)
 
 
 def _fit_levels(plane: _Plane, seeds: _Seeds) -> Float32:
@@ -298,30 +273,6 @@ def _trust(ratio: float) -> float:
     """Weigh a residual, given in tolerances."""
     square = ratio * ratio
     return single(1) / (single(1) + square * square)
-
-
-@serial
-def _weigh_for_plane(
-    x_m: Float32, y_m: Float32, z_m: Float32, support: Float32, is_solid: Bool, loose_weight: float
-) -> tuple[Float64, float]:
-    """Return the floors' weights, of which the largest is 1, and a low quantile of the near ones' heights."""
-    weights, histogram = np.empty(len(z_m)), np.zeros(round(2 * _START_REACH_M / _START_BIN_M) + 1, np.float32)
-    largest = total = 0.0
-    for k in range(len(z_m)):
-        nearness = 1 / (1 + (x_m[k] * x_m[k] + y_m[k] * y_m[k]) / _NEAR_M**2) ** 2
-        weight = nearness * max(support[k] * (1.0 if is_solid[k] else loose_weight), 1e-9)
-        if z_m[k] > _OVERHEAD_M:  # A sensor that looks up sees more ceiling than floor.
-            weight *= _OVERHEAD_WEIGHT
-        weights[k], largest, total = weight, max(largest, weight), total + weight * nearness
-        from_bottom_m = min(max(z_m[k], -_START_REACH_M), _START_REACH_M) + _START_REACH_M
-        histogram[int(from_bottom_m / _START_BIN_M)] += weight * nearness
-    for k in range(len(z_m)):
-        weights[k] /= largest
-    at, below = 0, histogram[0]
-    while below < _START_QUANTILE * total:
-        at += 1
-        below += histogram[at]
-    return weights, at * _START_BIN_M - _START_REACH_M
 
 
 @serial
@@ -421,7 +372,7 @@ def _step_down(nodes_m: Float32, terrain: Float32) -> None:
 
     A smooth surface cannot follow a drop, as beside a bridge, and would bury whatever stands down there.
     """
-    is_sunken = _height_above(nodes_m, terrain) < -_DROP_M
+    is_sunken = _height_above(nodes_m, terrain) < -_SOLID_DEPTH_M
     if is_sunken.any():
         np.minimum(nodes_m, _nearest_on_grid(terrain, is_sunken), out=nodes_m)
 
@@ -434,8 +385,8 @@ def _nearest_on_grid(terrain: Float32, is_sunken: Bool) -> Float32:
     for k in range(len(terrain)):
         x, y = terrain[k, 0] + single(HALF_WIDTH_M), terrain[k, 1] + single(HALF_WIDTH_M)
         own_m = terrain[k, 2] if is_sunken[k] else single(np.inf)
-        for i in range(int(x) + 1 - _DROP_REACH_CELLS, int(x) + 1 + _DROP_REACH_CELLS):
-            for j in range(int(y) + 1 - _DROP_REACH_CELLS, int(y) + 1 + _DROP_REACH_CELLS):
+        for i in range(int(x) + 1 - NEIGHBOUR_CELLS, int(x) + 1 + NEIGHBOUR_CELLS):
+            for j in range(int(y) + 1 - NEIGHBOUR_CELLS, int(y) + 1 + NEIGHBOUR_CELLS):
                 apart_m2 = (single(i) - x) ** 2 + (single(j) - y) ** 2
                 if apart_m2 < nearest_m2[unsigned(i), unsigned(j)]:
                     nearest_m2[unsigned(i), unsigned(j)], z_m[unsigned(i), unsigned(j)] = apart_m2, own_m

@@ -16,36 +16,38 @@ HALF_WIDTH_M = 128
 CELLS = 2 * HALF_WIDTH_M
 """Along each side of the grid. Cells are 1 m."""
 
-_NEIGHBOUR_CELLS = 2  # Reaching past the next cell bridges the gaps between near rings.
+NEIGHBOUR_CELLS = 2
+"""How far a floor speaks for its surroundings. Reaching past the next cell bridges the gaps between near rings."""
+
 _OUTSIDE = CELLS * CELLS  # The cell of points that are off the grid.
 _VERTICAL_REACH_M = 1000  # No LiDAR sees the ground from further, so points beyond are off the grid.
-_DRIVABLE_SLOPE = 0.25
+_DRIVABLE_SLOPE = 0.25  # A car park's ramp.
 
 # Finding a cell's floor. Heights are integers here, whose minima and counts the processor takes eight at a time.
 _MM_PER_M = 1000
 _NO_HEIGHT_MM = 2**30
 _LAYER_MM = 100  # A layer's thickness.
-_MAX_LAYERS = 24  # How many are tried, from the bottom up.
 _STRAY_SHARE = 0.03  # This much of a cell's returns may be strays,
 _CROWDED_RETURNS = 16  # and so may any single return of a cell that has this many.
-_BULK_MM, _BULK_SHARE = 120, 0.7  # A surface fills a cell if this share of the returns lies so near their mean.
+_BULK_SHARE = 0.7  # A surface fills a cell if this share of the returns
+_BULK_MM = 120  # lies this near to their mean.
 _RISE_MM = (350, 2500)  # Returns this far above a floor rise from it,
 _RISE_REACH_M = 0.4  # if they are this near to its lowest point in plan.
 
 # A floor's support.
 _RANGE_BAND_M = 4.0  # Floors are compared within rings of this width.
-_FULL_SHARE, _FULL_RETURNS = 0.3, 2  # Full support takes this share of the ring's usual returns, and this many.
+_FULL_SHARE = 0.3  # Full support takes this share of the ring's typical number of returns,
+_FULL_RETURNS = 2  # and this many, as a single one may be a stray.
 _COUNTED_RETURNS = 16  # A floor counts for no more returns than these, so that one dense cell decides nothing.
 _SCANT_RETURNS = 2  # A floor of no more returns may be either far ground or strays.
 _OPEN_SCENE_FLOORS = 500  # With fewer fuller floors, a scene is too small to have far ground.
 
 # Patches.
-_JOINING_STEP_M, _JOINING_SLOPE = 0.05, 0.15  # Neighbours join if their heights differ by less than these allow.
+_JOINING_STEP_M = 0.05  # Neighbours join if their heights differ by less than range noise
+_JOINING_SLOPE = 0.15  # and a steep road allow.
 _JOINING_SUPPORT = 0.4  # Weaker floors join nothing, or the reflections under a wet road would be chained to it.
 _SOLID_RETURNS = 128  # More than a group of strays has.
 _WIDE_RETURNS = 1024  # More than a vehicle's roof has.
-_FLAT_SHARE = 0.9  # A floor is flat if it holds this share of its cell's returns, and is not scant.
-_PAVED_STEP_M, _PAVED_VOTES = 0.16, 4  # Paved floors have so many more flat neighbours within the step than others.
 
 
 class Floors(NamedTuple):
@@ -73,7 +75,7 @@ class Patches(NamedTuple):
     is_solid: Bool
     """Whether the floor's patch holds more returns than strays would."""
     is_terrain: Bool
-    """Whether the floor is too wide a surface for an object's: bare in a wide patch, or paved."""
+    """Whether the floor is bare, in a patch that is too wide for an object's surface."""
 
 
 def cells_of(xyz: Float32) -> Int32:
@@ -86,20 +88,17 @@ def find_floors(xyz: Float32) -> Floors:
     cell, starts, rows, heights_mm = _group_by_cell(xyz, cells_of(xyz))
     (x_m, y_m, z_m), returns, is_upright = _floors(xyz, starts, rows, heights_mm)
     share = (returns / np.diff(starts)).astype(np.float32)
-    return Floors(cell, x_m, y_m, z_m, returns, share, _support(x_m, y_m, returns, openness(returns)), is_upright)
+    return Floors(cell, x_m, y_m, z_m, returns, share, _support(x_m, y_m, returns, _openness(returns)), is_upright)
 
 
 def find_patches(floors: Floors) -> Patches:
     """Join neighbouring floors of about the same height."""
-    is_flat = (floors.returns > _SCANT_RETURNS) & (floors.share >= _FLAT_SHARE)
-    label, votes = _join(floors.cell, floors.z_m, floors.support >= _JOINING_SUPPORT, is_flat)
+    label = _join(floors.cell, floors.z_m, floors.support >= _JOINING_SUPPORT)
     returns = np.bincount(label, np.minimum(floors.returns, _COUNTED_RETURNS)).take(label)
-    is_solid = returns >= _SOLID_RETURNS
-    is_paved = is_solid & is_flat & (votes >= _PAVED_VOTES)
-    return Patches(label, is_solid, is_paved | ((returns >= _WIDE_RETURNS) & ~floors.is_upright))
+    return Patches(label, returns >= _SOLID_RETURNS, (returns >= _WIDE_RETURNS) & ~floors.is_upright)
 
 
-def openness(returns: Int32) -> float:
+def _openness(returns: Int32) -> float:
     """Return 1 for a scene whose floors outnumber any strays, falling to 0 for one of a few cells, as a room is."""
     return min(int(np.count_nonzero(returns > _SCANT_RETURNS)) / _OPEN_SCENE_FLOORS, 1.0) ** 2
 
@@ -138,7 +137,7 @@ def _support(x_m: Float32, y_m: Float32, returns: Int32, scant_weight: float) ->
     sums, weights = np.zeros(CELLS, np.float32), np.zeros(CELLS, np.float32)
     for k in range(len(returns)):
         bands[k] = int(math.sqrt(x_m[k] * x_m[k] + y_m[k] * y_m[k]) / _RANGE_BAND_M)
-        weight = min(returns[k], _COUNTED_RETURNS)  # In a plain mean, strays would lower what is usual.
+        weight = min(returns[k], _COUNTED_RETURNS)  # In a plain mean, strays would lower what is typical.
         sums[bands[k]] += weight * returns[k]
         weights[bands[k]] += weight
     for k in range(len(returns)):
@@ -151,7 +150,7 @@ def _support(x_m: Float32, y_m: Float32, returns: Int32, scant_weight: float) ->
 def _cells_of(coordinates: Float32) -> Int32:
     """Return the cell of each point, given as x, y, z, x, y, z and so on: a known stride lets the loop vectorise."""
     cells = np.empty(len(coordinates) // 3, np.int32)
-    edge_m, middle_m = single(HALF_WIDTH_M - _NEIGHBOUR_CELLS - 1), single(HALF_WIDTH_M)
+    edge_m, middle_m = single(HALF_WIDTH_M - NEIGHBOUR_CELLS - 1), single(HALF_WIDTH_M)
     for i in range(len(cells)):
         at = 3 * i
         x, y, z = coordinates[unsigned(at)], coordinates[unsigned(at + 1)], coordinates[unsigned(at + 2)]
@@ -226,11 +225,9 @@ def _floor_layer(heights_mm: Int32, start: int, end: int) -> tuple[int, int]:
     size = end - start
     lowest = _layer_from(heights_mm, start, end, -_NO_HEIGHT_MM)
     bottom_mm, count = lowest
-    for _ in range(_MAX_LAYERS):
-        if count > _most_strays(size) or bottom_mm == _NO_HEIGHT_MM:
-            break
+    while count <= _most_strays(size) and bottom_mm != _NO_HEIGHT_MM:
         bottom_mm, count = _layer_from(heights_mm, start, end, bottom_mm + _LAYER_MM // 2)
-    if count <= _most_strays(size):
+    if bottom_mm == _NO_HEIGHT_MM:
         bottom_mm, count = lowest
     if count < _BULK_SHARE * size:
         mean_mm, in_bulk = _bulk_from(heights_mm, start, end, bottom_mm)
@@ -280,23 +277,20 @@ def _root(parent: Int32, member: int) -> int:
 
 
 @serial
-def _join(cell: Int32, z_m: Float32, may_join: Bool, is_flat: Bool) -> tuple[Int32, Int32]:
-    """Return each floor's patch, and by how many the flat neighbours at its height outnumber the others."""
-    patch, votes = np.empty(len(cell), np.int32), np.zeros(len(cell), np.int32)
-    firsts = np.zeros(_NEIGHBOUR_CELLS + 1, np.int64)  # In this row and those before, the first floor within reach.
+def _join(cell: Int32, z_m: Float32, may_join: Bool) -> Int32:
+    """Return each floor's patch."""
+    patch = np.empty(len(cell), np.int32)
+    firsts = np.zeros(NEIGHBOUR_CELLS + 1, np.int64)  # In this row and those before, the first floor within reach.
     for own in range(len(cell)):
         patch[own] = root = own
-        for rows in range(_NEIGHBOUR_CELLS + 1):
+        for rows in range(NEIGHBOUR_CELLS + 1):
             middle, other = cell[own] - rows * CELLS, firsts[rows]
-            while cell[unsigned(other)] < middle - _NEIGHBOUR_CELLS:
+            while cell[unsigned(other)] < middle - NEIGHBOUR_CELLS:
                 other += 1
             firsts[rows] = other
-            while other < own and cell[unsigned(other)] <= middle + _NEIGHBOUR_CELLS:
+            while other < own and cell[unsigned(other)] <= middle + NEIGHBOUR_CELLS:
                 at = unsigned(other)
                 step_m = abs(z_m[own] - z_m[at])
-                vote = 2 * (is_flat[own] & is_flat[at] & (step_m < _PAVED_STEP_M)) - 1
-                votes[own] += vote
-                votes[at] += vote
                 is_gentle = step_m < _JOINING_STEP_M + _JOINING_SLOPE * max(rows, abs(cell[at] - middle))
                 if is_gentle & may_join[own] & may_join[at] & (patch[at] != root):
                     other_root = _root(patch, other)
@@ -305,7 +299,7 @@ def _join(cell: Int32, z_m: Float32, may_join: Bool, is_flat: Bool) -> tuple[Int
                 other += 1
     for own in range(len(cell)):
         patch[own] = patch[patch[own]]  # A parent comes before its members, so it already names the root.
-    return patch, votes
+    return patch
 
 
 @serial
