@@ -11,13 +11,11 @@ from uniflow_core.tracking.tracks import Tracks, lengths
 
 NO_TRACK = -1
 
-_MARGIN_M, _MAX_MARGIN_M = 0.3, 2.5
-_MIN_OVERLAP = 0.15  # Of the detection's points, or of the track's usual number.
-_COINCIDES = 0.25  # With this product of the two, a detection is the track's whatever its velocity.
-_SWALLOWED = 0.5  # Of a track's usual points, in another's detection.
-_GATE, _SLACK_M_S, _SLACK_SHARE = 3.0, 0.4, 0.1
-_PART_INSIDE = 0.6  # The share of a further detection that must lie in a track's box, to be a part of it.
-_UNPROVED = 0.5  # The weight of a track that is not yet reported.
+_MARGIN_M = 0.3  # Around a predicted box, for parts that come into view. The track's uncertainty widens it,
+_MAX_MARGIN_M = 2.5  # but not as far as the middle of the next lane.
+_MOSTLY = 0.5  # With this share of its points in another, a detection or a track is a part of that.
+_GATE = 3.0  # Standard deviations by which the velocities of a detection and its track may differ,
+_SLACK_M_S, _SLACK_SHARE = 0.4, 0.1  # and then as much as those of one object's parts do: this, and this share.
 
 
 class Association(NamedTuple):
@@ -42,23 +40,24 @@ def associate(tracks: Tracks, movers: Movers, found: Detections, interval_s: flo
     slack_m_s = _SLACK_M_S + _SLACK_SHARE * lengths(expected)
     gate_m_s = _GATE * np.hypot(sigma_m_s, kalman.noise_m_s(found, interval_s)[:, None]) + slack_m_s
     apart = lengths(found.velocity[:, None] - expected) / gate_m_s
-    agrees = (apart < 1) & (np.maximum(of_detection, of_track) >= _MIN_OVERLAP)
-    coincides = of_detection * of_track >= _COINCIDES
-    score = (of_detection + 2 * of_track) / (1 + apart**2) * np.where(tracks["id"] > 0, 1, _UNPROVED)
+    agrees = (apart < 1) & (inside > 0)
+    coincides = of_detection * of_track >= _MOSTLY**2  # Parts of each other pair whatever their velocities.
+    score = (of_detection + 2 * of_track) / (1 + apart**2)
     track_of, detection_of = _pair(score * (agrees | coincides))
 
     # A split: a further detection in a track's box, which moves as the track's first one does.
-    host, paired = np.full(len(tracks), NO_TRACK), np.flatnonzero(detection_of >= 0)
+    host = np.full(len(tracks), NO_TRACK)
+    paired = np.flatnonzero(detection_of >= 0)
     if not len(paired):
         return Association(track_of[movers.detection], host)
     alike = lengths(found.velocity[:, None] - found.velocity[detection_of[paired]]) < slack_m_s[paired]
     doubtful = found.confidence[:, None] < found.confidence[detection_of[paired]] - 0.2
     part = of_detection[:, paired] * (alike | doubtful)
-    track_of = np.where((track_of < 0) & (part.max(1) >= _PART_INSIDE), paired[part.argmax(1)], track_of)
+    track_of = np.where((track_of < 0) & (part.max(1) >= _MOSTLY), paired[part.argmax(1)], track_of)
     owner = track_of[movers.detection]
 
     # A merge: a track whose points went to another's detection takes back those that are nearer to its box.
-    swallowed: Bool = (detection_of < 0) & (tracks["id"] > 0) & (of_track >= _SWALLOWED) & agrees
+    swallowed: Bool = (detection_of < 0) & (tracks["id"] > 0) & (of_track >= _MOSTLY) & agrees
     swallowed &= track_of[:, None] >= 0
     for detection in np.flatnonzero(swallowed.any(1)):
         sharing = np.union1d(np.flatnonzero(swallowed[detection]), track_of[detection])

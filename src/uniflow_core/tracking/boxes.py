@@ -8,12 +8,11 @@ from uniflow_core.common.arrays import Array, Float32, Float64, Int32
 from uniflow_core.common.jit import inline, serial, single, unsigned
 from uniflow_core.tracking.tracks import SIZES_KEPT, VELOCITY, Tracks, lengths
 
-_MIN_SIZE_M = 0.2
+_MIN_SIZE_M = 0.2  # A single face or point still gets a box that can be seen.
 _STEERS_M_S = 1.0  # At this speed, and above its own uncertainty, the velocity's direction counts half as the heading.
-_VEHICLE_M = 2.5
-_VEHICLE_MEMORY_S, _WALKER_MEMORY_S = 60.0, 2.0  # How long a size lasts unseen. Walkers change shape, and company.
+_MEMORY_S = 60.0  # How long a size lasts unseen: a car may show only its rear for that long.
 _CENTRING = 0.1  # The share of its slack that a box gives up each sweep, so that it cannot drift off its points.
-_ABOVE_M = 0.5
+_ABOVE_M = 0.5  # Points further over a box, as of a crown or a bridge, are not in it.
 _X, _Y, _COSINE, _SINE, _HALF_LENGTH, _HALF_WIDTH, _TOP = range(7)
 
 
@@ -29,7 +28,8 @@ def outlines(tracks: Tracks, margin_m: Array | float) -> Float64:
 def fit(tracks: Tracks, place_m: Float32, owner: Array, elapsed_s: float) -> None:
     """Turn, grow and move each box so that it holds its points. Every track has some."""
     velocity = tracks["state"][:, VELOCITY]
-    speed, doubt = lengths(velocity), _STEERS_M_S**2 + 9 * tracks["covariance"][:, VELOCITY, VELOCITY]
+    speed = lengths(velocity)
+    doubt = _STEERS_M_S**2 + 9 * tracks["covariance"][:, VELOCITY, VELOCITY]
     off = (np.arctan2(velocity[:, 1], velocity[:, 0]) - tracks["heading"] + np.pi) % (2 * np.pi) - np.pi
     is_reversed = abs(off) > np.pi / 2  # The box itself need not turn for that.
     off -= np.pi * np.sign(off) * is_reversed
@@ -39,14 +39,13 @@ def fit(tracks: Tracks, place_m: Float32, owner: Array, elapsed_s: float) -> Non
     outline = outlines(tracks, 0.0)
     low_m, high_m = _extents(outline, place_m, owner)
     seen_m = np.maximum(high_m - low_m * (1, 1, 0), _MIN_SIZE_M)
-    # A size must be seen several times to last, so that a neighbour's points do not swell the box for good.
-    memory_s = np.where(tracks["size_m"][:, 0] > _VEHICLE_M, _VEHICLE_MEMORY_S, _WALKER_MEMORY_S)
-    faded_m = tracks["largest_m"] * np.exp(-elapsed_s / memory_s)[:, None, None]
+    faded_m = tracks["largest_m"] * math.exp(-elapsed_s / _MEMORY_S)
     tracks["largest_m"] = -np.sort(-np.dstack([faded_m, seen_m]))[..., :SIZES_KEPT]
     tracks["size_m"] = np.maximum(tracks["largest_m"][..., -1], seen_m)
 
     # The side that faces the sensor is the one in view, so the unseen part lies behind it.
-    cosine, sine, (x, y) = outline[:, _COSINE], outline[:, _SINE], tracks["centre_m"].T
+    cosine, sine = outline[:, _COSINE], outline[:, _SINE]
+    x, y = tracks["centre_m"].T
     sensor_m = -np.stack([cosine * x + sine * y, cosine * y - sine * x], 1)
     middle_m, slack_m = (low_m + high_m)[:, :2] / 2, (tracks["size_m"] - seen_m)[:, :2] / 2
     behind_m = middle_m + np.clip(middle_m - sensor_m, -slack_m, slack_m)

@@ -13,7 +13,7 @@ from uniflow_core.preprocess.prepared import PreparedSweep
 
 _CELL_M = 0.12  # A point is a mover's if one of that mover's low points is in its cell, or in one next to it.
 _BLOCKS = 128  # Of 1 m, along each side of a grid that wraps round.
-_LOW_M = 0.7
+_LOW_M = 0.7  # A wheel's height. Higher points may overhang the road, and say nothing of what is under them.
 _CLEAR_M = 0.07  # Above the surface. The road itself strays by less.
 
 

@@ -13,8 +13,10 @@ from uniflow_core.models.flow_model import NO_OBJECT, Motion
 from uniflow_core.ops.voxel_hash import number_voxels
 from uniflow_core.preprocess.prepared import PreparedSweep
 
-_VOXEL_M, _LINK_M, _MIN_CLUSTER_POINTS = 0.5, 1.3, 5
-_UNSTATED_CONFIDENCE = 0.85
+_VOXEL_M = 0.5  # One point of each voxel stands for it in clustering.
+_LINK_M = 1.3  # Bridges the gap between two rings on a far car.
+_MIN_CLUSTER_POINTS = 5  # Fewer are noise.
+_UNSTATED_CONFIDENCE = 0.85  # Of a model that gives none: enough for its objects to be reported at once.
 _MIN_ARM_M2 = 0.1  # A smaller object's turn cannot be told from its shift.
 
 

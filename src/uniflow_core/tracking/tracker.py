@@ -15,22 +15,27 @@ from uniflow_core.tracking.detections import Detections, Movers, renumber, summa
 from uniflow_core.tracking.tracks import POSITION, TRACK, VELOCITY, Tracks, lengths
 
 MAX_TRACKS = 512
+"""Bounds a sweep's time."""
 
-# A newcomer is reported at once if its confidence reaches a bar, which rises with its speed. Otherwise each further
-# sweep adds what its confidence has over a lower bar.
-_BAR_SLOW, _BAR_FAST, _FAST_M_S, _REPEAT_CREDIT = 0.35, 0.7, 4.0, 0.12
-# The bar is lower for far things, whose few points leave even true ones in doubt, and for large ones, whose speed may
-# be in doubt but hardly their motion, once there is a third sweep to go by.
-_FAR_M, _LARGE_POINTS, _LENIENCY = (30.0, 50.0), (80, 250), 0.4
-_MAX_EVIDENCE, _REFUTED = 1.0, -0.6
+# A new track is reported at once if its confidence reaches a bar. A false match is seldom slow, so the bar rises.
+_BAR_SLOW, _BAR_FAST = 0.35, 0.7  # At a walking pace,
+_FAST_M_S = 4.0  # and from this speed up.
+_REPEAT_CREDIT = 0.12  # Each further sweep adds to the evidence what its confidence has over a bar this much lower.
+_MAX_EVIDENCE = 1.0  # So that a track can lose it again. At minus this, the track ends.
+_LENIENCY = 0.4  # The bar is lower by up to this share
+_FAR_M = (30.0, 50.0)  # for far things, whose few points leave even true ones in doubt,
+_LARGE_POINTS = (80, 250)  # and, from the third sweep on, for large ones, whose speed is in doubt but not their motion.
 
-_LOST_S, _UNPROVED_LOST_S, _WAITS_S = 1.5, 0.25, 120.0
-_STOPS_M_S, _STOPS_S, _STILL_NOISE_M_S = 1.0, 0.15, 0.25
-_STILL_SHARE, _STILL_MARGIN_M = 0.3, 0.1  # Of its usual points, which must stand still in a stopped track's box.
-_TRAVELLED_M, _UNTRAVELLED_WAITS_S = 1.0, 0.5  # What has not come this far may have been nothing.
-_CARRIED_S, _CARRIED_EVIDENCE = 0.55, 0.8  # For how long a proven track lends its velocity to points that were missed.
-_MAX_APART_S = 1.0
-_CONFIDENCE_S = 0.3
+_LOST_S = 1.5  # A track outlasts passing behind a parked van.
+_CARRIED_S = 0.55  # It lends its velocity to missed points only while its predicted box can be trusted,
+_CARRIED_EVIDENCE = 0.8  # and only if it is well proved, or a false track would outlive its one detection.
+_WAITS_S = 120.0  # A stopped track outlasts a red light,
+_TRAVELLED_M = 1.0  # if it has come this far. Otherwise it may have been nothing,
+_UNTRAVELLED_WAITS_S = 0.5  # and waits only this long.
+_STOPS_M_S = 1.0  # A faster thing cannot have stopped since the last sweep.
+_STILL_NOISE_M_S = 0.25  # Of the zero velocity of still points: half the speed at which the model finds motion.
+_STILL_SHARE = 0.3  # Of its typical number of points, which must stand still in a stopped track's box.
+_STILL_MARGIN_M = 0.1  # Around that box, for range noise.
 _HEAVY_TAILS = 1.35  # Errors are not Gaussian, so the uncertainty that is published is wider than the filter's.
 
 
@@ -65,7 +70,8 @@ class Tracker:
 
     def forecast(self, sweep: PreparedSweep, interval_s: float) -> Forecast:
         """Move the tracks on to a sweep, whose motion will be measured over an interval."""
-        tracks, self._interval_s = self._tracks, interval_s
+        tracks = self._tracks
+        self._interval_s = interval_s
         if self._last is not None:
             stamp_ns, odom_from_level = self._last
             self._elapsed_s = elapsed_s = (sweep.stamp_ns - stamp_ns) / 1e9
@@ -79,10 +85,8 @@ class Tracker:
 
     def dismiss(self, place_m: Float32, movers: Movers) -> None:
         """Take points that turned out to be the robot's own. A track that was mostly those ends, and others shrink."""
-        outline, kind = (
-            boxes.outlines(self._tracks, _STILL_MARGIN_M),
-            np.repeat([0, 1], [len(place_m), len(movers.rows)]),
-        )
+        outline = boxes.outlines(self._tracks, _STILL_MARGIN_M)
+        kind = np.repeat([0, 1], [len(place_m), len(movers.rows)])
         own, moving = boxes.count_inside(outline, np.vstack([place_m, movers.place_m]), kind, 2)
         self._tracks["largest_m"][own > 0] = 0
         enough = _STILL_SHARE * self._tracks["points"]
@@ -113,7 +117,8 @@ class Tracker:
         return Tracked(motion, ids, self._objects(sweep, tracks[is_reported]))
 
     def _objects(self, sweep: PreparedSweep, tracks: Tracks) -> Array:
-        objects, (length_m, width_m, top_m) = np.zeros(len(tracks), OBJECT), tracks["size_m"].T
+        objects = np.zeros(len(tracks), OBJECT)
+        length_m, width_m, top_m = tracks["size_m"].T
         place_m = np.column_stack([tracks["centre_m"], -top_m / 2]).astype(np.float32)
         objects["x"], objects["y"], objects["z"] = *tracks["centre_m"].T, -sweep.ground.height_above(place_m)
         objects["qz"], objects["qw"] = np.sin(tracks["heading"] / 2), np.cos(tracks["heading"] / 2)
@@ -126,14 +131,14 @@ class Tracker:
         return objects
 
     def _merge(self, owner: Array, host: Array) -> Array:
-        """Let a track go into its host once they have been one for as long as they were two."""
+        """Merge two tracks once they have shared a detection for as long as they were apart."""
         tracks = self._tracks
         is_seen = np.bincount(owner + 1, minlength=len(tracks) + 1)[1:] > 0
-        change_s = np.where(host == NO_TRACK, is_seen, -1) * self._elapsed_s
-        tracks["apart_s"] = np.minimum(tracks["apart_s"] + change_s, _MAX_APART_S)
+        tracks["apart_s"] += np.where(host == NO_TRACK, is_seen, -1) * self._elapsed_s
         is_merged = (host != NO_TRACK) & (tracks["apart_s"] < self._elapsed_s / 2)
         is_merged &= ~is_merged[host]
-        self._tracks, index = tracks[~is_merged], np.cumsum(~is_merged) - 1
+        self._tracks = tracks[~is_merged]
+        index = np.cumsum(~is_merged) - 1
         return np.append(np.where(is_merged, index[host], index), NO_TRACK)[owner]
 
     def _follow(self, movers: Movers, owner: Array) -> None:
@@ -141,13 +146,14 @@ class Tracker:
         movers, seen, own = _owned(movers, owner)
         if not len(seen):
             return
-        tracks, found, interval_s = self._tracks[seen], summarise(movers, own, len(seen)), self._interval_s
+        tracks = self._tracks[seen]
+        found = summarise(movers, own, len(seen))
         elapsed_s = self._elapsed_s
-        kalman.update(tracks, found, kalman.noise_m_s(found, interval_s), interval_s)
+        kalman.update(tracks, found, kalman.noise_m_s(found, self._interval_s), self._interval_s)
         boxes.fit(tracks, movers.place_m, own, elapsed_s)
         credit = found.confidence - _bar(found) + _REPEAT_CREDIT
         tracks["evidence"] = np.minimum(tracks["evidence"] + credit, _MAX_EVIDENCE)
-        tracks["confidence"] += (found.confidence - tracks["confidence"]) * elapsed_s / (elapsed_s + _CONFIDENCE_S)
+        tracks["confidence"] += (found.confidence - tracks["confidence"]) * elapsed_s / (elapsed_s + kalman.MEAN_S)
         tracks["points"] = np.sqrt(tracks["points"] * found.points)
         tracks["travel_m"] += lengths(found.velocity) * elapsed_s
         tracks["unseen_s"] = tracks["waited_s"] = 0
@@ -168,11 +174,12 @@ class Tracker:
         place_m = sweep.ground.flatten(np.eye(4), sweep.xyz.take(rows, 0))
         box = boxes.nearest(outline, place_m, 0.0)
         rows, place_m = rows[box >= 0], place_m.compress(box >= 0, 0)
-        owner, unseen_s = missed[box[box >= 0]], tracks["unseen_s"].copy()
+        owner = missed[box[box >= 0]]
+        unseen_s = tracks["unseen_s"].copy()
         is_there = np.bincount(owner, minlength=len(tracks)) >= _STILL_SHARE * tracks["points"]
 
         # One that vanished while it moved is not found again standing: its box may have drifted over a hedge.
-        may_stand = (unseen_s <= self._elapsed_s + _STOPS_S) | (tracks["waited_s"] > unseen_s)
+        may_stand = (unseen_s <= self._elapsed_s) | (tracks["waited_s"] > unseen_s)
         is_slow = lengths(tracks["state"][:, VELOCITY]) < _STOPS_M_S + np.minimum(kalman.sigma_m_s(tracks), 0.5)
         stands = (is_there & may_stand & is_slow)[owner]
         if stands.any():
@@ -184,9 +191,11 @@ class Tracker:
         """Update some tracks with points that stand still."""
         zeros = np.zeros((len(rows), 3), np.float32)
         still, seen, own = _owned(Movers(rows, place_m, zeros, zeros[:, 0], owner), owner)
-        tracks, found = self._tracks[seen], summarise(still, own, len(seen))
+        tracks = self._tracks[seen]
+        found = summarise(still, own, len(seen))
         kalman.update(tracks, found, np.full(len(seen), _STILL_NOISE_M_S), self._interval_s)
-        tracks["unseen_s"], tracks["points"] = 0, np.sqrt(tracks["points"] * found.points)
+        tracks["unseen_s"] = 0
+        tracks["points"] = np.sqrt(tracks["points"] * found.points)
         self._tracks[seen] = tracks
 
     def _start(self, movers: Movers, found: Detections, owner: Array) -> Array:
@@ -198,7 +207,8 @@ class Tracker:
         number = np.full(len(found.points), NO_TRACK)
         number[free] = np.arange(len(free))
         own = number[movers.detection]
-        tracks, found = np.zeros(len(free), TRACK), Detections(*(column[free] for column in found))
+        tracks = np.zeros(len(free), TRACK)
+        found = Detections(*(column[free] for column in found))
         kalman.start(tracks, found, self._interval_s)
         tracks["centre_m"], tracks["points"], tracks["confidence"] = found.centroid_m, found.points, found.confidence
         tracks["evidence"] = found.confidence - _bar(found, is_first_pair=not self._elapsed_s)
@@ -209,7 +219,8 @@ class Tracker:
 
     def _filtered(self, sweep: PreparedSweep, motion: Motion, rows: Array, owner: Array) -> Motion:
         """Give points their tracks' velocities. Those of a track that is in doubt, or has stopped, stand still."""
-        tracks, velocity = self._tracks, motion.velocity.copy()
+        tracks = self._tracks
+        velocity = motion.velocity.copy()
         is_slow = lengths(kalman.velocity(tracks, self._interval_s)) < 2 * kalman.sigma_m_s(tracks)
         is_doubted = (tracks["evidence"] < 0)[owner]
         is_still = is_doubted | (is_slow & (tracks["waited_s"] > 0))[owner]
@@ -224,7 +235,8 @@ class Tracker:
 
     def _velocities(self, tracks: Tracks, place_m: Array, owner: Array | slice = slice(None)) -> Float64:
         """Return the (N, 3) velocities at some tracks' (N, 2) places."""
-        arm_m, steady = place_m - tracks["state"][owner, POSITION], kalman.velocity(tracks, self._interval_s)
+        arm_m = place_m - tracks["state"][owner, POSITION]
+        steady = kalman.velocity(tracks, self._interval_s)
         flat = steady[owner] + tracks["yaw_rate"][owner, None] * arm_m[:, ::-1] * (-1, 1)
         return np.column_stack([flat, (tracks["climb"] * lengths(steady))[owner]])
 
@@ -243,13 +255,14 @@ def _is_still(motion: Motion, rows: Array) -> Array:
 
 def _bar(found: Detections, is_first_pair: bool = False) -> Float64:
     bar = np.interp(lengths(found.velocity), (1, _FAST_M_S), (_BAR_SLOW, _BAR_FAST))
-    far, large = np.interp(lengths(found.centroid_m), _FAR_M, (0, 1)), np.interp(found.points, _LARGE_POINTS, (0, 1))
+    far = np.interp(lengths(found.centroid_m), _FAR_M, (0, 1))
+    large = np.interp(found.points, _LARGE_POINTS, (0, 1))
     return bar * (1 - _LENIENCY * np.maximum(far, 0 if is_first_pair else large))
 
 
 def _survives(tracks: Tracks) -> Array:
-    lost_s = np.where(tracks["id"] > 0, _LOST_S, _UNPROVED_LOST_S)
+    lost_s = np.where(tracks["id"] > 0, _LOST_S, 0)
     waits_s = np.where(tracks["travel_m"] >= _TRAVELLED_M, _WAITS_S, _UNTRAVELLED_WAITS_S)
     return np.asarray(
-        (tracks["unseen_s"] <= lost_s) & (tracks["waited_s"] <= waits_s) & (tracks["evidence"] > _REFUTED)
+        (tracks["unseen_s"] <= lost_s) & (tracks["waited_s"] <= waits_s) & (tracks["evidence"] > -_MAX_EVIDENCE)
     )

@@ -6,14 +6,14 @@ from uniflow_core.common.arrays import Array
 
 POSITION, VELOCITY, ACCELERATION = range(3)
 SIZES_KEPT = 3
+"""A size must be seen so many times to last, so that a neighbour's points do not swell a box for good."""
 
 TRACK = np.dtype(
     [
         ("id", np.uint32),  # 0 until it has proved itself.
         ("state", np.float64, (3, 2)),  # Of its points' centroid: position, velocity and acceleration, in x and y.
         ("covariance", np.float64, (3, 3)),  # Of those three, the same along any axis.
-        ("measured", np.float64, 2),  # The last measured velocity, believed or not,
-        ("noise_m_s", np.float64),  # and its standard deviation.
+        ("noise_m_s", np.float64),  # The standard deviation of the last measured velocity.
         ("yaw_rate", np.float64),
         ("climb", np.float64),  # Metres up for each metre along.
         ("centre_m", np.float64, 2),  # Of its box.
@@ -22,7 +22,7 @@ TRACK = np.dtype(
         ("largest_m", np.float64, (3, SIZES_KEPT)),  # The largest of each that were seen, descending.
         ("evidence", np.float64),  # That it is real. A track is reported from 0 up.
         ("confidence", np.float64),
-        ("points", np.float64),  # How many it usually has, after downsampling.
+        ("points", np.float64),  # How many it typically has, after downsampling.
         ("age_s", np.float64),
         ("unseen_s", np.float64),
         ("waited_s", np.float64),  # Since it last moved.
