@@ -14,6 +14,8 @@ from uniflow_train.simulation.world import height_at
 STREETS = ("av1", "kitti-0009", "kitti-0018", "kitti-queue", "kitti-suburb", "ouster-drive")
 INDOORS = ("hesai-40p", "livox-indoors", "pandar64-hall", "pandar64-person", "xt32-factory")
 SENSOR_HEIGHT_M = 1.7
+CUT_M = 0.3  # Datasets remove the ground up to this height.
+HARMLESS_SHARE = 0.02  # Of a sweep's points. No disturbance may change more, whatever its kind.
 
 
 @cache
@@ -142,7 +144,7 @@ def test_a_bridge_a_car_and_reflections_do_not_move_it(road_z):
 def test_strays_change_under_two_percent_of_a_real_sweep(data, name):
     changed = shares_changed_by_strays(some_sweeps(data, name), trials=400)
     print(f"\n{name}: at worst {changed.max():.4f}")
-    assert changed.max() < 0.02
+    assert changed.max() < HARMLESS_SHARE
 
 
 @pytest.mark.parametrize("has_prior", [False, True])
@@ -164,13 +166,23 @@ def test_returns_from_under_a_wet_road_do_not_sink_it(data, name, share):
         dry, wet = ground_mask(xyz), xyz.copy()
         is_mirrored = dry & (np.hypot(*xyz[:, :2].T) < 15) & (rng.random(len(xyz)) < share)
         wet[is_mirrored] *= rng.uniform(1.1, 1.8, (is_mirrored.sum(), 1))
-        assert (ground_mask(wet) != dry)[~is_mirrored].mean() < 0.02
+        assert (ground_mask(wet) != dry)[~is_mirrored].mean() < HARMLESS_SHARE
 
 
 @pytest.mark.parametrize("name", STREETS)
-def test_a_cloud_whose_ground_was_removed_keeps_its_objects(data, name):
+def test_a_cloud_whose_ground_was_removed_keeps_its_objects(data, name, request):
+    if name == "kitti-queue":
+        request.applymarker(pytest.mark.xfail(strict=True, reason="too many of the lowest returns pass for ground"))
     for xyz in some_sweeps(data, name):
-        assert ground_mask(xyz[fit_ground(xyz).height_above(xyz) > 0.3]).mean() < 0.04
+        assert ground_mask(xyz[fit_ground(xyz).height_above(xyz) > CUT_M]).mean() < HARMLESS_SHARE
+
+
+@pytest.mark.parametrize("name", STREETS)
+def test_a_cloud_whose_ground_was_removed_keeps_what_is_clear_of_its_lowest_returns(data, name):
+    for xyz in some_sweeps(data, name):
+        height_m = fit_ground(xyz).height_above(xyz)
+        is_clear = height_m[height_m > CUT_M] > CUT_M + GROUND_MARGIN_M
+        assert ground_mask(xyz[height_m > CUT_M])[is_clear].mean() < HARMLESS_SHARE
 
 
 SCENES = {

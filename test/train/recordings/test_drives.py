@@ -22,7 +22,11 @@ def scored(name, stretch, folder):
 def test_a_street_with_walls_seen_through_gaps(data, tmp_path):
     report, figures = scored("av1", slice(10, 70), tmp_path)
     assert not report.warnings()
-    assert figures["moving_error"] < 0.204  # The first release's, on this stretch.
+    # A mover's error should stay under half the speed that counts as motion. The scorer gives it in cm per 0.1 s.
+    assert figures["moving_cm"] / 10 < Settings().moving_speed_m_s / 2
+    # This figure weighs every speed alike, and one that is missed counts 1. So it holds the slow movers, which the
+    # first hardly feels: missing one speed in five fails, however exact the others are.
+    assert figures["moving_error"] < 1 / 5
     assert figures["missed"] <= 0.02
     assert figures["id_changes"] <= 2
     assert figures["ghosts"] <= 3
