@@ -9,14 +9,14 @@ import numpy as np
 from uniflow_core.common.arrays import Array, Float32, UInt8
 from uniflow_core.common.jit import inline, plain, prange, threaded, unsigned
 from uniflow_core.common.types import Flow, State
-from uniflow_core.io.cloud import FLOAT32, UINT8, Cloud, Field
+from uniflow_core.io.cloud import FLOAT32, UINT8, UINT32, Cloud, Field
 
 VELOCITY_FIELDS = ("flow_vx", "flow_vy", "flow_vz")
 FULL_COLOUR_M_S = 10.0
+"""The speed of town traffic, at which a mover's colour is fully saturated."""
 
 _FLOW_FIELDS = (*VELOCITY_FIELDS, "flow_speed", "flow_state")
-_UINT32 = 6
-_TYPES = {"flow_state": UINT8, "flow_object_id": _UINT32}
+_TYPES = {"flow_state": UINT8, "flow_object_id": UINT32}
 _GREYS = (0x3A4250, 0x404040, 0xA8A8A8)  # By state.
 _NO_WORDS = np.empty(0, np.uint32)
 _LEAST_SATURATION = 0.55  # So that a walker stands out from the greys.

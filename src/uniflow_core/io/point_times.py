@@ -36,7 +36,7 @@ _SPLIT = (  # Times in two fields, with the seconds in a unit of each.
 )
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _SHORTEST_S, _LONGEST_S = 0.002, 0.6  # Of a scan. They are under a thousandfold apart, so one unit at most fits.
-_NEAR_S = 0.25
+_NEAR_S = 0.25  # Absolute times further from the stamp than a slow scan lasts come from another clock.
 _ORIGINS = {
     "stamp": "from the stamp",
     "absolute": "on the stamp's clock",

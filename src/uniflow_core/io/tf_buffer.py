@@ -14,7 +14,7 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.io.cloud import stamp_ns
 from uniflow_core.ops.se3 import invert, make_pose
 
-_HISTORY_NS = 30 * 10**9
+_HISTORY_NS = 30 * 10**9  # Bounds the memory, and is far longer than any cloud waits for its pose.
 _LATE_NS = 10**9  # A transform this much older than its link's newest is late, or the first of a restarted clock.
 _RIVALRY_NS = 2 * 10**9  # A parent that changes twice within this time has two publishers.
 _STAMP = attrgetter("stamp_ns")

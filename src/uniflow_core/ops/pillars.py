@@ -10,9 +10,10 @@ from uniflow_core.common.jit import inline, plain, serial, unsigned
 from uniflow_core.ops.bits import bits_before, count_before
 from uniflow_core.ops.lanes import WIDTH
 
+# The grid is the network's input: weights fit only the one that they were trained on.
 CELL_M = 0.32
-HALF_WIDTH_M = 102.4
 SIDE = 640
+HALF_WIDTH_M = SIDE * CELL_M / 2
 BANDS = 8
 SWEEPS = 3
 

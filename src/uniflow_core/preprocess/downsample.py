@@ -12,7 +12,9 @@ UNUSED, GROUND = -1, -2
 """In place of a row, for the points that a model does not see."""
 
 VOXEL_M = 0.1
-_MAX_HEIGHT_M = 50.0
+"""The shipped network was trained on centroids of voxels this large."""
+
+_MAX_HEIGHT_M = 50.0  # Points further above or below the ground are not traffic, and would only widen the grids.
 _COUNT = 3  # The column after a voxel's sums of x, y and z.
 
 

@@ -16,15 +16,18 @@ from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.ground import GroundSurface, surface_z
 
 # Pixels are 0.22 to 0.45 degrees wide, and 0.45 high at the horizon. They reach 59 degrees up and down.
-_COLUMNS, _ROWS, _ROWS_PER_SLOPE = 1024, 160, 128
+# The shipped network was trained on such images.
+_COLUMNS, _ROWS = 1024, 160
+_ROWS_PER_SLOPE = 128
 _BEAM_GAP_ROWS = 9  # Beams further apart than this, 4 degrees, say nothing of what lies between them.
-_MAX_CM, _ALL_BITS = 65000, 65535
+_MAX_CM = 65000  # Ranges are held in 16 bits.
+_ALL_BITS = 0xFFFF
 _NEAREST, _FURTHEST = range(2)
 _NOISE_M, _CLEAR_M = 0.04, 0.3  # A ray must end beyond a place by the first to count, and by both to count fully.
 
-_ROOF_HEIGHT_M = 1.8
-_GRAZING = math.tan(math.radians(3))
-_GROUND_STRIDE = 37
+_ROOF_HEIGHT_M = 1.8  # Where the sensor is taken to be, if it cannot be at the cloud's origin.
+_GRAZING = math.tan(math.radians(3))  # Rays flatter than this cannot make half of the ground's returns.
+_GROUND_STRIDE = 37  # A sample of the points is enough. A prime stride meets every beam.
 
 
 class RangeImage(NamedTuple):

@@ -11,15 +11,21 @@ from uniflow_core.common.jit import serial, single, unsigned
 from uniflow_core.models.baselines.kd_tree import NONE, KdTree, kd_order
 from uniflow_core.ops.se3 import invert, transform
 
+# Every value here is OpenSceneFlow's.
 MIN_POINTS = 20
-
-_MAX_POINTS = 10_000
+_MAX_POINTS = 10_000  # A larger part is sampled.
 _MAX_SHIFT_M = 1.67  # Between two sweeps, whatever their interval.
 _NEAR_M = 0.1  # The histogram's step, and the reach of a match.
-_MIN_EXTENT_RATIO, _MIN_OVERLAP, _MAX_TILT, _MAX_ERROR_M = 0.1, 0.2, math.radians(9), 0.2
-_SIDE_BINS, _HEIGHT_BINS, _SIDE_M = 35, 3, 3.4
-_PEAKS, _PEAK_WINDOW = 5, 11
-_MAX_ITERATIONS, _LEAST_GAIN = 100, 1e-6
+_MIN_EXTENT_RATIO = 0.1  # Parts that differ more in size are not tried.
+_MIN_OVERLAP = 0.2  # A match needs this share of its points in reach,
+_MAX_TILT_RAD = math.radians(9)  # no more roll or pitch than this,
+_MAX_ERROR_M = 0.2  # and a smaller mean distance than this.
+_SIDE_BINS, _HEIGHT_BINS = 35, 3  # Of the histogram of shifts, from which ICP starts.
+_SIDE_M = 3.4  # Its width.
+_PEAKS = 5  # So many of its maxima are tried,
+_PEAK_WINDOW_BINS = 11  # each the highest in a window this wide.
+_MAX_ITERATIONS = 100
+_LEAST_GAIN = 1e-6  # ICP stops when its error changes by a smaller share.
 
 
 class Part(NamedTuple):
@@ -62,7 +68,7 @@ def match(source: Part, target: Part) -> Match | None:
     there_m, back_m = _distances_m(pose, source.tree, target.tree), _distances_m(invert(pose), target.tree, source.tree)
     a, b, total = np.count_nonzero(there_m < _NEAR_M), np.count_nonzero(back_m < _NEAR_M), len(there_m) + len(back_m)
     overlap, error_m = min(a / (total - b), b / (total - a)), float(min(there_m.mean(), back_m.mean()))
-    is_plausible = shift_m <= _MAX_SHIFT_M and max(abs(roll), abs(pitch)) <= _MAX_TILT and overlap >= _MIN_OVERLAP
+    is_plausible = shift_m <= _MAX_SHIFT_M and max(abs(roll), abs(pitch)) <= _MAX_TILT_RAD and overlap >= _MIN_OVERLAP
     return Match(pose, error_m) if is_plausible and error_m < _MAX_ERROR_M else None
 
 
@@ -88,7 +94,7 @@ def voted_shifts_m(moving: Float32, fixed: Float32) -> Float64:
     by_height = np.ascontiguousarray(fixed[np.argsort(fixed[:, 2])].T)
     firsts, ends = (np.searchsorted(by_height[2], moving[:, 2] + rise_m) for rise_m in (-_NEAR_M, _NEAR_M))
     counts = _histogram(moving, by_height, firsts, ends)
-    peaks = np.argwhere((counts == maximum_filter(counts, _PEAK_WINDOW, mode="constant")) & (counts > 0))
+    peaks = np.argwhere((counts == maximum_filter(counts, _PEAK_WINDOW_BINS, mode="constant")) & (counts > 0))
     fullest = peaks[np.argsort(-counts[tuple(peaks.T)], kind="stable")[:_PEAKS]]
     return fullest * _NEAR_M - (_MAX_SHIFT_M, _MAX_SHIFT_M, _NEAR_M)  # As published, though the bins are narrower.
 

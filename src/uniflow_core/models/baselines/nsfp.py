@@ -22,7 +22,10 @@ from uniflow_core.models.baselines.pairs import PairMethod
 from uniflow_core.models.baselines.prior import Prior
 
 _SEED = 0
-_LEARNING_RATE, _MAX_STEPS, _LEAST_GAIN = 8e-3, 5000, 5e-5
+# OpenSceneFlow's values.
+_LEARNING_RATE = 8e-3
+_MAX_STEPS = 5000
+_LEAST_GAIN = 5e-5  # A step that lowers the loss by less counts towards stopping early.
 
 Loss = Callable[[Float32], tuple[float, Float32]]
 

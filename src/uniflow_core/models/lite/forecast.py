@@ -16,7 +16,7 @@ FORECAST_FEATURES = 16
 _SHIFT_X, _SHIFT_Y, _DIRECTION_X, _DIRECTION_Y, _SIGMA, _LENGTH, _TO_CENTRE_X, _TO_CENTRE_Y = range(
     BANDS, FORECAST_FEATURES
 )
-_MARGIN_M = 0.25
+_MARGIN_M = 0.25  # Around a forecast box, as in training.
 
 
 class CellForecast(NamedTuple):

@@ -14,9 +14,9 @@ from uniflow_core.models.lite.proposal import Proposer
 from uniflow_core.ops.pillars import HALF_WIDTH_M, make_pillars
 from uniflow_core.preprocess.prepared import FlatWindow, Window, flatten_window
 
-_SLOPE_BASE_M = 2.5
-# On an object fast enough to throw up spray, a point with under this share of its best confidence is left still.
-_SPRAYS_M_S, _BELONGS = 6.0, 0.8
+_SLOPE_BASE_M = 2.5  # The ground's slope is taken this far before and behind a point: over a car's length.
+_SPRAYS_M_S = 6.0  # On an object fast enough to throw up spray,
+_BELONGS = 0.8  # a point with under this share of the object's best confidence is left still.
 
 
 class Shifts(NamedTuple):

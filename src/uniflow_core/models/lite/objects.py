@@ -10,11 +10,11 @@ from uniflow_core.common.jit import inline, serial
 from uniflow_core.models.lite.features import SHIFT, SHIFT_X, SHIFT_Y, SIGMA, TO_CENTRE, TO_CENTRE_X, TO_CENTRE_Y
 from uniflow_core.ops.pillars import CELL_M, HALF_WIDTH_M, Pillars
 
-_CANDIDATE_LOGIT = -1.5
+_CANDIDATE_LOGIT = -1.5  # A chance of 18% to move. The second stage was trained on points above it.
 _LIKELY = 0.4  # A group with no point this likely to move is hardly ever found to, so only training measures it.
-_MAX_OBJECTS = 512
-_MAX_PROBES = 80
-_MAX_VOTE_M = 12.0
+_MAX_OBJECTS = 512  # Bounds a sweep's time.
+_MAX_PROBES = 80  # The points of an object that registration uses, as in training.
+_MAX_VOTE_M = 12.0  # No point of a lorry is further from its centre.
 
 
 class Objects(NamedTuple):

@@ -23,10 +23,12 @@ _FIT_FINE, _FIT, _FIT_VACATED, _HAS_OLDER, _OLDER_FIT, _OLDER_FIT_VACATED, _STIL
 _LENGTH, _FROM_GUESS, _ALONG_GUESS, _GUESS_LENGTH, _EXTENT_ALONG, _EXTENT_ACROSS = range(7, 13)
 _SIGMA, _VOTER_COUNT, IS_NEAR_GUESS = range(13, START_FEATURES)
 
-_TOP_SPEED_M_S, _MAX_SHIFT_M = 45.0, 10.0
+# The network was trained on starts that were found with these values.
+_TOP_SPEED_M_S = 45.0  # Motorway traffic.
+_MAX_SHIFT_M = 10.0  # Bounds the search's time after a long interval.
 _SURE_M = 0.08  # Registration reaches a guess this good by itself.
-_COARSE_M, _FINE_M = 0.25, 0.07
-_VOTERS = 32
+_COARSE_M, _FINE_M = 0.25, 0.07  # The steps of the search, and of refining its peaks.
+_VOTERS = 32  # At most so many of an object's points vote for a shift.
 _STILL_THERE = 0.35  # The vote of an earlier point whose cell is still occupied, and so may not have moved.
 
 
