@@ -16,6 +16,10 @@ from uniflow_core.stream.rate_monitor import RateMonitor
 from uniflow_core.stream.records import PosedCloud, ReceivedCloud
 from uniflow_core.stream.sectors import SectorAssembler
 
+# What cutting may add to the movers' relative error: as much as 3 ms wrong in the 100 ms between two views of a thing.
+# The shortest sector here lasts 17 ms, so a point that gets the time of the wrong sector fails by far.
+TIMING_ERROR = 3 / 100
+
 
 @pytest.fixture(scope="module")
 def drive(data):
@@ -76,7 +80,7 @@ def whole(drive, tmp_path_factory):
 def test_sectors_are_as_accurate_as_whole_sweeps(drive, whole, tmp_path, edges_deg, has_odometry):
     error, false_moving, report = figures(cut(drive, edges_deg), tmp_path, has_odometry)
     print(f"\nwhole {whole[0]:.3f}, sectors {error:.3f}")
-    assert error <= whole[0] + 0.03
+    assert error <= whole[0] + TIMING_ERROR
     assert false_moving <= whole[1] + 0.002
     assert not report.warnings()
     assert any("only a sector" in choice for choice in report.choices)
@@ -87,7 +91,7 @@ def test_a_lost_sector_does_not_shift_the_turns(drive, whole, tmp_path):
     error, false_moving, _ = figures(
         cut(drive, range(90, 451, 60), lost=[(2, 5), (6, 0), (9, 0), (9, 1), (7, 2)]), tmp_path
     )
-    assert error <= whole[0] + 0.03
+    assert error <= whole[0] + TIMING_ERROR
     assert false_moving <= whole[1] + 0.002
 
 
@@ -127,7 +131,7 @@ def ticked_figures(drive, parts, folder, has_odometry=True, hindsight=False):
 def test_sectors_that_shift_are_as_accurate_as_whole_sweeps(drive, whole, tmp_path, ticks_s, scan, has_odometry):
     error, false_moving, report = ticked_figures(drive, ticked(*drive, ticks_s, False, **scan), tmp_path, has_odometry)
     print(f"\nwhole {whole[0]:.3f}, shifting sectors {error:.3f}")
-    assert error <= whole[0] + 0.03
+    assert error <= whole[0] + TIMING_ERROR
     assert false_moving <= whole[1] + 0.002
     assert not report.warnings()
     assert any("shift from turn to turn" in choice for choice in report.choices)
@@ -141,7 +145,7 @@ def test_snapshots_a_varying_number_of_ticks_apart_are_as_accurate_as_whole_swee
         ticked_figures(drive, ticked(*drive, ticks(rate_hz), rate_hz > 10), tmp_path)[0] for rate_hz in (10, 25, 45)
     ]
     print(f"\nwhole {errors[0]:.3f}, snapshots {errors[1]:.3f} and {errors[2]:.3f}")
-    assert max(errors[1:]) <= errors[0] + 0.03
+    assert max(errors[1:]) <= errors[0] + TIMING_ERROR
 
 
 @pytest.mark.parametrize(("name", "is_snapshot"), [("av1", True), ("kitti-0009", False)])
@@ -153,7 +157,7 @@ def test_hindsight_is_as_accurate_on_sectors_that_shift(data, tmp_path, name, is
         for rate_hz in (10, 25)
     )
     print(f"\nin hindsight, whole {whole[0]:.3f}, shifting sectors {shifting[0]:.3f}")
-    assert shifting[0] <= whole[0] + 0.03
+    assert shifting[0] <= whole[0] + TIMING_ERROR
     assert shifting[1] <= whole[1] + 0.002
 
 
