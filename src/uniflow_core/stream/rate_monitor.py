@@ -3,10 +3,10 @@
 from collections import deque
 
 _PAUSE_NS = 5 * 10**9  # A longer gap is a stopped driver, not loss.
-_MIN_PERIOD_NS = 10**7
+_MIN_PERIOD_NS = 10**7  # No LiDAR scans faster, so clouds nearer in time are repeats or parts of one scan.
 _EXACT, _UNEVEN = 0.015, 0.15  # How far an interval may be from whole periods, as a share of one.
 _FEWEST, _ENOUGH = 3, 40  # Intervals that tell a steady sensor from a varying tick: if they are exact, and if not.
-_GAP = 1.6  # Periods.
+_GAP = 1.6  # Periods. Over halfway to two, so that a late cloud is not a lost one.
 
 
 class RateMonitor:
@@ -20,7 +20,8 @@ class RateMonitor:
 
     def follow(self, stamp_ns: int) -> int:
         """Take the next cloud's stamp, and return how many more are now known to be missing."""
-        interval_ns, self.stamp_ns = 0 if self.stamp_ns is None else stamp_ns - self.stamp_ns, stamp_ns
+        interval_ns = 0 if self.stamp_ns is None else stamp_ns - self.stamp_ns
+        self.stamp_ns = stamp_ns
         if not _MIN_PERIOD_NS < interval_ns < _PAUSE_NS:
             return 0
         self._intervals_ns.append(interval_ns)
@@ -29,7 +30,8 @@ class RateMonitor:
         self.period_ns = period_ns = sorted(self._intervals_ns)[(known - 1) // 4]
         if known < _FEWEST or (known < _ENOUGH and self._count_off(period_ns, _EXACT)):
             return 0
-        gaps_ns, self._unjudged_ns = [each for each in self._unjudged_ns if each >= _GAP * period_ns], []
+        gaps_ns = [each for each in self._unjudged_ns if each >= _GAP * period_ns]
+        self._unjudged_ns = []
         return sum(self._missing_in(gap_ns, period_ns) for gap_ns in gaps_ns)
 
     def _missing_in(self, gap_ns: int, period_ns: int) -> int:
