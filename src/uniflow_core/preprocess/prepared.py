@@ -11,7 +11,7 @@ from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.downsample import GROUND, UNUSED, select_points
 from uniflow_core.preprocess.ground import GroundSurface
 from uniflow_core.preprocess.sites import MAX_APART_M, find_sites, fit_ground_at, ranges_m
-from uniflow_core.preprocess.visibility import BLIND, RangeImage, Sight, make_sight, range_image
+from uniflow_core.preprocess.visibility import BLIND, RangeImage, Visibility, make_visibility, range_image
 
 _MIN_POINTS = 10  # A cloud with fewer is as good as empty, and the next must not be compared with it.
 
@@ -106,7 +106,7 @@ class FlatWindow:
     ages_s: tuple[float, ...]
     ego_shift_m: Float64
     """(2,): where the sensor was in the previous sweep."""
-    sight: Sight = BLIND
+    sight: Visibility = BLIND
 
 
 def prepare_sweep(
@@ -161,5 +161,5 @@ def flatten_window(window: Window, with_sight: bool = False) -> FlatWindow:
     poses = [invert(newest.odom_from_level) @ sweep.odom_from_level for sweep in window]
     points = tuple(newest.ground.flatten(pose, sweep.xyz) for pose, sweep in zip(poses, window, strict=True))
     ages_s = tuple(abs(newest.stamp_ns - sweep.stamp_ns) / 1e9 for sweep in window)
-    sight = make_sight([sweep.images for sweep in window], poses, newest.ground) if with_sight else BLIND
+    sight = make_visibility([sweep.images for sweep in window], poses, newest.ground) if with_sight else BLIND
     return FlatWindow(points, ages_s, poses[1][:2, 3], sight)

@@ -41,7 +41,7 @@ class RangeImage(NamedTuple):
     """The rows under this one, and those over the last, have no returns and are left out."""
 
 
-class Sight(NamedTuple):
+class Visibility(NamedTuple):
     """A window's range images, to be asked about places in its flat frame."""
 
     range_cm: Array
@@ -56,7 +56,7 @@ class Sight(NamedTuple):
     """The newest sweep's `GroundSurface.nodes_m`."""
 
 
-BLIND = Sight(
+BLIND = Visibility(
     np.empty((0, _COLUMNS, 2), np.uint16),
     np.empty((0, 3), np.int32),
     np.empty((0, 3, 4), np.float32),
@@ -86,7 +86,9 @@ def surprise(images: Sequence[RangeImage], seer_from_seen: Float64, xyz: Float32
     return np.minimum(most, unoccupied, out=most)
 
 
-def make_sight(images: Sequence[Sequence[RangeImage]], poses: Sequence[Float64], ground: GroundSurface) -> Sight:
+def make_visibility(
+    images: Sequence[Sequence[RangeImage]], poses: Sequence[Float64], ground: GroundSurface
+) -> Visibility:
     """Join each sweep's images, given its pose in the newest one's frame, and the newest one's ground."""
     if not images[0]:
         return BLIND
@@ -96,11 +98,11 @@ def make_sight(images: Sequence[Sequence[RangeImage]], poses: Sequence[Float64],
     rows = [(first, first + len(cm), end - len(cm)) for (_, cm, first), end in zip(joined, ends, strict=True)]
     range_cm = np.concatenate([image.range_cm for image in joined])
     starts = np.cumsum([0, *map(len, images)], dtype=np.int32)
-    return Sight(range_cm, np.array(rows, np.int32), np.array(views, np.float32), starts, ground.nodes_m)
+    return Visibility(range_cm, np.array(rows, np.int32), np.array(views, np.float32), starts, ground.nodes_m)
 
 
 @inline
-def look(sight: Sight, sweep: int, x: float, y: float, height_m: float) -> tuple[float, float]:
+def look(sight: Visibility, sweep: int, x: float, y: float, height_m: float) -> tuple[float, float]:
     """Return how surely, from 0 to 1, a sweep saw through a place, and how surely it could not see it.
 
     Both are 0 where it saw a surface. Of several LiDARs, one that saw a surface outweighs one that saw through.

@@ -9,7 +9,7 @@ from uniflow_core.common.jit import serial, single, unsigned
 from uniflow_core.models.lite.forecast import FORECAST_FEATURES, CellForecast
 from uniflow_core.ops.pillars import BANDS, CELL_M, HALF_WIDTH_M, SWEEPS, Pillars, bin_index
 from uniflow_core.preprocess.prepared import FlatWindow
-from uniflow_core.preprocess.visibility import Sight, look
+from uniflow_core.preprocess.visibility import Visibility, look
 
 GUESSES = 5
 # Columns of a cell's guesses: its shift, the expected error of that, and the way to its object's centre.
@@ -48,7 +48,7 @@ def window_context(window: FlatWindow) -> Float64:
 
 @serial
 def cell_features(
-    pillars: Pillars, sight: Sight, forecast: CellForecast, context: Float64, first: int, last: int
+    pillars: Pillars, sight: Visibility, forecast: CellForecast, context: Float64, first: int, last: int
 ) -> Float32:
     """Return FEATURES for each of a range of cells, and then MEMORY_FEATURES unless the window is blind."""
     features = np.zeros((last - first, FEATURES + MEMORY_FEATURES * (len(sight.starts) > 0)), np.float32)
@@ -72,7 +72,7 @@ def cell_features(
 
 
 @serial
-def point_sights(sight: Sight, xyz: Float32, shift_m: Float32, ratios: Float64) -> Float32:
+def point_sights(sight: Visibility, xyz: Float32, shift_m: Float32, ratios: Float64) -> Float32:
     """Return (N, SIGHTS) for the places where N points were, if they kept up (N, 2) shifts. Zeros if blind."""
     sights = np.zeros((len(xyz), SIGHTS), np.float32)
     for r in range(len(sight.starts) - 2):
@@ -84,7 +84,7 @@ def point_sights(sight: Sight, xyz: Float32, shift_m: Float32, ratios: Float64) 
 
 @serial
 def _describe_sights(
-    pillars: Pillars, sight: Sight, earlier: int, is_vacated: int, first: int, features: Float32
+    pillars: Pillars, sight: Visibility, earlier: int, is_vacated: int, first: int, features: Float32
 ) -> None:
     """Average what an earlier sweep saw at each bin's newest points, or if `is_vacated` the other way round."""
     starts, points = pillars.starts, pillars.points

@@ -31,7 +31,7 @@ from uniflow_core.ops.neighbours import (
 )
 from uniflow_core.ops.pillars import Pillars
 from uniflow_core.preprocess.prepared import FlatWindow
-from uniflow_core.preprocess.visibility import Sight, look
+from uniflow_core.preprocess.visibility import Visibility, look
 
 MATCH_FEATURES = 28
 BLIND_MATCH_FEATURES = 24
@@ -62,7 +62,7 @@ class Past(NamedTuple):
     """What probes are matched against."""
 
     pillars: Pillars
-    sight: Sight
+    sight: Visibility
     ratios: Float64
     """The earlier sweeps' ages, in intervals."""
 
@@ -130,7 +130,13 @@ def match_object(
 
 @threaded
 def _match(
-    probes: Float32, own: Float32, motion: Float32, objects: Objects, pillars: Pillars, sight: Sight, ratios: Float64
+    probes: Float32,
+    own: Float32,
+    motion: Float32,
+    objects: Objects,
+    pillars: Pillars,
+    sight: Visibility,
+    ratios: Float64,
 ) -> tuple[Float32, Float32, Float32]:
     shape = (len(ratios), len(probes))
     features = np.empty((*shape, MATCH_FEATURES), np.float32)

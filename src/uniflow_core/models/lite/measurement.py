@@ -21,7 +21,7 @@ from uniflow_core.models.lite.registration import WIDTH
 from uniflow_core.models.lite.search import IS_NEAR_GUESS, START_FEATURES, STARTS, Search, make_search, search_object
 from uniflow_core.ops.pillars import Pillars
 from uniflow_core.preprocess.prepared import FlatWindow
-from uniflow_core.preprocess.visibility import Sight
+from uniflow_core.preprocess.visibility import Visibility
 
 _EVIDENCE = ("read", "think", "summarise.0")
 _STEP = (*(f"evidence.{name}" for name in _EVIDENCE), "advise", "weigh")
@@ -102,7 +102,7 @@ def _measure(
     points: _Points,
     objects: Objects,
     pillars: Pillars,
-    sight: Sight,
+    sight: Visibility,
     search: Search,
     shares: Array,
     out: Measurements,

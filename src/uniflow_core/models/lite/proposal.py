@@ -20,7 +20,7 @@ from uniflow_core.ops.sparse.backends import resolve_backend
 from uniflow_core.ops.sparse.rectified import RectifiedConvolution, convolve_tile, padded
 from uniflow_core.ops.transfer import download, upload
 from uniflow_core.preprocess.prepared import FlatWindow
-from uniflow_core.preprocess.visibility import Sight
+from uniflow_core.preprocess.visibility import Visibility
 
 _LAYERS = ("narrow", "widen", "recall", "head")
 _NARROW, _WIDEN, _RECALL, _HEAD = map(_LAYERS.index, ("narrow", "widen", "recall", "head"))
@@ -77,7 +77,7 @@ def _enter(
     embedding: _Embedding,
     layers: Layers,
     pillars: Pillars,
-    sight: Sight,
+    sight: Visibility,
     forecast: CellForecast,
     context: Float64,
     embedded: Float32,

@@ -8,7 +8,7 @@ from uniflow_core.common.arrays import Array, Bool, Float32, Float64, Int32, UIn
 from uniflow_core.common.jit import serial
 from uniflow_core.ops.se3 import invert
 from uniflow_core.ops.voxel_hash import find_key, new_slots, number_key, voxel_key_at
-from uniflow_core.preprocess.visibility import Sight, look, make_sight
+from uniflow_core.preprocess.visibility import Visibility, look, make_visibility
 from uniflow_train.results.hindsight.chunk import Chunk
 from uniflow_train.results.hindsight.linking import Sightings
 from uniflow_train.results.hindsight.track import Track
@@ -55,7 +55,7 @@ def view_all(chunk: Chunk) -> list[Views]:
     for number, sweep in enumerate(chunk.sweeps):
         others = np.setdiff1d(np.clip(number + np.append(steps, -steps), 0, len(chunk) - 1), number)
         poses = list(invert(chunk.poses[number]) @ chunk.poses[others])
-        sight = make_sight([chunk.sweeps[other].images for other in others], poses, sweep.ground)
+        sight = make_visibility([chunk.sweeps[other].images for other in others], poses, sweep.ground)
         is_free, is_hidden = _look_all(sight, np.column_stack([sweep.xyz[:, :2], chunk.heights_m[number]]))
         found = np.column_stack([_contents(keys[number], *tables[other]) for other in others])
         is_occupied = found == _STILL
@@ -125,7 +125,7 @@ def _contents(keys: Array, slots: Int32, distinct: Array, contents: UInt8) -> UI
 
 
 @serial
-def _look_all(sight: Sight, place_m: Float32) -> tuple[Bool, Bool]:
+def _look_all(sight: Visibility, place_m: Float32) -> tuple[Bool, Bool]:
     shape = (len(place_m), len(sight.starts) - 1)
     is_free, is_hidden = np.empty(shape, np.bool_), np.empty(shape, np.bool_)
     for sweep in range(shape[1]):
