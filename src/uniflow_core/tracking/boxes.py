@@ -10,7 +10,8 @@ from uniflow_core.tracking.tracks import SIZES_KEPT, VELOCITY, Tracks, lengths
 
 _MIN_SIZE_M = 0.2  # A single face or point still gets a box that can be seen.
 _STEERS_M_S = 1.0  # At this speed, and above its own uncertainty, the velocity's direction counts half as the heading.
-_MEMORY_S = 60.0  # How long a size lasts unseen: a car may show only its rear for that long.
+_VEHICLE_M = 2.5  # No walker is longer.
+_VEHICLE_MEMORY_S, _WALKER_MEMORY_S = 60.0, 2.0  # How long a size lasts unseen. Walkers change shape, and company.
 _CENTRING = 0.1  # The share of its slack that a box gives up each sweep, so that it cannot drift off its points.
 _ABOVE_M = 0.5  # Points further over a box, as of a crown or a bridge, are not in it.
 _X, _Y, _COSINE, _SINE, _HALF_LENGTH, _HALF_WIDTH, _TOP = range(7)
@@ -39,7 +40,8 @@ def fit(tracks: Tracks, place_m: Float32, owner: Array, elapsed_s: float) -> Non
     outline = outlines(tracks, 0.0)
     low_m, high_m = _extents(outline, place_m, owner)
     seen_m = np.maximum(high_m - low_m * (1, 1, 0), _MIN_SIZE_M)
-    faded_m = tracks["largest_m"] * math.exp(-elapsed_s / _MEMORY_S)
+    memory_s = np.where(tracks["size_m"][:, 0] > _VEHICLE_M, _VEHICLE_MEMORY_S, _WALKER_MEMORY_S)
+    faded_m = tracks["largest_m"] * np.exp(-elapsed_s / memory_s)[:, None, None]
     tracks["largest_m"] = -np.sort(-np.dstack([faded_m, seen_m]))[..., :SIZES_KEPT]
     tracks["size_m"] = np.maximum(tracks["largest_m"][..., -1], seen_m)
 
