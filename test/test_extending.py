@@ -57,7 +57,7 @@ def test_a_method_without_weights_is_evaluated_and_runs(store, tmp_path, monkeyp
 
     assert error_of("one-shift", store, tmp_path) != error_of("ego-motion", store, tmp_path)
     assert np.nanmax(abs(predicted("one-shift", store, tmp_path))) > 0
-    rng, estimator = np.random.default_rng(0), FlowEstimator("One_Shift")
+    rng, estimator = np.random.default_rng(0), FlowEstimator("One_Shift", ego_motion="none")
     road, box = rng.uniform((-20, -20, -1.5), (20, 20, -1.5), (9000, 3)), rng.uniform((5, 1, -1), (7, 2, 0), (300, 3))
     for i in range(2):
         flow = estimator.step(Sweep(np.vstack([road, box + (0.4 * i, 0, 0)]), i * 10**8))

@@ -15,6 +15,8 @@ from uniflow_core.common.errors import UniflowError, brief
 
 def raise_unless_damage(error: Exception, path: Path) -> None:
     """Raise the system's error, with the file's name, even if a parser has wrapped it in an error of its own."""
+    if isinstance(error, UniflowError) and isinstance(error.__context__, FileNotFoundError):  # It has a better remedy.
+        raise error
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, OSError) and not is_damage(cause):

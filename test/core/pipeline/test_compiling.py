@@ -18,9 +18,16 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.pipeline import compiling
 from toy_kernel import twice
 compiling._PROGRESS_S = 0
+compiling._HELPER = [sys.executable, "endless_helper.py"]
 with compiling.compiling(Settings()), compiling.compiling(Settings()):
     print(twice(2), flush=True)
     sys.stdin.read()
+"""
+ENDLESS_HELPER = """
+import runpy, threading
+from uniflow_core.models.lite.measurement import Measurer
+Measurer.__call__ = lambda *_: threading.Event().wait()  # Its work never ends, whatever the caches hold.
+runpy.run_module("uniflow_core.models.lite.rehearsal", run_name="__main__")
 """
 REHEARSAL = """
 import gc, numba
@@ -42,6 +49,7 @@ assert len(needed) == 1 and registrations() == needed, registrations()
 def start(tmp_path):
     kernel = "from uniflow_core.common.jit import serial\n@serial\ndef twice(x):\n    return 2 * x\n"
     (tmp_path / "toy_kernel.py").write_text(kernel)
+    (tmp_path / "endless_helper.py").write_text(ENDLESS_HELPER)
     environment = os.environ | {"NUMBA_NUM_THREADS": "2", "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     processes = []
@@ -84,13 +92,14 @@ def test_a_helper_that_dies_does_no_harm(start):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_no_helper_is_left_behind(start, tmp_path, ending):
+def test_no_helper_is_left_behind(start, ending):
     process, (helper,) = start()
     process.send_signal(ending)
     assert process.wait() == -ending
-    while is_running(helper):
+    give_up_s = time.monotonic() + 120
+    while is_running(helper) and time.monotonic() < give_up_s:
         time.sleep(0.01)
-    assert not list(tmp_path.glob("cache/**/measurement._measure-*")), "it ended only when its work was done"
+    assert not is_running(helper)
 
 
 def test_the_helper_compiles_the_very_kernel_that_the_model_calls(estimator):

@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from helpers import town_sweeps
 from uniflow_core import FlowEstimator, State, Sweep, UniflowError
+from uniflow_core.models.lite import focus
 from uniflow_core.ops.se3 import invert, make_pose, transform
 
 
@@ -140,9 +141,24 @@ def whole_and_split(estimator):
     return whole, joined
 
 
-def test_two_lidars_are_estimated_as_one(estimator):
+OTHER_CONTEXT = pytest.mark.xfail(
+    strict=True, raises=AssertionError, reason="two viewpoints focus on other tiles, and a car's speed differs a little"
+)
+
+
+@pytest.mark.parametrize("is_focused", [False, pytest.param(True, marks=OTHER_CONTEXT)])
+def test_two_lidars_are_estimated_as_one(estimator, is_focused, monkeypatch):
+    if not is_focused:
+        monkeypatch.setattr(focus, "_FEW_POINTS", np.inf)
     whole, joined = whole_and_split(estimator)
     assert np.isclose(joined, whole.velocities, atol=0.05, equal_nan=True).mean() > 0.995
+
+
+def test_two_lidars_are_as_accurate_as_one_with_the_focus(estimator):
+    """The known failure above would excuse a difference of any size. The limit is that of the docs for a split."""
+    (whole, joined), (sweeps, truths) = whole_and_split(estimator), town_sweeps()
+    one, two = (errors(flow, sweeps[-1], truths[-1])[0] for flow in (whole, replace(whole, velocities=joined)))
+    assert two < one + 0.02
 
 
 def test_icp_takes_a_rounded_mount():
