@@ -76,6 +76,8 @@ class PreparedSweep:
     odom_from_level: Float64
     images: tuple[RangeImage, ...] = ()
     """One for each LiDAR, if the model reads them."""
+    is_planar: bool = False
+    """Whether it comes from planar scanners. Its ground is then assumed, and nothing is known of any height."""
 
     @property
     def stamp_ns(self) -> int:
