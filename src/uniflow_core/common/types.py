@@ -11,7 +11,9 @@ from uniflow_core.common.errors import UniflowError
 MAX_POINTS = 5_000_000
 
 _OBJECT_FLOATS = "x y z qx qy qz qw length width height vx vy vz yaw_rate velocity_sigma confidence age_s"
-OBJECT = np.dtype([*((name, "<f4") for name in _OBJECT_FLOATS.split()), ("id", "<u4"), ("points", "<u4")])
+OBJECT = np.dtype(
+    [*((name, "<f4") for name in _OBJECT_FLOATS.split()), ("id", "<u4"), ("points", "<u4"), ("class", "u1")], align=True
+)
 """A tracked object. docs/reference/node.md explains the fields."""
 
 
@@ -25,7 +27,7 @@ class State(IntEnum):
 
 
 class PointClass(IntEnum):
-    """What a model with a semantic head takes a point for."""
+    """What an object is, or what a model with a semantic head takes a point for. VRU is a rider."""
 
     BACKGROUND = 0
     CAR = 1

@@ -42,10 +42,11 @@ class StampedObjects(NamedTuple):
 
     @classmethod
     def read(cls, cloud: Cloud) -> "StampedObjects":
-        """Undo `cloud`."""
+        """Undo `cloud`. Objects that were recorded without a class have 0."""
         objects = np.zeros(len(cloud), OBJECT)
         for name in OBJECT.names or ():
-            objects[name] = cloud.column(name).ravel()
+            if name != "class" or cloud.has(name):
+                objects[name] = cloud.column(name).ravel()
         return cls(cloud.stamp_ns, cloud.frame_id, objects)
 
 

@@ -11,6 +11,7 @@ from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking import boxes, kalman
 from uniflow_core.tracking.association import NO_TRACK, associate
+from uniflow_core.tracking.classes import classify
 from uniflow_core.tracking.detections import Detections, Movers, renumber, summarise
 from uniflow_core.tracking.tracks import POSITION, TRACK, VELOCITY, Tracks, lengths
 
@@ -128,6 +129,7 @@ class Tracker:
         objects["confidence"] = tracks["confidence"] * (1 - tracks["unseen_s"] / (2 * _LOST_S))
         for name in ("yaw_rate", "age_s", "id"):
             objects[name] = tracks[name]
+        objects["class"] = classify(tracks["size_m"], lengths(tracks["state"][:, VELOCITY]))
         return objects
 
     def _merge(self, owner: Array, host: Array) -> Array:
