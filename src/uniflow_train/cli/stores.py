@@ -19,11 +19,15 @@ def simulate(
     sweeps: Annotated[int, Option(min=2, max=100, help="Sweeps per scene.")] = 6,
     beams: Annotated[int | None, Option(min=16, max=128, help="Use one spinning unit with this many.")] = None,
     place: Annotated[Place | None, Option(case_sensitive=False, help="Keep to one kind of place.")] = None,
-    height_m: Annotated[float | None, Option(min=0.3, max=3.5, help="Mount the sensors this high.")] = None,
+    height_m: Annotated[float | None, Option(min=0.3, max=12, help="Mount the sensors this high.")] = None,
+    fixed: Annotated[bool, Option("--fixed", help="Stand the sensors beside the road, 1 to 12 m high.")] = False,
     rate: Annotated[float | None, Option(min=5, max=20, help="Sweeps per second.")] = None,
     rain: Annotated[float | None, Option(min=0, max=1, help="From 0, dry, to 1, heavy.")] = None,
     boxy: Annotated[float, Option(min=0, max=1, help="The share of vehicles that are bare boxes.")] = 0,
     hazards: Annotated[float, Option(min=0, max=1, help="How often gaps, glass, queues and the like appear.")] = 0,
+    variety: Annotated[
+        float, Option(min=0, max=1, help="How often interiors, trailers, crowds, wind and drones appear.")
+    ] = 0,
     workers: Workers = None,
     force: Force = False,
 ) -> None:
@@ -31,7 +35,9 @@ def simulate(
     from uniflow_train.simulation.drive import DriveOptions
     from uniflow_train.simulation.generate import simulate_store
 
-    options = DriveOptions(sweeps, place, beams, height_m, rate, rain=rain, boxy=boxy, hazards=hazards)
+    options = DriveOptions(
+        sweeps, place, beams, height_m, rate, rain=rain, boxy=boxy, hazards=hazards, variety=variety, fixed=fixed
+    )
     simulate_store(output, range(seed, seed + scenes), options, workers, force)
     say(f"Wrote {counted(scenes, 'scene')} into {output}")
 

@@ -1,8 +1,8 @@
-"""Vehicles of 12 to 19 m, whose plain sides show no motion to a sensor alongside."""
+"""Long vehicles, whose plain sides show no motion to a sensor alongside."""
 
 from random import Random
 
-from uniflow_train.simulation.shapes import Shape, block, either_way, wheels
+from uniflow_train.simulation.shapes import Shape, block, car, either_way, wheels
 from uniflow_train.stores.categories import Category
 
 
@@ -11,6 +11,36 @@ def long_vehicle(rng: Random) -> Shape:
     length, width = rng.uniform(12, 19), rng.uniform(2.4, 2.6)
     maker = _bus if rng.random() < 0.35 else _truck
     return either_way(rng, maker(rng, length, width))
+
+
+def tram_or_coach(rng: Random) -> Shape:
+    """One body of 8 to 15 m with flush sides, whose windows return every ray."""
+    u = rng.uniform
+    length, width = u(8, 15), u(2.3, 2.65)
+    top = u(2.7, 3.8)
+    body = block(0, 0, length, width, u(0.2, 0.5), top)
+    solids = [body._replace(roundness=rng.choice((0, u(0, 0.2))), taper_x=rng.choice((0, u(0, 0.08))))]
+    solids += wheels([length * u(0.25, 0.36), -length * u(0.2, 0.33)], width, u(0.35, 0.52))
+    for _ in range(rng.randint(0, 2)):  # Air conditioners and batteries.
+        solids.append(block(length * u(-0.3, 0.3), 0, u(1, 3), width * 0.7, top, top + u(0.15, 0.4)))
+    return either_way(rng, Shape(solids, length, width, Category.BUS))
+
+
+def towing(rng: Random) -> Shape:
+    """A car with a caravan, a horsebox or a flat trailer. The two move as one rigid body."""
+    u = rng.uniform
+    tractor = car(rng, 0)
+    drawbar_m, trailer_m = u(0.7, 1.5), u(2, 7)
+    length, width = tractor.length + drawbar_m + trailer_m, max(tractor.width, u(1.6, 2.4))
+    middle = (trailer_m - length) / 2
+    load = block(middle, 0, trailer_m, width, u(0.35, 0.6), rng.choice((u(0.8, 1.3), u(1.8, 2.9))))
+    solids = [
+        *(solid._replace(x=solid.x + (length - tractor.length) / 2) for solid in tractor.solids),
+        block(middle + (trailer_m + drawbar_m) / 2, 0, drawbar_m + 0.3, 0.15, 0.4, 0.5),
+        load._replace(roundness=rng.choice((0, u(0, 0.4)))),
+        *wheels([middle], width, 0.32),
+    ]
+    return either_way(rng, Shape(solids, length, width, Category.VEHICULAR_TRAILER))
 
 
 def _bus(rng: Random, length: float, width: float) -> Shape:

@@ -18,7 +18,7 @@ from uniflow_train.simulation.places import Place
 from uniflow_train.simulation.raycast import GROUND, Rays, cast
 from uniflow_train.simulation.reflections import Reflections, Scan, mirror_in_glass
 from uniflow_train.simulation.scene import make_world
-from uniflow_train.simulation.sensors import Lidar, make_opposed_pair, make_rig
+from uniflow_train.simulation.sensors import Lidar, aim_down, make_opposed_pair, make_rig, mast_height_m
 from uniflow_train.simulation.world import displacements, poses_at, top_speed
 from uniflow_train.stores.records import Boxes, FlowLabels, SourceSweep
 
@@ -51,6 +51,10 @@ class DriveOptions:
     """Kinds that appear whatever their chance."""
     companion: Motion | None = None
     """How a car in the next lane moves. It is track 1, and level with the ego halfway through the drive."""
+    variety: float = 0.0
+    """From 0 to 1: scales the chance of the kinds of `Hazard` from `INTERIORS` on, which `hazards` does not."""
+    fixed: bool = False
+    """Whether the sensors stand still beside the road, up to 12 m high. Unless `rig` is given, they may tilt down."""
 
 
 class _Returns(NamedTuple):
@@ -70,6 +74,8 @@ class Drive:
     """One reproducible scene. Sweeps are in the base frame, whose origin is on the road."""
 
     def __init__(self, seed: int, options: DriveOptions) -> None:
+        if options.fixed and options.speed_m_s:
+            raise ValueError("a fixed sensor has no speed: leave out `fixed` or `speed_m_s`")
         rng = Random(seed)
         self.seed = seed
         self.sweeps = options.sweeps
@@ -85,16 +91,23 @@ class Drive:
         self.rain = weather.uniform(0.1, 1) * (weather.random() < 0.14) if options.rain is None else options.rain
         self.rain *= not indoors
         height_m = options.height_m or (rng.uniform(0.3, 1.9) if indoors else None)
+        is_on_mast = options.fixed and not indoors
+        if is_on_mast and not height_m:
+            height_m = mast_height_m(rng)
         self.rig = options.rig or make_rig(rng, options.beams, height_m)
         duration_s = self.sweeps * self.interval_s
-        self.hazards = draw_hazards(seed, self.place, duration_s, options.hazards, forced)
+        self.hazards = draw_hazards(seed, self.place, duration_s, options.hazards, forced, options.variety)
         fitter = Random(f"rig {seed}")
         if Hazard.CLOSE_PASS in self.hazards and not (options.rig or options.beams) and fitter.random() < 0.5:
             self.rig = make_opposed_pair(fitter, height_m or fitter.uniform(1.6, 2.2))
         needs = (duration_s, max(lidar.base_from_lidar[2, 3] for lidar in self.rig), self.rain)
-        conditions = Conditions(*needs, options.grade, options.speed_m_s, options.bend, options.boxy)
+        speed_m_s = 0.0 if options.fixed else options.speed_m_s
+        given = (options.grade, speed_m_s, options.bend, options.boxy, options.fixed)
+        conditions = Conditions(*needs, *given, highest_beam=float(self.rig[0].elevations[-1]))
         streams = {kind: stream(seed, kind) for kind in self.hazards}
         self.world = make_world(rng, self.place, conditions, streams, options.companion)
+        if is_on_mast and not options.rig:
+            self.rig = aim_down(fitter, list(self.rig), int(np.sign(self.world.bodies[0]["y"])))
         self._reflections = Reflections.draw(seed, self.hazards)
         self._ground_filter = GroundFilter.draw(stream(seed, Hazard.GROUND_REMOVED))
         # The suspension rocks the sensors, so that their rings wander over what they hit.

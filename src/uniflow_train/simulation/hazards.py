@@ -27,6 +27,12 @@ class Hazard(str, Enum):
     CLOSE_WALKERS = "close-walkers"
     FAR_MOVERS = "far-movers"
     OCCLUSION = "occlusion"
+    INTERIORS = "interiors"
+    BUSES_AND_TRAILERS = "buses-and-trailers"
+    JOINTED_LIMBS = "jointed-limbs"
+    CROWDS = "crowds"
+    WIND = "wind"
+    FLYERS = "flyers"
 
 
 # By place: town, motorway, country, square, hall.
@@ -47,7 +53,16 @@ _CHANCES = {
     Hazard.FAR_MOVERS: (0.4, 0.3, 0.5, 0.5, 0),
     Hazard.OCCLUSION: (0.25, 0.05, 0.2, 0.25, 0),
 }
-_INDOORS = frozenset(kind for kind, chances in _CHANCES.items() if chances[-1])
+# These have a scale of their own, so that a seed keeps its scene at any scale of the others.
+_VARIETY = {
+    Hazard.INTERIORS: (0.7, 0.6, 0.6, 0.7, 0),
+    Hazard.BUSES_AND_TRAILERS: (0.5, 0.5, 0.5, 0.35, 0),
+    Hazard.JOINTED_LIMBS: (0.7, 0.7, 0.7, 0.7, 0.7),
+    Hazard.CROWDS: (0.4, 0, 0.15, 0.65, 0.8),
+    Hazard.WIND: (0.45, 0.3, 0.55, 0.45, 0),
+    Hazard.FLYERS: (0.45, 0.25, 0.55, 0.55, 0),
+}
+_INDOORS = frozenset(kind for kind, chances in (_CHANCES | _VARIETY).items() if chances[-1])
 
 
 def stream(seed: int, kind: Hazard) -> Random:
@@ -60,13 +75,16 @@ def suitable_place(drawn: Place, forced: frozenset[Hazard]) -> Place:
     return Place.TOWN if drawn is Place.HALL and forced - _INDOORS else drawn
 
 
-def draw_hazards(seed: int, place: Place, duration_s: float, scale: float, forced: frozenset[Hazard]) -> set[Hazard]:
-    """Return a scene's kinds. A higher scale only adds to them."""
+def draw_hazards(
+    seed: int, place: Place, duration_s: float, scale: float, forced: frozenset[Hazard], variety: float = 0.0
+) -> set[Hazard]:
+    """Return a scene's kinds. A higher scale or variety only adds to them."""
     if place is Place.HALL and forced - _INDOORS:
         raise ValueError(f"a hall has no road for {', '.join(sorted(kind.value for kind in forced - _INDOORS))}")
     rng = Random(f"hazards {seed}")
     column = list(Place).index(place)
     kinds = {kind for kind, chances in _CHANCES.items() if rng.random() < scale * chances[column]} | forced
-    if (scale or forced) and duration_s >= _LONG_DRIVE_S and place is not Place.HALL:
+    kinds |= {kind for kind, chances in _VARIETY.items() if rng.random() < variety * chances[column]}
+    if (scale or variety or forced) and duration_s >= _LONG_DRIVE_S and place is not Place.HALL:
         kinds.add(Hazard.LASTING_TRAFFIC)
     return kinds

@@ -1,7 +1,7 @@
 """Random places with their traffic: towns, motorways, country roads, open squares and halls."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from random import Random
 from typing import NamedTuple
@@ -28,7 +28,7 @@ from uniflow_train.stores.categories import Category
 MAX_SPEED_M_S = 40.0
 _VIEW_M = 80.0
 _MAX_BODIES = 2000
-_NEVER_BOXES = (Category.BACKGROUND, Category.PEDESTRIAN, Category.DOG)
+_NEVER_BOXES = (Category.BACKGROUND, Category.PEDESTRIAN, Category.DOG, Category.ANIMAL)
 
 
 _LANES_EACH_WAY = {Place.TOWN: (1, 2), Place.MOTORWAY: (2, 4)}
@@ -52,6 +52,10 @@ class Conditions(NamedTuple):
     speed_m_s: float | None
     bend: float | None
     boxy: float
+    is_fixed: bool = False
+    """Whether the sensors stand beside the road, and do not drive on it."""
+    highest_beam: float = 0.0
+    """Its elevation, in radians."""
 
 
 def _make_terrain(rng: Random, place: Place, road_half_width_m: float, grade: float | None) -> Terrain:
@@ -106,6 +110,8 @@ class Layout:
         """The sides of the road that need no more rows, which would hide what is there."""
         self.stray = 1.0
         """Scales the angle between traffic and its lane."""
+        self.restyles: list[Callable[[Shape, float], Shape]] = []
+        """Each may redraw any shape that is added, given its speed, within the same footprint."""
 
     def world(self) -> World:
         """Return what has been placed so far."""
@@ -141,6 +147,8 @@ class Layout:
         speed = motion.speed_at(0) if isinstance(motion, Motion) else motion
         if curvature is None:
             curvature = bend * math.cos(heading)
+        for restyle in self.restyles:
+            shape = restyle(shape, speed)
         if self.boxy and shape.category not in _NEVER_BOXES and rng.random() < self.boxy:
             shape = shapes.bare_box(rng, shape)
         if self.rain and speed > 6 and shape.solids and shape.width > 1.5:
@@ -149,7 +157,7 @@ class Layout:
         pose = (along, across + 0.5 * bend * along**2, heading + math.atan(bend * along))
         height = max((solid.z + solid.half_z for solid in shape.solids), default=0.0)
         radius = max((_reach(solid) for solid in shape.solids), default=0.0)
-        extent = (shape.length, shape.width, height, radius)
+        extent = (shape.length, shape.width, height, radius, shape.altitude_m, shape.climb_m_s)
         span = (len(self.solids), len(self.solids) + len(shape.solids))
         self.bodies[self.count] = (*pose, speed, phases, curvature, *extent, shape.category, *span)
         candidate, others = self.bodies[self.count : self.count + 1], self.bodies[: self.count]
@@ -185,6 +193,10 @@ class Layout:
             curvature = rng.uniform(-0.8, 0.8) / max(speed, 0.2)
         self.add(Shape([], *size), 0.0, lane, 0.0, speed, curvature)
         self.drive_m = speed * self.duration_s
+
+    def add_mast(self) -> None:
+        """Stand the ego on the verge, on the side that `keep_side` names."""
+        self.add(Shape([], 1.0, 1.0), 0.0, self.keep_side * (self.edge_m + self.rng.uniform(0.3, 2)))
 
     def add_interior(self, headroom_m: float) -> None:
         """Walls and a ceiling around the ego, with shelves, clutter, people and slow machines between them."""
@@ -325,5 +337,5 @@ class Layout:
 
 def _reach(solid: Solid) -> float:
     """How far from its body's axis a solid can be."""
-    lean = solid.half_z * (abs(solid.pitch) + 2 * solid.swing)
+    lean = solid.half_z * (abs(solid.pitch) + 2 * solid.swing) + solid.hinge_m * solid.swing
     return math.hypot(abs(solid.x) + solid.half_x + lean, abs(solid.y) + solid.half_y)

@@ -12,10 +12,11 @@ from uniflow_train.simulation.world import Terrain, World, height_at, place, top
 GROUND = -1
 NOTHING = -2
 _NEAREST_M = 0.3
+_UPRIGHT_FAN = 0.03  # The spread of a level sensor's fan, for which the margin around each body is enough.
 
 
 class Rays(NamedTuple):
-    """C columns of B beams in the world frame. A column's beams lie in one near-vertical fan."""
+    """C columns of B beams in the world frame. A column's beams lie in one fan, on one side of the vertical."""
 
     origins: Float64
     """(C, 3)"""
@@ -40,15 +41,28 @@ def cast(terrain: Terrain, bodies: Array, solids: Array, rays: Rays, max_range_m
     np.random.seed(seed)  # noqa: NPY002 (Numba's own generator)
     shape = rays.directions.shape[:2]
     hits = Hits(np.full(shape, max_range_m), np.full(shape, NOTHING, np.int32), np.zeros(shape, np.float32))
-    headings = np.empty((shape[0], 2))
-    for column in range(shape[0]):
-        x, y = rays.directions[column, shape[1] // 2, 0], rays.directions[column, shape[1] // 2, 1]
-        headings[column, 0], headings[column, 1] = x / math.hypot(x, y), y / math.hypot(x, y)
+    headings = _headings(rays.directions)
     span_s = (rays.times_s.min(), rays.times_s.max())
     for index in range(1, len(bodies)):
         _cast_at_body(terrain, bodies, index, solids, rays, headings, span_s, max_range_m, hits)
     _cast_at_terrain(terrain, rays, hits)
     return hits
+
+
+@serial
+def _headings(directions: Float64) -> Float64:
+    """Return each fan's x and y as seen from above, and how far it spreads sideways per metre if it is tilted."""
+    headings = np.zeros((len(directions), 3))
+    for column in range(len(directions)):
+        x, y, _ = directions[column, directions.shape[1] // 2]
+        x, y = x / math.hypot(x, y), y / math.hypot(x, y)
+        headings[column, 0], headings[column, 1] = x, y
+        for beam in (0, directions.shape[1] - 1):
+            dx, dy, _ = directions[column, beam]
+            spread = abs(dx * y - dy * x) / max(dx * x + dy * y, 1e-3)
+            if spread > _UPRIGHT_FAN:
+                headings[column, 2] = max(headings[column, 2], spread)
+    return headings
 
 
 def cast_singly(world: World, origins: Float64, directions: Float64, times_s: Float64, max_range_m: float) -> Hits:
@@ -79,7 +93,8 @@ def _cast_at_body(
         dx, dy = x - origins[column, 0], y - origins[column, 1]
         ahead = dx * headings[column, 0] + dy * headings[column, 1]
         aside = dx * headings[column, 1] - dy * headings[column, 0]
-        if not (-reach < ahead < max_range_m + reach and abs(aside) < reach + 0.5):
+        fan_m = 0.5 + headings[column, 2] * (ahead + reach)
+        if not (-reach < ahead < max_range_m + reach and abs(aside) < reach + fan_m):
             continue
         place(terrain, body, times_s[column], pose)
         for a in range(3):  # The beams in the body's frame, then their origin.
@@ -103,7 +118,7 @@ def _cast_at_solid(solid: Array, local: Float64, time_s: float, column: int, ind
     if solid["swing"]:
         swing = solid["swing"] * math.sin(2 * math.pi * solid["swing_hz"] * time_s + solid["swing_phase"])
     c, s = math.cos(solid["pitch"] + swing), math.sin(solid["pitch"] + swing)
-    x = local[-1, 0] - solid["x"] - half_z * swing
+    x = local[-1, 0] - solid["x"] - (half_z + solid["hinge_m"]) * swing
     y = local[-1, 1] - solid["y"]
     z = local[-1, 2] - solid["z"]
     ox, oy, oz = c * x + s * z, y, c * z - s * x
@@ -175,6 +190,8 @@ def _first_leaf(solid: Array, o: Vector, d: Vector, near: float, far: float) -> 
     """Walk through foliage. Leaves keep their places and grow in clumps, but a ray may slip past one."""
     leaf_m = float(solid["leaf_m"])
     salt = 100 * solid["swing_phase"]
+    if solid["flutter"] and np.random.random() < solid["flutter"]:  # noqa: NPY002
+        salt += 100 * np.random.random()  # noqa: NPY002
     distance = near + min(leaf_m, far - near) * np.random.random()  # noqa: NPY002
     while distance < far:
         x, y, z = o[0] + distance * d[0] + salt, o[1] + distance * d[1], o[2] + distance * d[2]

@@ -1,11 +1,12 @@
 """Put one drive's world together from its place's usual contents and its hazards."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from random import Random
 
 import numpy as np
 
-from uniflow_train.simulation import faint_movers, frontage, traffic
+from uniflow_train.simulation import air, faint_movers, frontage, interiors, people, shapes, traffic
 from uniflow_train.simulation.hazards import Hazard
 from uniflow_train.simulation.layout import Conditions, Layout
 from uniflow_train.simulation.motion import Motion, creeping, hard_change, steady, stop_and_go
@@ -20,6 +21,7 @@ Streams = Mapping[Hazard, Random]
 _BEFORE_THE_ROADSIDE = {
     Hazard.OCCLUSION: faint_movers.add_occlusions,
     Hazard.LONG_VEHICLES: traffic.add_long_vehicles,
+    Hazard.BUSES_AND_TRAILERS: traffic.add_buses_and_trailers,
     Hazard.CLOSE_PASS: traffic.add_close_passes,
     Hazard.SIDE_BY_SIDE: traffic.add_side_by_side,
     Hazard.QUEUE: traffic.add_queues,
@@ -30,28 +32,35 @@ _BEFORE_THE_ROADSIDE = {
     Hazard.GLASS: frontage.add_glass,
     Hazard.GAPS: frontage.add_gaps,
 }
+_RESTYLES = {Hazard.INTERIORS: interiors.hollow, Hazard.JOINTED_LIMBS: people.jointed, Hazard.WIND: shapes.in_wind}
 _OFF_LANE_M = 0.3
 
 
 def make_world(rng: Random, place: Place, conditions: Conditions, streams: Streams, companion: Motion | None) -> World:
     """Draw a world for one drive."""
     layout = Layout(rng, place, conditions)
-    layout.add_ego(conditions.speed_m_s)
+    layout.restyles = [partial(restyle, streams[kind]) for kind, restyle in _RESTYLES.items() if kind in streams]
+    if conditions.is_fixed:
+        layout.add_mast()
+    else:
+        layout.add_ego(conditions.speed_m_s)
     if place is Place.HALL:
         layout.add_interior(conditions.headroom_m)
+        _add(Stage(layout, None), streams, {Hazard.CROWDS: people.add_crowds})
         return layout.world()
-    stage = Stage(layout, _script_ego(layout, conditions.speed_m_s, streams))
+    stage = Stage(layout, None if conditions.is_fixed else _script_ego(layout, conditions.speed_m_s, streams))
     if Hazard.LASTING_TRAFFIC in streams:
         _keep_to_lanes(layout, conditions.bend is None)
     if companion:
         traffic.add_companion(stage, companion)
     _add(stage, streams, _BEFORE_THE_ROADSIDE)
     layout.add_roadside()
-    _add(stage, streams, {Hazard.CLOSE_WALKERS: faint_movers.add_close_walkers})
+    _add(stage, streams, {Hazard.CLOSE_WALKERS: faint_movers.add_close_walkers, Hazard.CROWDS: people.add_crowds})
     layout.add_traffic()
     layout.add_roamers()
     layout.add_scenery()
     _add(stage, streams, {Hazard.FAR_MOVERS: faint_movers.add_far_movers})
+    _add(stage, streams, {Hazard.FLYERS: partial(air.add_flyers, conditions=conditions)})
     return layout.world()
 
 

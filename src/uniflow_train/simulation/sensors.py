@@ -12,6 +12,8 @@ from uniflow_core.ops.se3 import make_pose
 from uniflow_train.simulation.raycast import GROUND, NOTHING, Hits
 
 _MAX_RAYS = 135_000
+_NEAR_ROAD_M = 20.0  # Nobody mounts a sensor level if it would then see no ground nearer than this.
+_STEEPEST = math.radians(70)  # No beam may be steeper, as a fan must stay on one side of the vertical.
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,23 @@ def make_rig(rng: Random, beams: int | None = None, height_m: float | None = Non
     wander = rng.choice((0, 1)) * float(np.diff(unit.elevations).mean())
     unit = replace(unit, columns=rng.randint(150, 450), azimuth_span=span, wander=wander, shutter=rng.choice((0, 1, 1)))
     return [replace(unit, first_azimuth=2 * math.pi * i / count - span / 2) for i in range(count)]
+
+
+def mast_height_m(rng: Random) -> float:
+    """Draw the height of a fixed sensor out of doors: on a tripod, a lamp post or a mast."""
+    return rng.choice((rng.uniform(1, 3.5), rng.uniform(3.5, 7), rng.uniform(5, 12)))
+
+
+def aim_down(rng: Random, rig: list[Lidar], side: int) -> list[Lidar]:
+    """Turn a fixed rig towards the road, from its left (1) or right (-1), and tilt most high ones down at it."""
+    mount_m = rig[0].base_from_lidar[:3, 3]
+    lowest = -rig[0].elevations[0]
+    sees_road = mount_m[2] < _NEAR_ROAD_M * math.tan(lowest)
+    tilt = 0.0 if sees_road and rng.random() < 0.6 else math.atan(mount_m[2] / rng.uniform(12, 40))
+    tilt = min(tilt, _STEEPEST - abs(rig[0].elevations).max())
+    turn = Rotation.from_euler("ZY", (-side * rng.uniform(0.3, math.pi - 0.3), tilt))
+    about_mount = make_pose(mount_m * (0, 0, 1), turn.as_quat()) @ make_pose(-mount_m, (0, 0, 0, 1))
+    return [replace(lidar, base_from_lidar=about_mount @ lidar.base_from_lidar) for lidar in rig]
 
 
 def make_opposed_pair(rng: Random, height_m: float) -> list[Lidar]:

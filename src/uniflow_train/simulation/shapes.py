@@ -16,6 +16,8 @@ class Shape(NamedTuple):
     length: float
     width: float
     category: Category = Category.BACKGROUND
+    altitude_m: float = 0.0
+    climb_m_s: float = 0.0
 
 
 ShapeMaker = Callable[[Random, float], Shape]
@@ -193,6 +195,18 @@ def _foliage(rng: Random, solid: Solid) -> Solid:
         swing_hz=u(0.3, 1.5),
         swing_phase=u(0, 2 * math.pi),
     )
+
+
+def in_wind(rng: Random, shape: Shape, speed: float) -> Shape:
+    """Make a shape's foliage sway as a whole, by up to 12 cm, and its leaves flutter."""
+    u = rng.uniform
+    hinge_m = 10.0  # Far enough for the foliage to shift, and hardly turn.
+
+    def blown(solid: Solid) -> Solid:
+        swing = u(0, 0.12) / (solid.half_z + hinge_m)
+        return solid._replace(swing=swing, swing_hz=u(0.2, 0.7), hinge_m=hinge_m, flutter=rng.choice((u(0, 1), 1.0)))
+
+    return shape._replace(solids=[blown(each) if each.leaf_m and each.swing_hz else each for each in shape.solids])
 
 
 def bush(rng: Random, speed: float) -> Shape:

@@ -1,12 +1,13 @@
 """Traffic that is hard to tell apart or to follow: close, slow, long, fast, or changing its speed."""
 
+import math
 from collections.abc import Callable
 from random import Random
 
 import numpy as np
 
 from uniflow_train.simulation import shapes
-from uniflow_train.simulation.articulated import long_vehicle
+from uniflow_train.simulation.articulated import long_vehicle, towing, tram_or_coach
 from uniflow_train.simulation.motion import Motion, creeping, hard_change, steady
 from uniflow_train.simulation.shapes import Shape
 from uniflow_train.simulation.stage import Stage
@@ -60,6 +61,27 @@ def add_long_vehicles(stage: Stage) -> None:
         shape = long_vehicle(rng)
         motion = stage.ego.faster(rng.choice((_slightly(rng), u(-6, 8))))
         stage.meet(shape, motion, stage.moment(), shape.length * u(-0.6, 0.6), stage.beside(shape, side, u(0.5, 2.5)))
+
+
+def add_buses_and_trailers(stage: Stage) -> None:
+    """Long vehicles in plain view: in any lane, parked at the kerb, and turning across the road."""
+    layout = stage.layout
+    rng = stage.layout.rng
+    u = stage.layout.rng.uniform
+    for _ in stage.times(rng.randint(3, 6)):
+        shape = rng.choice((long_vehicle, towing, tram_or_coach, tram_or_coach))(rng)
+        lane = rng.choice(layout.lanes)
+        time_s = stage.moment()
+        manner = rng.random()
+        if manner < 0.55:
+            motion = steady(layout.lane_speeds[lane] * u(0.7, 1.1))
+            stage.meet(shape, motion, time_s, u(-35, 35), lane + u(-0.3, 0.3), stage.direction(lane))
+        elif manner < 0.8:
+            stage.meet(shape, steady(0), time_s, u(-35, 35), math.copysign(layout.edge_m + u(0, 4), lane))
+        else:
+            speed = u(1.5, 9)
+            curvature = u(-1, 1) * min(0.09, 3 / speed**2)
+            layout.add(shape, layout.somewhere(35), u(-20, 20), u(-math.pi, math.pi), steady(speed), curvature)
 
 
 def add_close_passes(stage: Stage) -> None:

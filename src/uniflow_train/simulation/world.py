@@ -14,14 +14,17 @@ PHASES = 5
 """Enough to cruise, brake, wait, pull away and cruise again."""
 MIRROR = -1.0
 """The reflectance of a pane that mirrors rays. It faces along its body's y axis."""
+_CLEARANCE_M = 1.0  # A body that flies this far over another does not touch it.
 
 BODY = np.dtype(
     [(name, "f8") for name in ("x", "y", "yaw", "speed")]
     + [("phases", "f8", (PHASES, 2))]
-    + [(name, "f8") for name in ("curvature", "length", "width", "height", "radius")]
+    + [(name, "f8") for name in ("curvature", "length", "width", "height", "radius", "altitude", "climb")]
     + [(name, "i8") for name in ("category", "first_solid", "end_solid")]
 )
 """A rigid body at time 0, which follows a circular arc. `radius` bounds its solids from above.
+
+It stands on the ground, or flies `altitude` metres above it and gains `climb` metres a second.
 
 Each row of `phases` is a time and the acceleration from then on. The first also holds before time 0, and later ones
 whose time is 0 are unused.
@@ -56,6 +59,10 @@ class Solid(NamedTuple):
     reflectance: float = 0.4
     mist: float = 0.0
     """If positive, the solid is spray, which stops this share of the rays per metre and is no part of its body."""
+    hinge_m: float = 0.0
+    """How far above the top the swing's hinge is: a shin swings about the hip."""
+    flutter: float = 0.0
+    """The share of the rays for which foliage has its leaves in new places."""
 
 
 SOLID = np.dtype([(name, "f8") for name in Solid._fields])
@@ -171,7 +178,7 @@ def place(terrain: Terrain, body: Array, time_s: float, world_from_body: Float64
     pose[2, 0] = sp
     pose[2, 1] = 0.0
     pose[2, 2] = cp
-    pose[2, 3] = 0.5 * (front + rear)
+    pose[2, 3] = 0.5 * (front + rear) + body["altitude"] + body["climb"] * time_s
 
 
 @serial
@@ -192,10 +199,13 @@ def displacements(
     moved = np.zeros((len(xyz), 3))
     before, after = np.empty((4, 4)), np.empty((4, 4))
     for i in range(len(xyz)):
-        if indices[i] < 0 or top_speed(bodies[indices[i]]) == bodies[indices[i]]["phases"][0, 1] == 0:
+        if indices[i] < 0:
             continue
-        place(terrain, bodies[indices[i]], times_s[i], before)
-        place(terrain, bodies[indices[i]], times_s[i] + interval_s, after)
+        body = bodies[indices[i]]
+        if top_speed(body) == body["phases"][0, 1] == body["climb"] == 0:
+            continue
+        place(terrain, body, times_s[i], before)
+        place(terrain, body, times_s[i] + interval_s, after)
         for a in range(3):
             local = 0.0
             for b in range(3):
@@ -211,6 +221,8 @@ def collides(candidate: Array, others: Array, start_s: float, end_s: float) -> b
     """Say whether the one body in `candidate` touches any of the others at some time in the span."""
     body = candidate[0]
     for other in others:
+        if body["altitude"] > other["altitude"] + other["height"] + _CLEARANCE_M:
+            continue
         reach = 0.5 * (body["length"] + body["width"] + other["length"] + other["width"])
         closing = top_speed(body) + top_speed(other) + 3.0
         time_s = start_s

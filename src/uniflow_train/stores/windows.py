@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Float64
-from uniflow_core.ops.se3 import transform
+from uniflow_core.ops.se3 import make_pose, transform
 from uniflow_core.preprocess.ground import fit_ground
 from uniflow_core.preprocess.prepared import InputSpec, LevelCloud, LidarPart, PreparedSweep, prepare_sweep
 from uniflow_core.preprocess.world_frame import is_far_from_base
@@ -42,7 +42,8 @@ def read_window(scene: Scene, indices: Sequence[int], spec: InputSpec, variation
         if spec.visibility and not variation.merges_lidars:
             parts = _lidar_parts(scene, index, rows[index], variation.turn) or cloud.parts
             viewpoints_m = np.array([part.level_from_lidar[:3, 3] for part in parts])
-            if is_far_from_base(parts[0].level_from_lidar):  # The scene was labelled from clouds in a world frame.
+            foot = make_pose(viewpoints_m[0] * (1, 1, 0), (0, 0, 0, 1))  # A mast is far from the base only in height.
+            if is_far_from_base(foot):  # The scene was labelled from clouds in a world frame.
                 viewpoints_m[:] = 0
             cloud = cloud._replace(parts=parts, viewpoints_m=viewpoints_m)
         sweeps.append(prepare_sweep(cloud, pose, spec, ground))

@@ -24,6 +24,7 @@ LEVEL_BEAM = 40
 MOUNT = make_pose((0, 0, HEIGHT_M), (0, 0, 0, 1))
 EXACT = Lidar(MOUNT, ELEVATIONS, 0 * ELEVATIONS, COLUMNS, 0, 2 * math.pi, 0, True, 0, 120.0, 0, 0, 0)
 SEEDS = range(6)
+KINDS = list(Hazard)
 
 
 def drive_with(kind, seed, sweeps=3, place=Place.TOWN, **options):
@@ -74,7 +75,7 @@ def test_scenes_hold_several_kinds_and_not_the_same_ones():
         for scale in (1, 0.5)
     )
     counts = Counter(kind for kinds in full for kind in kinds)
-    assert set(counts) == set(Hazard) - {Hazard.LASTING_TRAFFIC}
+    assert set(counts) == set(KINDS[: KINDS.index(Hazard.INTERIORS)]) - {Hazard.LASTING_TRAFFIC}
     assert counts.most_common(1)[0][0] is Hazard.GAPS
     assert 3 < counts.total() / 400 < 5
     assert len(set(full)) > 200
@@ -92,7 +93,8 @@ def test_the_command_passes_hazards_on(monkeypatch, tmp_path):
     given = []
     monkeypatch.setattr(generate, "simulate_store", lambda path, seeds, options, *rest: given.append(options))
     CliRunner().invoke(cli.app, ["simulate", "-o", str(tmp_path / "store"), "--hazards", "0.7"])
-    assert given == [DriveOptions(hazards=0.7)]
+    CliRunner().invoke(cli.app, ["simulate", "-o", str(tmp_path / "store"), "--variety=1", "--fixed", "--height-m=12"])
+    assert given == [DriveOptions(hazards=0.7), DriveOptions(variety=1, fixed=True, height_m=12)]
 
 
 def test_deep_reflections_lie_in_small_groups_far_under_the_road():
