@@ -42,7 +42,6 @@ def _drone(rng: Random) -> Shape:
     span = u(0.35, 1.5)
     hull_m, top = span * u(0.25, 0.6), span * u(0.25, 0.55)
     solids = [block(0, 0, hull_m * u(1, 1.5), hull_m, top * 0.35, top)._replace(roundness=u(0, 1))]
-    disc = {"roundness": 1.0, "column": True}
     if rng.random() < 0.35:
         solids.append(block(0, 0, span, span * u(0.6, 1), top * u(0.4, 0.8), top)._replace(roundness=u(0, 1)))
     else:
@@ -50,7 +49,7 @@ def _drone(rng: Random) -> Shape:
         solids += [block(0, 0, *sides, top * 0.7, top * 0.85) for sides in ((0.7 * span, 0.06), (0.06, 0.7 * span))]
         for x, y in ((0.32, 0), (-0.32, 0), (0, 0.32), (0, -0.32)):
             rotor = block(x * span, y * span, 0.36 * span, 0.36 * span, top * 0.8, top)
-            solids.append(rotor._replace(fill=blades, **disc))
+            solids.append(rotor._replace(fill=blades, roundness=1.0, column=True))
     if rng.random() < 0.6:
         solids.append(block(0, 0, hull_m * u(0.4, 1), hull_m * u(0.4, 1), 0, top * 0.4))
     return Shape(solids, span, span, _FLYER)

@@ -100,10 +100,17 @@ class Drive:
         fitter = Random(f"rig {seed}")
         if Hazard.CLOSE_PASS in self.hazards and not (options.rig or options.beams) and fitter.random() < 0.5:
             self.rig = make_opposed_pair(fitter, height_m or fitter.uniform(1.6, 2.2))
-        needs = (duration_s, max(lidar.base_from_lidar[2, 3] for lidar in self.rig), self.rain)
-        speed_m_s = 0.0 if options.fixed else options.speed_m_s
-        given = (options.grade, speed_m_s, options.bend, options.boxy, options.fixed)
-        conditions = Conditions(*needs, *given, highest_beam=float(self.rig[0].elevations[-1]))
+        conditions = Conditions(
+            duration_s=duration_s,
+            headroom_m=max(lidar.base_from_lidar[2, 3] for lidar in self.rig),
+            rain=self.rain,
+            grade=options.grade,
+            speed_m_s=0.0 if options.fixed else options.speed_m_s,
+            bend=options.bend,
+            boxy=options.boxy,
+            is_fixed=options.fixed,
+            highest_beam=float(self.rig[0].elevations[-1]),
+        )
         streams = {kind: stream(seed, kind) for kind in self.hazards}
         self.world = make_world(rng, self.place, conditions, streams, options.companion)
         if is_on_mast and not options.rig:

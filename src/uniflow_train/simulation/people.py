@@ -2,6 +2,7 @@
 
 import math
 from random import Random
+from typing import Any
 
 import numpy as np
 
@@ -25,15 +26,21 @@ def jointed(rng: Random, shape: Shape, speed: float) -> Shape:
     girth = tall * u(0.85, 1.25)
     # Someone who stands still shifts their weight and moves their arms.
     stride = min(0.04 + 0.25 * speed, 0.6) * u(0.7, 1.25)
-    gait = {"swing_hz": u(0.6, 0.85) + 0.15 * speed, "roundness": u(0.6, 1), "column": rng.random() < 0.6}
+    gait: dict[str, Any] = {
+        "swing_hz": u(0.6, 0.85) + 0.15 * speed,
+        "roundness": u(0.6, 1),
+        "column": rng.random() < 0.6,
+    }
     phase = u(0, 2 * math.pi)
     trunk = block(0, 0, 0.14 * girth, 0.22 * girth, 0.49 * tall, 0.85 * tall)._replace(**gait)
     head = block(0.02, 0, 0.11 * tall, 0.095 * tall, 0.85 * tall, tall)._replace(roundness=0.9)
     solids = [trunk, head]
     if rng.random() < 0.3:  # A rucksack.
         solids.append(block(-0.11 * girth, 0, u(0.12, 0.3), 0.3, 0.55 * tall, 0.82 * tall)._replace(roundness=0.6))
-    surge = {"swing": 0.005 * stride, "hinge_m": 10.0, "swing_hz": 2 * gait["swing_hz"], "swing_phase": 2 * phase}
-    solids = [solid._replace(**surge) for solid in solids]
+    solids = [  # About a far hinge, a swing is a shift.
+        solid._replace(swing=0.005 * stride, hinge_m=10.0, swing_hz=2 * gait["swing_hz"], swing_phase=2 * phase)
+        for solid in solids
+    ]
     for side in (-1, 1):
         own = phase + math.pi * (side > 0)
         thigh = block(0, side * 0.055 * girth, 0.1 * girth, 0.095 * girth, 0.26 * tall, 0.52 * tall)

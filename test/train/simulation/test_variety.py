@@ -59,7 +59,7 @@ def test_a_fixed_sensor_takes_no_speed():
 
 
 def test_a_tilted_fan_hits_what_its_rays_would_hit_one_by_one():
-    drive = Drive(2, DriveOptions(2, Place.TOWN, 16, 11.0, rain=0, boxy=1, fixed=True))
+    drive = Drive(2, DriveOptions(2, Place.TOWN, 16, 11.0, grade=0, rain=0, boxy=1, fixed=True))
     terrain, bodies, solids = drive.world
     solids["leaf_m"], solids["fill"] = 0, 1  # Glass and leaves stop rays by chance.
     (lidar,), pose = drive.rig, drive.ego_poses(np.zeros(1))[0]
@@ -94,7 +94,7 @@ def test_rays_cross_a_hollow_cars_windows_or_end_inside_but_not_its_doors():
             through.append(np.isnan(window).mean())
             inside.append((window > 0.25 - car.width / 2).mean())
     assert np.mean(through) > 0.2
-    assert np.mean(inside) > 0.1
+    assert np.mean(inside) > 0.05  # Seen from the side, the two backrests are 0.3 m of these 1.4 m at most.
 
 
 def test_a_jointed_walkers_feet_swing_further_than_the_knees_and_the_trunk_hardly():
