@@ -42,12 +42,12 @@ model: $(VENV)/.tools
 	$(BIN)/uniflow_train train config/train_default_stage3.yaml
 
 $(VENV)/.installed: setup.py
-	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet "$(TORCH)"
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
 $(VENV)/.tools: $(VENV)/.installed test/support/requirements.txt
+	$(BIN)/python -m pip install --quiet "$(TORCH)"
 	$(BIN)/python -m pip install --quiet --editable ".[train,rerun,linefit,triton,spconv]" --requirement test/support/requirements.txt
 	touch $@
 

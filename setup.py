@@ -5,6 +5,7 @@ from glob import glob
 from setuptools import find_packages, setup
 
 NAME = "uniflow_ros"
+NETWORKS = ["huggingface_hub>=0.24", "torch>=2.6"]
 
 setup(
     name=NAME,
@@ -30,7 +31,6 @@ setup(
     install_requires=[
         # Numba imports coverage if it is there, and fails on the older one that apt's colcon brings.
         "coverage>=7.6.1",
-        "huggingface_hub>=0.24",
         "kiss-icp>=1.2.3",
         "matplotlib>=3.8.4",
         "mcap>=1.1",
@@ -45,12 +45,13 @@ setup(
         "rosbags>=0.11",
         "safetensors>=0.4.3",
         "scipy>=1.13",
-        "torch>=2.6",
         "typer>=0.16",
         "zstandard>=0.22",
     ],
     extras_require={
+        "networks": NETWORKS,
         "train": [
+            *NETWORKS,
             "h5py>=3.11",
             "ijson>=3.2",
             "jinja2>=3",
@@ -63,10 +64,10 @@ setup(
         "rerun": ["rerun-sdk>=0.47"],
         "icp-flow": ["hdbscan>=0.8.40"],
         "linefit": ["linefit>=1.1"],
-        "triton": ["triton>=3.2"],
-        "spconv": ["spconv>=2.3.8"],
-        "spconv-cu120": ["spconv-cu120", "numpy<2"],
-        "spconv-cu126": ["spconv-cu126>=2.3.8"],
+        "triton": [*NETWORKS, "triton>=3.2"],
+        "spconv": [*NETWORKS, "spconv>=2.3.8"],
+        "spconv-cu120": [*NETWORKS, "spconv-cu120", "numpy<2"],
+        "spconv-cu126": [*NETWORKS, "spconv-cu126>=2.3.8"],
     },
     zip_safe=False,
 )

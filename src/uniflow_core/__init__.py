@@ -13,7 +13,7 @@ __all__ = ["Flow", "FlowEstimator", "PointClass", "State", "Sweep", "UniflowErro
 
 
 def __getattr__(name: str) -> Any:
-    """Import the estimator on first use, as PyTorch takes seconds to load."""
+    """Import the estimator on first use, as Numba and SciPy take a second to load."""
     if name != "FlowEstimator":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from uniflow_core.stream.estimator import FlowEstimator

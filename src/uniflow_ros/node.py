@@ -245,7 +245,7 @@ def run() -> None:
         on_signals(stop.set)
         node.get_logger().info(node.ready_line)  # Only now, so that a signal in answer to it ends the node in order.
         executor.add_node(node)
-        gc.freeze()  # A full collection of PyTorch's and Numba's objects would take longer than a sweep.
+        gc.freeze()  # A full collection of Numba's objects would take longer than a sweep.
         try:
             while not stop.is_set():
                 executor.spin_once(timeout_sec=0.1)

@@ -14,6 +14,7 @@ import yaml
 
 from helpers import ROOT, clouds_in, points_of, read_bag, town_drive, velocities_of
 from uniflow_core import State
+from uniflow_core.common.devices import has_gpu
 from uniflow_core.common.settings import Settings
 from uniflow_train.cli.demo import record_drive
 from uniflow_train.results.predict import predict
@@ -50,6 +51,7 @@ def test_a_real_case_gives_what_predict_gives(data, install, start, tmp_path):
     assert (points_of(live)["flow_state"] == State.MOVING).sum() > 500
     session.wait(lambda: session.diagnostics()["published"] == "12")
     assert str(install) in session.diagnostics()["model"]
+    assert has_gpu() or "libtorch" not in Path(f"/proc/{session.process.pid}/maps").read_text()
     assert session.interrupt() == 0
     assert "Traceback" not in session.log.read_text()
 

@@ -8,7 +8,6 @@ Both are built once, which needs make and g++. FOLDER/home is made anew for each
 
 - Python comes from conda-forge and its packages from PyPI, so neither has Ubuntu's patches.
 - ROS is Jazzy's rclpy from PyPI, for both systems.
-- PyTorch is conda-forge's CPU build, which spares a download of 3 GB. pip still installs what PyTorch requires.
 - `sudo` and `rviz2` do nothing, and `ros2 launch` starts the installed node without the launch file.
 """
 
@@ -93,10 +92,10 @@ def build_system(distro, usr):
     version = PYTHONS[distro]
     column = list(PYTHONS).index(distro)
     pins = {name: versions[column] for name, versions in APT_VERSIONS.items() if versions[column]}
-    packages = [f"python={version}", "pip", "pytorch=*=cpu_generic*"]
+    packages = [f"python={version}", "pip"]
     run("micromamba", "create", "--quiet", "--yes", "--prefix", usr, "--channel", "conda-forge", *packages)
     pip = [usr / "bin/python3", "-m", "pip", "--quiet"]
-    run(*pip, "uninstall", "--yes", *installed(usr) - {"pip", "torch"})
+    run(*pip, "uninstall", "--yes", *installed(usr) - {"pip"})
 
     ensurepip = usr / f"lib/python{version}/ensurepip"
     seeds = [f"{name}=={pins[name]}" for name in ("pip", "setuptools")]

@@ -3,6 +3,8 @@
 import errno
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # Control characters, line and direction overrides, and the bytes of a file name that are no text.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -32,6 +34,18 @@ def is_out_of_memory(error: BaseException) -> bool:
 def missing_module(error: ModuleNotFoundError, remedy: str) -> str:
     """Name the interpreter too, as the module is often installed in another one."""
     return f"the Python at {sys.executable} has no module {error.name}: {remedy}"
+
+
+@contextmanager
+def needing_networks(purpose: str) -> Iterator[None]:
+    """Around the import of what only the `networks` extra brings, turn its absence into one line."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in ("torch", "huggingface_hub"):
+            raise
+        remedy = f"for {purpose}, install uniflow_ros there with its `networks` extra"
+        raise UniflowError(missing_module(error, remedy)) from None
 
 
 def brief(error: BaseException | str) -> str:

@@ -48,7 +48,7 @@ def open_checked_model(settings: EstimatorSettings) -> tuple[FlowModel, Runtime]
                 raise
             fault = f"fails ({brief(error)})"
         else:
-            comparison = Comparison(str(device), agreement(found, expected), len(found.velocity), device_s, cpu_s)
+            comparison = Comparison(device, agreement(found, expected), len(found.velocity), device_s, cpu_s)
             if comparison.agreement >= _MIN_AGREEMENT:
                 return model, runtime._replace(comparison=comparison)
             fault = f"disagrees with the CPU on {1 - comparison.agreement:.1%} of a test scene's points"

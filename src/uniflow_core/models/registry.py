@@ -1,56 +1,99 @@
-"""Every network that a weights file can name, and every method that needs none. A new one needs one line here."""
+"""Every network that a weights file can name, and every method that needs none. A new one needs one line here.
 
+A class or function may be given as `module:name`, and is then imported on first use. That keeps PyTorch optional.
+"""
+
+import pkgutil
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel
 
+from uniflow_core.common.arrays import Arrays
+from uniflow_core.common.errors import needing_networks
 from uniflow_core.common.settings import EstimatorSettings
-from uniflow_core.models.baselines.icp_flow import IcpFlow
-from uniflow_core.models.baselines.nsfp import FastNsf, Nsfp
 from uniflow_core.models.flow_model import FlowModel
+from uniflow_core.models.lite.config import LiteConfig, weight_shapes
 from uniflow_core.models.lite.model import LiteModel
-from uniflow_core.models.lite.network import Lite, LiteConfig
-from uniflow_core.models.network import Network
-from uniflow_core.models.paper.deflow import DeFlow, DeFlowConfig
-from uniflow_core.models.paper.deltaflow import DeltaFlow, DeltaFlowConfig
-from uniflow_core.models.paper.flow4d import Flow4D, Flow4DConfig
-from uniflow_core.models.paper.model import PaperModel
-from uniflow_core.models.paper.ssf import Ssf, SsfConfig
 
-NetworkT = TypeVar("NetworkT", bound=Network)
+if TYPE_CHECKING:
+    from uniflow_core.models.network import Network
 
-_LITE_OBJECTIVE = "uniflow_train.training.objectives.lite:LiteObjective"
-_PAPER_OBJECTIVE = "uniflow_train.training.objectives.paper:PaperObjective"
+Method = Callable[[EstimatorSettings], FlowModel]
+RunNetwork = Callable[[Any, float], FlowModel]
+
+_PACKAGE = "uniflow_core.models"
 
 
-@dataclass(frozen=True)
-class Architecture(Generic[NetworkT]):
+class Compiled(NamedTuple):
+    """The form of a network that runs on the CPU without PyTorch."""
+
+    shapes: Callable[[Any], dict[str, tuple[int, ...]]]
+    """From its config to the arrays that its weights must hold."""
+    model: Callable[[Any, Arrays, float], FlowModel]
+    """Takes the config, those arrays, and a range or 0 for its own."""
+
+
+class Architecture:
     """All that is known of a kind of network."""
 
-    network: type[NetworkT]
-    config: type[BaseModel]
-    model: Callable[[NetworkT, float], FlowModel]
-    """Runs it on sweeps, given a range or 0 for its own."""
-    objective: str
-    """Its samples and loss, as `module:Class`. Only training and evaluation import that, so the node needs neither."""
+    def __init__(
+        self,
+        network: "type[Network] | str",
+        config: type[BaseModel] | str,
+        model: RunNetwork | str,
+        objective: str,
+        compiled: Compiled | None = None,
+    ) -> None:
+        self._network = network
+        self._config = config
+        self._model = model
+        self.objective = objective
+        """Its samples and loss, as `module:Class`. Only training and evaluation import that."""
+        self.compiled = compiled
+
+    @property
+    def network(self) -> "Callable[[Any], Network]":
+        """Builds the PyTorch module from a config."""
+        return _imported(self._network, "this network")
+
+    @property
+    def config(self) -> type[BaseModel]:
+        """Describes its shape."""
+        return _imported(self._config, "this network")
+
+    @property
+    def model(self) -> RunNetwork:
+        """Runs the PyTorch module on sweeps, given a range or 0 for its own."""
+        return _imported(self._model, "this network")
+
+
+def _paper(module: str, name: str) -> Architecture:
+    network = f"{_PACKAGE}.paper.{module}:{name}"
+    objective = "uniflow_train.training.objectives.paper:PaperObjective"
+    return Architecture(network, f"{network}Config", f"{_PACKAGE}.paper.model:PaperModel", objective)
 
 
 DEFAULT_ARCHITECTURE = "lite"
-ARCHITECTURES: dict[str, Architecture[Any]] = {
-    "lite": Architecture(Lite, LiteConfig, LiteModel, _LITE_OBJECTIVE),
-    "ssf": Architecture(Ssf, SsfConfig, PaperModel, _PAPER_OBJECTIVE),
-    "flow4d": Architecture(Flow4D, Flow4DConfig, PaperModel, _PAPER_OBJECTIVE),
-    "deltaflow": Architecture(DeltaFlow, DeltaFlowConfig, PaperModel, _PAPER_OBJECTIVE),
-    "deflow": Architecture(DeFlow, DeFlowConfig, PaperModel, _PAPER_OBJECTIVE),
+ARCHITECTURES = {
+    "lite": Architecture(
+        f"{_PACKAGE}.lite.network:Lite",
+        LiteConfig,
+        f"{_PACKAGE}.lite.on_device:lite_model",
+        "uniflow_train.training.objectives.lite:LiteObjective",
+        Compiled(weight_shapes, LiteModel),
+    ),
+    "ssf": _paper("ssf", "Ssf"),
+    "flow4d": _paper("flow4d", "Flow4D"),
+    "deltaflow": _paper("deltaflow", "DeltaFlow"),
+    "deflow": _paper("deflow", "DeFlow"),
 }
 
-METHODS: dict[str, Callable[[EstimatorSettings], FlowModel]] = {
-    "icp-flow": IcpFlow,
-    "nsfp": Nsfp,
-    "fastnsf": FastNsf,
+METHODS: dict[str, Method | str] = {
+    "icp-flow": f"{_PACKAGE}.baselines.icp_flow:IcpFlow",
+    "nsfp": f"{_PACKAGE}.baselines.nsfp:Nsfp",
+    "fastnsf": f"{_PACKAGE}.baselines.nsfp:FastNsf",
 }
 """Methods without weights, by the name that the `model` setting takes: in lower case, with dashes.
 
@@ -63,12 +106,17 @@ def architecture_of(config: BaseModel) -> str:
     return next(name for name, architecture in ARCHITECTURES.items() if type(config) is architecture.config)
 
 
-def find_method(name: str) -> Callable[[EstimatorSettings], FlowModel] | None:
+def find_method(name: str) -> Method | None:
     """Return the method without weights of that name, however it is spelt, if there is one."""
     letters = re.sub(r"[\s_-]", "", name.lower())
-    return next((method for own, method in METHODS.items() if own.replace("-", "") == letters), None)
+    return next((_imported(method, own) for own, method in METHODS.items() if own.replace("-", "") == letters), None)
 
 
 def why_not_live(model: str) -> str:
     """Say why a `model` cannot keep up with a sensor on any machine; empty if it may."""
     return getattr(find_method(model), "why_not_live", "")
+
+
+def _imported(entry: object, purpose: str) -> Any:
+    with needing_networks(purpose):
+        return pkgutil.resolve_name(entry) if isinstance(entry, str) else entry

@@ -43,32 +43,38 @@ def describe(path: Path | None, warn: Callable[[str], None]) -> Rows:
 def _installation() -> Rows:
     import numba
 
-    from uniflow_core.common.devices import resolve_device
+    from uniflow_core.common.devices import has_torch, resolve_device
+    from uniflow_core.models.loading import find_backend
     from uniflow_core.models.weights import DEFAULT_WEIGHTS
-    from uniflow_core.ops.sparse.backends import resolve_backend
 
     device = resolve_device("auto")
     return [
         ("uniflow_ros", __version__),
         ("python", f"{platform.python_version()} at {sys.executable}"),
-        *((name, importlib.metadata.version(name)) for name in ("torch", "numpy", "numba", "rosbags")),
+        ("torch", importlib.metadata.version("torch") if has_torch() else "absent; the `networks` extra brings it"),
+        *((name, importlib.metadata.version(name)) for name in ("numpy", "numba", "rosbags")),
         ("device", device),
-        ("backend", resolve_backend("auto", device)),
+        ("backend", find_backend("auto", device)),
         ("threads", numba.get_num_threads()),
         ("model", DEFAULT_WEIGHTS),
     ]
 
 
 def _weights(path: Path) -> Rows:
-    from uniflow_core.models.registry import architecture_of
+    from uniflow_core.models.registry import ARCHITECTURES, architecture_of
     from uniflow_core.models.weights import load_weights
 
     model = load_weights(path)
+    name = architecture_of(model.config)
+    if ARCHITECTURES[name].compiled:
+        parameters = sum(array.size for array in model.arrays.values())
+    else:  # Its file also holds the norms' statistics.
+        parameters = sum(tensor.numel() for tensor in model.network.parameters())
     return [
-        ("architecture", architecture_of(model.network.config)),
-        ("parameters", f"{sum(tensor.numel() for tensor in model.network.parameters()):,}"),
-        *model.network.config.model_dump().items(),
-        *((f"training {name}", json.dumps(value)) for name, value in model.training.items()),
+        ("architecture", name),
+        ("parameters", f"{parameters:,}"),
+        *model.config.model_dump().items(),
+        *((f"training {key}", json.dumps(value)) for key, value in model.training.items()),
     ]
 
 

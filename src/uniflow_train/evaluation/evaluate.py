@@ -14,9 +14,9 @@ import torch
 from uniflow_core.common.devices import resolve_device
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import EstimatorSettings
+from uniflow_core.models.loading import find_backend
 from uniflow_core.models.registry import find_method
 from uniflow_core.models.weights import load_weights
-from uniflow_core.ops.sparse.backends import resolve_backend
 from uniflow_core.ops.sparse.conv import freeze
 from uniflow_train.evaluation import leaderboard, plots
 from uniflow_train.evaluation.live import LivePredictor
@@ -132,7 +132,7 @@ def load_predictor(model: str, settings: EstimatorSettings, is_live: bool = Fals
     network = load_weights(model).network
     # The predictor comes first, as it may copy weights that freezing would pack.
     predictor = predictor_for(network.to(device), settings.range_m)
-    freeze(network, resolve_backend(settings.backend, device), torch.float32)
+    freeze(network, find_backend(settings.backend, device), torch.float32)
     return predictor
 
 

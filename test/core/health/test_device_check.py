@@ -25,6 +25,7 @@ NO_KERNEL = "CUDA error: no kernel image is available for execution on the devic
 @pytest.fixture
 def listed(monkeypatch):
     """PyTorch finds a GPU."""
+    monkeypatch.setattr(devices, "has_gpu", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     devices.find_fault.cache_clear()

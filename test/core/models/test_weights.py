@@ -5,7 +5,8 @@ from safetensors.torch import load_file, save_file
 
 from helpers import ROOT
 from uniflow_core import UniflowError
-from uniflow_core.models.lite.network import Lite, LiteConfig
+from uniflow_core.models.lite.config import LiteConfig, weight_shapes
+from uniflow_core.models.lite.network import Lite
 from uniflow_core.models.weights import DEFAULT_WEIGHTS, load_weights, serialise
 
 
@@ -15,6 +16,12 @@ def test_a_file_describes_its_own_network(tmp_path):
     model = load_weights(tmp_path / "small.safetensors")
     assert (model.network.config, model.training) == (network.config, {"step": 3})
     torch.testing.assert_close(model.network.state_dict(), network.state_dict())
+
+
+@pytest.mark.parametrize("options", [{}, {"widths": (24,), "steps": 1, "memory": True, "confidence": True}])
+def test_the_shapes_that_are_checked_are_the_networks(options):
+    network = Lite(LiteConfig(**options))
+    assert weight_shapes(network.config) == {name: array.shape for name, array in network.arrays().items()}
 
 
 def test_the_shipped_model_is_small_and_reaches_far():
@@ -27,6 +34,7 @@ def test_the_shipped_model_is_small_and_reaches_far():
     [
         (lambda tensors, metadata: tensors.pop("head.bias"), "damaged.*head.bias"),
         (lambda tensors, metadata: tensors.update({"head.bias": torch.zeros(2)}), "damaged.*head.bias"),
+        (lambda tensors, metadata: tensors.update(surplus=torch.zeros(2)), "damaged.*surplus"),
         (lambda tensors, metadata: tensors["head.bias"].fill_(torch.nan), "not finite"),
         (lambda tensors, metadata: metadata.pop("format_version"), "does not describe"),
         (lambda tensors, metadata: metadata.update(format_version="2"), "upgrade"),

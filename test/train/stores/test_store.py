@@ -8,7 +8,7 @@ import pytest
 
 from helpers import Bomb, clouds_in, converted, points_of, samples_of, velocities_of
 from uniflow_core import State, UniflowError
-from uniflow_core.models.lite.network import LiteConfig
+from uniflow_core.models.lite.config import LiteConfig
 from uniflow_train.cli.info import describe
 from uniflow_train.results.view import view
 from uniflow_train.stores.scene_bag import export_bag

@@ -5,8 +5,9 @@ from scipy.spatial import cKDTree
 
 from helpers import ROOT, run, samples_of
 from uniflow_core import FlowEstimator, UniflowError
+from uniflow_core.models.lite.config import LiteConfig
 from uniflow_core.models.lite.measurement import Measurer
-from uniflow_core.models.lite.network import Lite, LiteConfig
+from uniflow_core.models.lite.network import Lite
 from uniflow_core.models.lite.objects import find_objects
 from uniflow_core.models.lite.proposal import Proposal, Proposer
 from uniflow_core.models.weights import load_weights
@@ -123,7 +124,8 @@ def sample(request, store, network):
 @torch.no_grad()
 def test_inference_proposes_what_training_does(network, sample):
     window, forecast = sample.window, sample.forecast
-    expected, found = network(window, forecast), Proposer(network)(make_pillars(window.points), window, forecast)
+    propose = Proposer(network.config, network.arrays())
+    expected, found = network(window, forecast), propose(make_pillars(window.points), window, forecast)
     assert bool(len(forecast.heading)) == network.config.memory
     np.testing.assert_allclose(found.logit, expected.logit, atol=1e-4)
     np.testing.assert_allclose(found.guesses, expected.guesses, atol=1e-4)
@@ -137,7 +139,7 @@ def test_inference_measures_what_training_does(network, sample):
     expected, pillars = network(window, sample.forecast), make_pillars(window.points)
     proposal = Proposal(expected.hidden.numpy(), expected.logit.numpy(), expected.guesses.numpy())
     objects = find_objects(window.points[0], proposal.logit, proposal.guesses, pillars, None)
-    found = Measurer(network)(window, pillars, objects, proposal)
+    found = Measurer(network.config, network.arrays())(window, pillars, objects, proposal)
     np.testing.assert_array_equal(objects.members, expected.members)
     assert (found.gate > 0).sum() > 100
     assert np.isclose(found.shift_m, expected.shifts_m[-1], atol=2e-3).mean() > 0.995

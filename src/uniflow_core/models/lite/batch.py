@@ -13,14 +13,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uniflow_core.common.arrays import Array, Float32
+from uniflow_core.common.arrays import Array, Float32, Int32
 from uniflow_core.models.flow_model import Forecast
 from uniflow_core.models.lite.features import cell_features, point_sights, window_context
 from uniflow_core.models.lite.forecast import on_cells
 from uniflow_core.models.lite.matching import Matcher, Matches
 from uniflow_core.models.lite.objects import find_objects
 from uniflow_core.models.lite.search import find_starts
-from uniflow_core.ops.pillars import BANDS, SIDE, SWEEPS, Pillars, make_pillars
+from uniflow_core.ops.pillars import BANDS, SIDE, SWEEPS, make_pillars
 from uniflow_core.ops.sparse.device_tables import DeviceSites
 from uniflow_core.ops.sparse.tables import Sites, key_strides
 from uniflow_core.ops.transfer import download, staging, upload
@@ -79,7 +79,7 @@ class Batch:
         features = staging((self._first_cells[-1], width), torch.float32, self._device)
         shares = _shares(features.numpy(), self._first_cells)
         points = self._each(_Sample.describe, self._samples, forecasts, shares, self._first_cells[:-1])
-        keys = [cell_keys(each.pillars, number) for number, each in enumerate(self._samples)]
+        keys = [cell_keys(each.pillars.coordinates, number) for number, each in enumerate(self._samples)]
         all_keys, *columns = upload([keys, *zip(*points, strict=True)], self._device)
         return Cells(cell_sites(all_keys), features.to(self._device, non_blocking=True), *columns)
 
@@ -110,10 +110,10 @@ class Batch:
         return list(_pool(threads).map(function, *columns))
 
 
-def cell_keys(pillars: Pillars, sample: int = 0) -> Array:
+def cell_keys(coordinates: Int32, sample: int = 0) -> Array:
     """Return the keys of a window's cells among a batch's sites."""
     by_sample, by_row, _ = key_strides(_GRID)
-    return sample * by_sample + pillars.coordinates[:, 0].astype(np.int64) * by_row + pillars.coordinates[:, 1]
+    return sample * by_sample + coordinates[:, 0].astype(np.int64) * by_row + coordinates[:, 1]
 
 
 def cell_sites(keys: Tensor) -> Sites:

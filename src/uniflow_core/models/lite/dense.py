@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from uniflow_core.common.arrays import Array, Float32
+from uniflow_core.common.arrays import Array, Arrays, Float32
 from uniflow_core.common.jit import serial, single, unsigned
-from uniflow_core.ops.sparse.microkernel import LANES, ROWS, add_products
-from uniflow_core.ops.sparse.numba_kernels import pack
+from uniflow_core.ops.sparse.microkernel import LANES, ROWS, add_products, aligned, block_vectors, padded
 
 
 class Layers(NamedTuple):
@@ -22,19 +19,20 @@ class Layers(NamedTuple):
     """(L, 4): where its values start, and its blocks, inputs and a block's width."""
 
 
-def pack_layers(network: nn.Module, names: Sequence[str]) -> Layers:
-    """Copy the present weights of a network's linear layers. A layer's number is its name's index."""
-    values: list[Tensor] = []
+def pack_layers(arrays: Arrays, names: Sequence[str]) -> Layers:
+    """Copy some of a network's linear layers. A layer's number is its name's index."""
+    values: list[Float32] = []
     shapes = []
-    for layer in map(network.get_submodule, names):
-        assert isinstance(layer, nn.Linear)
-        weight = pack(layer.weight.detach().cpu().T[None])[0]
-        bias = torch.zeros(weight.shape[0] * weight.shape[2])
-        if layer.bias is not None:
-            bias[: len(layer.bias)] = layer.bias.detach()
-        shapes.append((sum(map(len, values)), *weight.shape))
-        values += [bias, weight.flatten()]
-    return Layers(torch.cat(values).clone().numpy(), np.array(shapes))
+    for name in names:
+        outputs, inputs = arrays[f"{name}.weight"].shape
+        width = LANES * block_vectors(padded(outputs))
+        rows = np.zeros((1 + inputs, padded(outputs)), np.float32)
+        rows[0, :outputs] = arrays.get(f"{name}.bias", 0)
+        rows[1:, :outputs] = arrays[f"{name}.weight"].T
+        blocks = rows[1:].reshape(inputs, -1, width).swapaxes(0, 1)
+        shapes.append((sum(map(len, values)), *blocks.shape))
+        values += [rows[0], blocks.flatten()]
+    return Layers(aligned(np.concatenate(values)), np.array(shapes))
 
 
 @serial

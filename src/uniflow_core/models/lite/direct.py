@@ -1,27 +1,24 @@
 """`UNet` for inference on the Numba back end. Tensors and general tables would cost half as much as its products."""
 
-from collections.abc import Iterable
-
 import numpy as np
-from torch import nn
 
-from uniflow_core.common.arrays import Float32, Int32
+from uniflow_core.common.arrays import Arrays, Float32, Int32
 from uniflow_core.common.jit import serial, unsigned
-from uniflow_core.models.lite.unet import UNet
+from uniflow_core.models.lite.config import LiteConfig
 from uniflow_core.ops.pillars import SIDE
-from uniflow_core.ops.sparse.conv import SparseConv
 from uniflow_core.ops.sparse.rectified import RectifiedConvolution
 
 
 class DirectUNet:
     """Holds a copy of the weights."""
 
-    def __init__(self, unet: UNet) -> None:
-        def copies(layers: Iterable[nn.Module]) -> list[RectifiedConvolution]:
-            return [RectifiedConvolution(each.weight, each.bias) for each in layers if isinstance(each, SparseConv)]
+    def __init__(self, config: LiteConfig, arrays: Arrays) -> None:
+        def copies(part: str, levels: int) -> list[RectifiedConvolution]:
+            names = (f"unet.{part}.{level}" for level in range(levels))
+            return [RectifiedConvolution(arrays[f"{name}.weight"], arrays[f"{name}.bias"]) for name in names]
 
-        parts = (unet.first, unet.second, unet.down, unet.up, unet.merge)
-        self._first, self._second, self._down, self._up, self._merge = map(copies, parts)
+        self._first, self._second = (copies(part, len(config.widths)) for part in ("first", "second"))
+        self._down, self._up, self._merge = (copies(part, len(config.widths) - 1) for part in ("down", "up", "merge"))
         self._rows = np.full((SIDE + 2, SIDE + 2), -1, np.int32)
         """For each place, its cell's row. The kernels leave it as they found it, which is cheaper than filling it."""
 

@@ -9,15 +9,14 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Float32, Float64
+from uniflow_core.common.arrays import Array, Arrays, Float32, Float64
 from uniflow_core.common.jit import inline, plain, prange, serial, threaded, unsigned
+from uniflow_core.models.lite.config import HIDDEN, WIDTH, LiteConfig
 from uniflow_core.models.lite.dense import Layers, add, linear, pack_layers, put, relu
 from uniflow_core.models.lite.features import SIGHTS, point_sights
 from uniflow_core.models.lite.matching import RESIDUALS, Past, match_object, own_neighbourhoods
-from uniflow_core.models.lite.network import HIDDEN, Lite
 from uniflow_core.models.lite.objects import Objects
 from uniflow_core.models.lite.proposal import Proposal
-from uniflow_core.models.lite.registration import WIDTH
 from uniflow_core.models.lite.search import IS_NEAR_GUESS, START_FEATURES, STARTS, Search, make_search, search_object
 from uniflow_core.ops.pillars import Pillars
 from uniflow_core.preprocess.prepared import FlatWindow
@@ -69,10 +68,10 @@ class _Points(NamedTuple):
 class Measurer:
     """Holds a copy of the network's registration layers."""
 
-    def __init__(self, network: Lite) -> None:
-        names = [name if network.config.confidence else _STAND_INS.get(name, name) for name in _LAYERS]
-        names += [f"steps.{step}.{name}" for step in range(network.config.steps) for name in _STEP]
-        self._layers = pack_layers(network, names)
+    def __init__(self, config: LiteConfig, arrays: Arrays) -> None:
+        names = [name if config.confidence else _STAND_INS.get(name, name) for name in _LAYERS]
+        names += [f"steps.{step}.{name}" for step in range(config.steps) for name in _STEP]
+        self._layers = pack_layers(arrays, names)
 
     def __call__(self, window: FlatWindow, pillars: Pillars, objects: Objects, proposal: Proposal) -> Measurements:
         """Register every object, and judge each of its points."""

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Float32
+from uniflow_core.common.arrays import Array, Arrays, Float32
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.models.flow_model import NO_OBJECT, Forecast, Motion
+from uniflow_core.models.lite.config import LiteConfig
 from uniflow_core.models.lite.measurement import Measurer
-from uniflow_core.models.lite.network import Lite
 from uniflow_core.models.lite.objects import Objects, find_objects
-from uniflow_core.models.lite.proposal import Proposer
+from uniflow_core.models.lite.proposal import Proposer, RunUNet
 from uniflow_core.ops.pillars import HALF_WIDTH_M, make_pillars
 from uniflow_core.preprocess.prepared import FlatWindow, Window, flatten_window
 
@@ -36,12 +36,13 @@ class LiteModel:
 
     has_classes = False
 
-    def __init__(self, network: Lite, range_m: float) -> None:
+    def __init__(self, config: LiteConfig, arrays: Arrays, range_m: float, unet: RunUNet | None = None) -> None:
         if range_m > HALF_WIDTH_M:
             raise UniflowError(f"range_m cannot be {range_m:g} with this model: give at most {HALF_WIDTH_M}")
-        self.spec = network.config.input_spec(range_m)
-        self.has_confidence = network.config.confidence
-        self._propose, self._measure = Proposer(network), Measurer(network)
+        self.spec = config.input_spec(range_m)
+        self.has_confidence = config.confidence
+        self._propose = Proposer(config, arrays, unet)
+        self._measure = Measurer(config, arrays)
 
     def estimate(self, window: Window, forecast: Forecast) -> Motion:
         """Compare the newest sweep with the previous one and the oldest."""

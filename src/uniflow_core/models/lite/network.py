@@ -7,46 +7,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 from torch import Tensor, nn
 
 from uniflow_core.models.flow_model import NO_FORECAST, Forecast
 from uniflow_core.models.lite.batch import Batch, Cells, Groups
+from uniflow_core.models.lite.config import HIDDEN, WIDTH, LiteConfig
 from uniflow_core.models.lite.features import FEATURES, GUESSES, MEMORY_FEATURES, SHIFT, SIGHTS, SIGMA, TO_CENTRE
 from uniflow_core.models.lite.matching import BLIND_MATCH_FEATURES, MATCH_FEATURES
-from uniflow_core.models.lite.registration import WIDTH, Choice, Evidence, MatchTensors, Probes, Step
+from uniflow_core.models.lite.registration import Choice, Evidence, MatchTensors, Probes, Step
 from uniflow_core.models.lite.unet import UNet
 from uniflow_core.models.network import Network
-from uniflow_core.ops.pillars import BANDS, HALF_WIDTH_M
-from uniflow_core.preprocess.prepared import FlatWindow, InputSpec
+from uniflow_core.ops.pillars import BANDS
+from uniflow_core.preprocess.prepared import FlatWindow
 
-HIDDEN = 64
 _OBJECTS_IN_TRAINING = 28  # Registration learns sooner than the U-Net, and costs as much.
-
-
-class LiteConfig(BaseModel):
-    """The network's shape and geometry."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    widths: tuple[PositiveInt, ...] = Field((32, 64, 64, 96, 96), min_length=1, max_length=8)
-    steps: int = Field(3, ge=1, le=8)
-    range_m: float = Field(100.0, gt=0, le=HALF_WIDTH_M)
-    history: int = Field(3, ge=1, le=8)
-    """How many sweeps back the oldest sweep of a window may lie."""
-    confidence: bool = False
-    """Whether it also says how far to trust each result."""
-    memory: bool = False
-    """Whether it is told what each sweep saw through or could not see, and where the tracker expects objects."""
-
-    def input_spec(self, range_m: float = 0.0) -> InputSpec:
-        """Return how it wants its sweeps, at its own range unless another is given."""
-        return InputSpec(
-            range_m or self.range_m,
-            self.history,
-            visibility=self.memory,
-            may_be_cropped=self.memory and self.confidence,
-        )
 
 
 @dataclass(frozen=True)

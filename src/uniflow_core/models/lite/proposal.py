@@ -1,26 +1,27 @@
 """`Lite._propose` for inference. The layers around the U-Net run on tiles of cells that stay in the cache."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from uniflow_core.common.arrays import Float32, Float64
+from uniflow_core.common.arrays import Arrays, Float32, Float64, Int32
 from uniflow_core.common.jit import plain, prange, serial, threaded
 from uniflow_core.models.flow_model import NO_FORECAST, Forecast
-from uniflow_core.models.lite.batch import cell_keys, cell_sites
+from uniflow_core.models.lite.config import HIDDEN, LiteConfig
 from uniflow_core.models.lite.dense import Layers, add, linear, pack_layers, put, relu
 from uniflow_core.models.lite.direct import DirectUNet
 from uniflow_core.models.lite.features import GUESSES, SHIFT_X, SIGMA, TO_CENTRE_X, cell_features, window_context
 from uniflow_core.models.lite.forecast import CellForecast, on_cells
-from uniflow_core.models.lite.network import HIDDEN, Lite
 from uniflow_core.ops.pillars import BANDS, Pillars
-from uniflow_core.ops.sparse.backends import resolve_backend
-from uniflow_core.ops.sparse.rectified import RectifiedConvolution, convolve_tile, padded
-from uniflow_core.ops.transfer import download, upload
+from uniflow_core.ops.sparse.microkernel import padded
+from uniflow_core.ops.sparse.rectified import RectifiedConvolution, convolve_tile
 from uniflow_core.preprocess.prepared import FlatWindow
 from uniflow_core.preprocess.visibility import Visibility
+
+RunUNet = Callable[[Float32, Int32], Float32]
+"""From the cells' `padded` features and their places to their new features."""
 
 _LAYERS = ("narrow", "widen", "recall", "head")
 _NARROW, _WIDEN, _RECALL, _HEAD = map(_LAYERS.index, ("narrow", "widen", "recall", "head"))
@@ -44,31 +45,26 @@ class _Embedding(NamedTuple):
 
 
 class Proposer:
-    """Holds a copy of the network's linear layers; the U-Net runs wherever the network is."""
+    """Holds a copy of the network's layers up to its head. The U-Net is the compiled one, unless another is given."""
 
-    def __init__(self, network: Lite) -> None:
-        self._network, self._unet = network, DirectUNet(network.unet)
-        embed = RectifiedConvolution(network.embed.weight.T[None], network.embed.bias)  # Most bins are empty.
-        self._embedding, self._layers = _Embedding(embed.weight, embed.bias), pack_layers(network, _LAYERS)
+    def __init__(self, config: LiteConfig, arrays: Arrays, unet: RunUNet | None = None) -> None:
+        self._config = config
+        self._unet = unet or DirectUNet(config, arrays)
+        embed = RectifiedConvolution(arrays["embed.weight"].T[None], arrays["embed.bias"])  # Most bins are empty.
+        self._embedding = _Embedding(embed.weight, embed.bias)
+        self._layers = pack_layers(arrays, _LAYERS)
 
     def __call__(self, pillars: Pillars, window: FlatWindow, forecast: Forecast = NO_FORECAST) -> Proposal:
         """Run the network as far as its head."""
-        network, cells, newest = self._network, len(pillars.coordinates), len(window.points[0])
-        assert network.config.memory == (len(window.sight.starts) > 0)
-        channels = network.config.widths[0]
+        cells, newest = len(pillars.coordinates), len(window.points[0])
+        assert self._config.memory == (len(window.sight.starts) > 0)
+        channels = self._config.widths[0]
         hidden, narrow, logits, guesses = (
             np.empty((cells, width), np.float32) for width in (HIDDEN, padded(channels), BANDS, GUESSES)
         )
         expected = on_cells(forecast, pillars, window.ages_s[1])
         _enter(self._embedding, self._layers, pillars, window.sight, expected, window_context(window), hidden, narrow)
-        device = network.head.weight.device
-        if resolve_backend(str(network.unet.first[0].backend), device) == "numba":
-            features = self._unet(narrow, pillars.coordinates)
-        else:
-            with torch.inference_mode():
-                inputs, keys = upload([[narrow[:, :channels]], [cell_keys(pillars)]], device)
-                features = download(network.unet(inputs, cell_sites(keys)).float())
-        _leave(self._layers, features, hidden, logits, guesses)
+        _leave(self._layers, self._unet(narrow, pillars.coordinates), hidden, logits, guesses)
         return Proposal(hidden, logits.take(pillars.cell[:newest] * BANDS + pillars.band[:newest]), guesses)
 
 

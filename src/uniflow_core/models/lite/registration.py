@@ -5,11 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from uniflow_core.models.lite.config import WIDTH
 from uniflow_core.models.lite.matching import RESIDUALS
 from uniflow_core.models.lite.search import IS_NEAR_GUESS, START_FEATURES
 from uniflow_core.ops.transfer import constant
-
-WIDTH = 48
 
 
 class MatchTensors(NamedTuple):

@@ -7,9 +7,9 @@ import threading
 
 import numpy as np
 
+from uniflow_core.models.lite.config import HIDDEN, LiteConfig, weight_shapes
 from uniflow_core.models.lite.features import GUESSES
 from uniflow_core.models.lite.measurement import Measurer
-from uniflow_core.models.lite.network import HIDDEN, Lite, LiteConfig
 from uniflow_core.models.lite.objects import find_objects
 from uniflow_core.models.lite.proposal import Proposal
 from uniflow_core.ops.pillars import make_pillars
@@ -28,7 +28,9 @@ def rehearse() -> None:
         guesses=np.ones((cells, GUESSES), np.float32),
     )
     objects = find_objects(xyz, proposal.logit, proposal.guesses, pillars, None)
-    Measurer(Lite(LiteConfig()))(window, pillars, objects, proposal)
+    config = LiteConfig()
+    arrays = {name: np.zeros(shape, np.float32) for name, shape in weight_shapes(config).items()}
+    Measurer(config, arrays)(window, pillars, objects, proposal)
 
 
 def _end_with_parent() -> None:

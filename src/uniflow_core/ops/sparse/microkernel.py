@@ -8,10 +8,13 @@ from functools import partial
 from typing import Any
 
 import llvmlite.binding
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from uniflow_core.common.arrays import Float32
 
 LANES = 16
 ROWS = 6
@@ -20,6 +23,20 @@ MAX_SPARSE_VECTORS, MAX_SPARSE_STEPS = 6, 64
 
 _WIDE = llvmlite.binding.get_host_cpu_features().get("avx512f", False)
 _INDEX, _VECTOR = ir.IntType(64), ir.VectorType(ir.FloatType(), LANES)
+
+
+def padded(channels: int) -> int:
+    """Return how many columns hold that many channels. The rest are zero."""
+    return -(-channels // LANES) * LANES
+
+
+def aligned(values: Float32) -> Float32:
+    """Return a copy in which no vector straddles two cache lines."""
+    memory = np.empty(values.size + LANES, np.float32)
+    skew = -(memory.ctypes.data // memory.itemsize) % LANES
+    copy = memory[skew : skew + values.size].reshape(values.shape)
+    copy[:] = values
+    return copy
 
 
 def block_vectors(channels: int) -> int:

@@ -2,31 +2,29 @@
 
 import numba
 import numpy as np
-from torch import Tensor
-from torch.nn.functional import pad
 
 from uniflow_core.common.arrays import Float32, Int32
 from uniflow_core.common.jit import plain, prange, serial, single, threaded, unsigned
-from uniflow_core.ops.sparse.microkernel import LANES, MAX_SPARSE_STEPS, MAX_SPARSE_VECTORS, add_sparse_products
+from uniflow_core.ops.sparse.microkernel import (
+    LANES,
+    MAX_SPARSE_STEPS,
+    MAX_SPARSE_VECTORS,
+    add_sparse_products,
+    aligned,
+    padded,
+)
 
 _TILE = 384
 _NO_SKIP = np.empty((0, 0), np.float32)
 
 
-def padded(channels: int) -> int:
-    """Return how many columns hold that many channels. The rest are zero."""
-    return -(-channels // LANES) * LANES
-
-
 class RectifiedConvolution:
     """A copy of a layer with a bias and a ReLU, for `padded` arrays and a table's `reads`."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
-        assert bias is not None
+    def __init__(self, weight: Float32, bias: Float32) -> None:
         inputs, outputs = (padded(size) - size for size in weight.shape[1:])
-        # PyTorch allocates these, so that no vector straddles two cache lines.
-        self.weight = pad(weight.detach().cpu(), (0, outputs, 0, inputs)).contiguous().clone().numpy()
-        self.bias = pad(bias.detach().cpu(), (0, outputs)).clone().numpy()
+        self.weight = aligned(np.pad(weight, ((0, 0), (0, inputs), (0, outputs))))
+        self.bias = aligned(np.pad(bias, (0, outputs)))
 
     def __call__(self, features: Float32, reads: Int32, skip: Float32 = _NO_SKIP) -> Float32:
         return _convolve(features, self.weight, self.bias, reads, skip, numba.get_num_threads())

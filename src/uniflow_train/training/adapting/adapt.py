@@ -182,7 +182,7 @@ def _fine_tune(old: Weights, stores: list[Path], output: Path, reading: Reading,
         batch_size=_BATCH_SIZE,
         learning_rate=_LEARNING_RATE,
         checkpoint_steps=_CHECKPOINT_STEPS,
-        accelerator=resolve_device(settings.device, settings.backend).type,
+        accelerator=resolve_device(settings.device, settings.backend).partition(":")[0],
         seed=options.seed,
     )
     weights = output / runs.WEIGHTS

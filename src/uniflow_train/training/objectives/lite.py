@@ -6,7 +6,8 @@ import numpy as np
 from torch import Tensor
 
 from uniflow_core.models.flow_model import NO_FORECAST
-from uniflow_core.models.lite.network import Lite, LiteConfig
+from uniflow_core.models.lite.config import LiteConfig
+from uniflow_core.models.lite.network import Lite
 from uniflow_core.ops.se3 import transform
 from uniflow_core.preprocess.prepared import flatten_window
 from uniflow_train.stores.store import Scene
