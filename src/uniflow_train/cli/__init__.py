@@ -8,10 +8,10 @@ from collections.abc import Callable
 import typer
 
 from uniflow_core.common.errors import UniflowError, is_out_of_memory, missing_module, printable
-from uniflow_train.cli import coverage, evaluation, installation, learning, recordings, stores
+from uniflow_train.cli import coverage, evaluation, installation, learning, recordings, stores, tracks
 
 app = typer.Typer(
-    help="LiDAR scene flow, offline: estimate, draw, map, export, convert, simulate, label, train, adapt and evaluate.",
+    help="LiDAR scene flow, offline: estimate, count, map, export, convert, simulate, label, train and evaluate.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -22,6 +22,7 @@ app = typer.Typer(
 _VERBS: dict[str, Callable[..., None]] = {
     "demo": recordings.demo,
     "predict": recordings.predict,
+    "tracks": tracks.tracks,
     "map": recordings.static_map,
     "export": recordings.export,
     "view": recordings.view,

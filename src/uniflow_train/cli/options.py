@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from uniflow_train.recordings.recording import Reading
 
 Force = Annotated[bool, Option("--force", help="Replace an existing output.")]
+Hindsight = Annotated[bool, Option("--hindsight", help="Use later sweeps as well as earlier ones.")]
 Workers = Annotated[int | None, Option(min=1, help="Processes.", show_default="one per core")]
 Recording = Annotated[
     Path, Argument(help="A rosbag2 folder, a .db3, .mcap or ROS 1 .bag file, or a folder of .pcd, .ply or .bin.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from uniflow_core.common.errors import UniflowError
-from uniflow_train.cli.options import FlowTopic, Force, Recording, with_reading
+from uniflow_train.cli.options import FlowTopic, Force, Hindsight, Recording, with_reading
 from uniflow_train.cli.printing import counted, say, summarise, tell, warn
 from uniflow_train.results.export.formats import Format
 
@@ -30,7 +30,7 @@ def predict(
     reading: "Reading",
     bag: Recording,
     output: Annotated[Path, Option("--output", "-o", help="The rosbag2 folder to write, or a .mcap file.")],
-    hindsight: Annotated[bool, Option("--hindsight", help="Use later sweeps as well as earlier ones.")] = False,
+    hindsight: Hindsight = False,
     force: Force = False,
 ) -> None:
     """Write a bag with every point's velocity on /flow/points."""

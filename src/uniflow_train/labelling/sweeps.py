@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Float32, UInt8
+from uniflow_core.common.types import PointClass
 from uniflow_core.ops.se3 import invert, make_pose, transform
 from uniflow_core.preprocess.downsample import GROUND
 from uniflow_core.preprocess.prepared import PreparedSweep
@@ -17,10 +18,13 @@ from uniflow_train.results.hindsight.sweep_results import SweepResult
 from uniflow_train.stores.categories import Category
 from uniflow_train.stores.records import FlowLabels, SourceSweep
 
-_WALKER_M = 1.6
-_WALKER_M_S = 2.5
-_RIDER_M = (2.6, 1.2)
-_CAR_M = 6.5
+_CATEGORIES = {
+    PointClass.BACKGROUND: Category.ANIMAL,  # What moves, but is too low or too high up for a person.
+    PointClass.CAR: Category.REGULAR_VEHICLE,
+    PointClass.OTHER_VEHICLE: Category.LARGE_VEHICLE,
+    PointClass.PEDESTRIAN: Category.PEDESTRIAN,
+    PointClass.VRU: Category.BICYCLIST,
+}
 _MAX_TRACK_ID = 2**15 - 1
 _MAX_RINGS = 4096
 
@@ -120,15 +124,7 @@ def _labels(source: SourceSweep, reviewed: Reviewed, following: SourceSweep) -> 
 
 
 def _categories(result: SweepResult) -> UInt8:
-    """Guess each object's class from its size and speed. Losses and metrics need one."""
+    """Return each point's, from its object's class. Losses and metrics need one."""
     _, ids, objects = result.tracked
-    length_m = np.maximum(objects["length"], objects["width"])
-    kinds = {
-        Category.PEDESTRIAN: (length_m < _WALKER_M) & (np.hypot(objects["vx"], objects["vy"]) < _WALKER_M_S),
-        Category.BICYCLIST: (length_m < _RIDER_M[0]) & (objects["width"] < _RIDER_M[1]),
-        Category.REGULAR_VEHICLE: length_m < _CAR_M,
-    }
-    of_objects = np.select(list(kinds.values()), [each.value for each in kinds], Category.LARGE_VEHICLE.value)
-    return np.append(Category.BACKGROUND.value, of_objects).astype(np.uint8)[
-        np.searchsorted(objects["id"], ids, "right")
-    ]
+    categories = [Category.BACKGROUND, *(_CATEGORIES[each] for each in objects["class"])]
+    return np.array(categories, np.uint8)[np.searchsorted(objects["id"], ids, "right")]

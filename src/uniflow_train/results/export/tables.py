@@ -74,11 +74,11 @@ def _object_rows(sweep: FlowSweep, objects: Array) -> Iterable[list[object]]:
     if pose is not None:
         centres, velocities = (vectors(objects, names) @ pose[:3, :3].T for names in (CENTRE, VELOCITY))
         in_odom[:] = np.hstack([centres + pose[:3, 3], velocities]).round(4)
-    start = [sweep.number, sweep.cloud.stamp_ns, _as_text(sweep.cloud.frame_id)]
+    start = [sweep.number, sweep.cloud.stamp_ns, as_text(sweep.cloud.frame_id)]
     return ([*start, *(str(own[name]) for name in _FIELDS), *rest] for own, rest in zip(objects, in_odom, strict=True))
 
 
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that starts as a formula does."""
+def as_text(name: str) -> str:
+    """Return a name as a cell. A spreadsheet would run one that starts as a formula does."""
     name = printable(name)
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

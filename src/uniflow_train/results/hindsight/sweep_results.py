@@ -9,6 +9,7 @@ from uniflow_core.common.arrays import Array, Bool, Float32, Float64
 from uniflow_core.common.types import OBJECT
 from uniflow_core.models.flow_model import NO_OBJECT, Motion
 from uniflow_core.ops.se3 import invert
+from uniflow_core.tracking.classes import classify
 from uniflow_core.tracking.tracker import Tracked
 from uniflow_train.results.hindsight.boxes import fit_boxes
 from uniflow_train.results.hindsight.chunk import Chunk, as_pairs
@@ -116,6 +117,7 @@ def _objects(chunk: Chunk, track: Track) -> Array:
     objects["vy"] = velocity.imag
     objects["vz"] = track.climb * abs(velocity)
     objects["yaw_rate"] = track.yaw_rate
+    objects["class"] = classify(np.median(size_m, axis=0)[None], np.quantile(abs(velocity), [0.9]))
     objects["confidence"] = confidence
     objects["velocity_sigma"] = _SIGMA_M_S + _SIGMA_SHARE * (1 - confidence) * np.maximum(abs(velocity), 1)
     return objects

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_train.output import check_is_no_input, staged
@@ -15,7 +14,8 @@ from uniflow_train.recordings.report import Report
 from uniflow_train.recordings.runner import run
 from uniflow_train.results.export.point_files import write_pcd, write_ply
 from uniflow_train.results.mapping.static_map import MapPoints, StaticMap
-from uniflow_train.results.mapping.sweeps import follows_tf, place
+from uniflow_train.results.mapping.sweeps import place
+from uniflow_train.results.one_frame import in_one_frame
 
 _LEAST_VOXEL_M, _MOST_VOXEL_M = 0.02, 2.0
 _FLOAT32_REACH_M = 2**16  # Up to here its steps are under a centimetre.
@@ -56,34 +56,11 @@ def make_map(source: Path, output: Path, reading: Reading, voxel_m: float = 0.2,
 
 
 def _accumulate(recording: Recording, settings: Settings, voxel_m: float, report: Report) -> MapPoints:
-    """ICP's poses and TF's are in frames of their own, so a recording that has TF is mapped only where it has."""
     model, steps = run(recording, settings, report)
     static_map = StaticMap(voxel_m)
-    with_tf = 0
-    without_tf = 0
-    jump = ""
-    for step in steps:
-        if with_tf and (found := step[0].intermediates) and found.prepared.ego.has_jumped:
-            jump = found.prepared.ego.jump or found.prepared.ego.contradiction
-        if (sweep := place(step, model, settings)) is None:
-            continue
-        if follows_tf(step, settings):
-            static_map = static_map if with_tf else StaticMap(voxel_m)
-            with_tf = with_tf + 1
-        else:
-            without_tf += 1
-        if follows_tf(step, settings) or not with_tf:
-            static_map.add(sweep)
-    if jump:
-        report.omit(f"the map's parts do not line up, because {jump}")
-    if with_tf and without_tf:
-        report.omit(
-            f"{without_tf} of {with_tf + without_tf} sweeps are not in the map, because TF has no pose for them: "
-            "pass --ego-motion icp to map them all"
-        )
-    elif without_tf and settings.ego_motion != "none" and report.counts[Issue.NO_HISTORY]:
-        report.omit(
-            "the map's parts may not line up, because ICP cannot follow the sensor through a break in the recording: "
-            "record odometry, or raise --max-gap-s"
-        )
+    for part in in_one_frame(steps, settings, report):
+        static_map = StaticMap(voxel_m)
+        for step in part:
+            if sweep := place(step, model, settings):
+                static_map.add(sweep)
     return static_map.finish()

@@ -31,11 +31,6 @@ class MapSweep(NamedTuple):
     objects: Array
 
 
-def follows_tf(step: Step, settings: Settings) -> bool:
-    """Say whether a step's pose is the recording's own."""
-    return step[0].posed.odom_from_lidar is not None and settings.ego_motion in ("tf", "auto")
-
-
 def place(step: Step, model: FlowModel, settings: Settings) -> MapSweep | None:
     """Put the cloud that the model was given at its pose. A step that was not estimated gives nothing."""
     found, odometry = step[0].intermediates, step[0].odometry

@@ -72,7 +72,7 @@ def test_sweeps_from_before_tf_began_are_left_out_and_far_coordinates_kept(shots
     items = [item for item in records(far) if item[0] != "/tf" or item[1] >= shots[3].stamp_ns]
     xyz, warnings = mapped(tmp_path, items, tf_timeout_s=0.05)
     assert astray(moved(invert(utm), xyz), scene) < 0.01
-    assert any("are not in the map" in line for line in warnings)
+    assert any("are left out, because TF has no pose" in line for line in warnings)
 
 
 def test_a_break_without_odometry_is_named(shots, tmp_path):

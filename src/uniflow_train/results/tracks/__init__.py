@@ -1,0 +1,1 @@
+"""A recording's tracks as tables and a picture, with counts at lines."""
