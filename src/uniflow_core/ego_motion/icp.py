@@ -10,7 +10,7 @@ from kiss_icp.registration import Registration
 
 from uniflow_core.common.arrays import Float32, Float64
 from uniflow_core.ego_motion.known_movers import NO_MOVERS, KnownMovers
-from uniflow_core.ego_motion.scan_matching import LEVER_M, Fit, ScanMatcher, distance_m, index_of, planar
+from uniflow_core.ego_motion.scan_matching import LEVER_M, NOISE_SHARE, Fit, ScanMatcher, distance_m, index_of, planar
 from uniflow_core.ego_motion.source import EgoMotion, Prediction, is_reference
 from uniflow_core.ops.pillars import Pillars
 from uniflow_core.ops.se3 import invert, pose_of, transform, twist_of
@@ -22,8 +22,6 @@ from uniflow_core.preprocess.prepared import PreparedSweep
 _MAP_VOXEL_M, _MAP_REACH_M, _POINTS_PER_VOXEL, _MAX_SOURCE = 1.0, 100.0, 12, 500
 _SEARCH_EVERY = 10  # Sweeps. Traffic that keeps pace can capture the estimate, and nothing nearby would free it.
 _MIN_SUPPORT = 1.0
-NOISE_SHARE = 0.08
-"""Of the probes on a bare wall, at most this share seem to hold the pose along it too."""
 _GROUND_STRIDE, _MIN_GROUND_POINTS = 7, 50
 # The prediction is start enough if this many square metres of ground fix the tilt, the correction moves a point at the
 # lever's end by less than this, and this share of the last sweep's support remains in every direction.

@@ -9,6 +9,7 @@ import numpy as np
 from uniflow_core.common.arrays import Float64
 from uniflow_core.ego_motion.contradiction import contradiction, jump
 from uniflow_core.ego_motion.known_movers import KnownMovers
+from uniflow_core.ego_motion.planar import KeyScans
 from uniflow_core.ego_motion.scan_matching import LEVER_M, Fit, ScanMatcher, distance_m, index_of
 from uniflow_core.ego_motion.source import (
     MIN_INTERVAL_S,
@@ -85,6 +86,7 @@ class OdometrySource:
         self._refines = refines
         self._reference: _Reference | None = None
         self._previous: _Reference | None = None
+        self._keys = KeyScans()
         self._measured = np.eye(4)
         self._step: _Step | None = None
         """What `predict` found, for `correct`."""
@@ -126,10 +128,14 @@ class OdometrySource:
             self._remember(now)
             return EgoMotion(sweep.odom_from_level, now.motion, last.support, contradiction=last.contradiction)
 
-        now = now._replace(pillars=index_of(sweep))
-        fit, has_searched = _match(
-            now, last, step, interval_s, movers, is_rested or step.is_sudden or bool(last.contradiction)
-        )
+        if sweep.is_planar:
+            steady = _steady_slides(sweep, step, last, interval_s)
+            fit = self._keys.refine(sweep, last.sweep, movers, steady, bool(last.contradiction))
+            has_searched = False
+        else:
+            now = now._replace(pillars=index_of(sweep))
+            may_search = is_rested or step.is_sudden or bool(last.contradiction)
+            fit, has_searched = _match(now, last, step, interval_s, movers, may_search)
         now = now._replace(support=fit.support)
         if has_searched or stands or not self._refines:
             now = now._replace(searched_ns=sweep.stamp_ns)

@@ -39,6 +39,8 @@ from uniflow_core.preprocess.prepared import PreparedSweep, Window
 
 LEVER_M = 10.0
 """The range at which a turn is measured as a distance."""
+NOISE_SHARE = 0.08
+"""Of the probes on a bare wall, at most this share seem to hold the pose along it too."""
 
 _REACH_M = 80.0  # Further off, a scan is too sparse to show a surface.
 _SPACING_M = 0.7  # Between probes: about the width of their neighbourhoods.
@@ -79,7 +81,7 @@ def distance_m(first: Float64, second: Float64) -> float:
 
 def planar(pose: Float64) -> Float64:
     """Keep only a pose's shift and turn along the ground."""
-    return _slide(pose[0, 3], pose[1, 3], math.atan2(pose[1, 0], pose[0, 0]))
+    return slide_of(pose[0, 3], pose[1, 3], math.atan2(pose[1, 0], pose[0, 0]))
 
 
 class _Earlier(NamedTuple):
@@ -121,7 +123,7 @@ class ScanMatcher:
             is_rough = not is_near and tolerance_m > _TOLERANCES_M[-1]
             equations, fit = self._match(slide, tolerance_m, _MATCHES // 3 if is_rough else _MATCHES)
             x, y, yaw = step = np.linalg.solve(equations[:, :3] + pull, equations[:, 3] - pull @ moved)
-            slide = slide @ _slide(x, y, yaw)
+            slide = slide @ slide_of(x, y, yaw)
             moved = moved + step
             if not is_rough and math.hypot(x, y, 2 * LEVER_M * yaw) < _SETTLED_M:
                 break
@@ -165,13 +167,13 @@ class ScanMatcher:
         votes = agreement(ground.flatten(from_newest, spaced), index, 0, even, 0.0, 0.0, _SEARCH_STEP_M, half)
         peaks = np.argwhere(votes == maximum_filter(votes, 3))
         peaks = peaks[np.argsort(-votes[tuple(peaks.T)], kind="stable")[:count]]
-        shifts = [_slide(x, y, 0.0) for x, y in (peaks - half) * _SEARCH_STEP_M @ from_newest[:2, :2]]
+        shifts = [slide_of(x, y, 0.0) for x, y in (peaks - half) * _SEARCH_STEP_M @ from_newest[:2, :2]]
 
         def overlap(turn: Float64) -> float:
             voters = ground.flatten(from_newest @ turn, spaced[: _MATCHES // 12])
             return float(agreement(voters, index, 0, even, 0.0, 0.0, _SEARCH_STEP_M, 0)[0, 0])
 
-        return [*shifts, max((_slide(0.0, 0.0, yaw) for yaw in _SEARCH_TURNS), key=overlap)]
+        return [*shifts, max((slide_of(0.0, 0.0, yaw) for yaw in _SEARCH_TURNS), key=overlap)]
 
     @cached_property
     def _ballot(self) -> Ballot:
@@ -198,7 +200,8 @@ class ScanMatcher:
         return scale * equations, Fit(slide, np.array([[xx, xy], [xy, yy]]), holds)
 
 
-def _slide(x_m: float, y_m: float, yaw: float) -> Float64:
+def slide_of(x_m: float, y_m: float, yaw: float) -> Float64:
+    """Return a shift and a turn along the ground as a pose."""
     cosine, sine = math.cos(yaw), math.sin(yaw)
     return np.array([[cosine, -sine, 0, x_m], [sine, cosine, 0, y_m], [0, 0, 1, 0], [0, 0, 0, 1]])
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Bool, Float32
+from uniflow_core.common.arrays import Array, Bool, Float32, Float64
 from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.jit import serial
 from uniflow_core.common.types import Sweep
@@ -13,16 +13,19 @@ from uniflow_core.ops.voxel_hash import find_key, first_in_voxels, new_slots, nu
 from uniflow_core.preprocess.ceiling import find_furniture, is_indoors
 from uniflow_core.preprocess.downsample import GROUND, UNUSED
 from uniflow_core.preprocess.gravity import find_up
+from uniflow_core.preprocess.planar import FLAT_M
 from uniflow_core.preprocess.prepared import PreparedSweep, Window, counterpart
 from uniflow_core.preprocess.returns import sample_returns
 from uniflow_core.preprocess.world_frame import viewpoint_m
 
 _MIN_SAMPLE = 30
-_FLAT_M = 0.002  # No scan of a real surface is thinner.
+_SLAB_M = 1.0  # The heights of one robot's planar scanners differ by less.
+_SCAN_TILT = math.radians(10)  # A scanner at knee height that tilts more meets the floor within 3 m.
 _MAX_SPREAD_M, _MIN_SPREAD_M = 150.0, 0.15  # Of the points' median distance from their middle.
 _FAR_NEAREST_M, _FAR_MEDIAN_M = 30.0, 60.0
 
 _PROBE_VOXEL_M, _MATCH_VOXEL_M, _PROBE_REACH_M, _PROBE_STRIDE = 1.0, 0.4, 40.0, 5
+_ON_FLOOR = np.array([1, 1, 0], np.float32)
 
 _MOUNT_REMEDY = "so points are misjudged: check the LiDAR's mount in TF, and that base_frame's z is up"
 _FURNISHED_M2 = 5.0  # A few tables. It takes more to doubt a stated mount than a guessed one.
@@ -34,6 +37,9 @@ _TILTED, _THIN = math.cos(math.radians(20)), 0.3
 def alignment(window: Window, sweep: PreparedSweep) -> float:
     """Return the share of a sweep's places off the ground that the other of the window's newest two occupies too."""
     other = counterpart(window, sweep)
+    if sweep.is_planar:
+        probes = transform(invert(other.odom_from_level) @ sweep.odom_from_level, sweep.xyz)
+        return float(_share_voxels(probes * _ON_FLOOR, other.xyz * _ON_FLOOR).mean())
     rows = first_in_voxels(np.ascontiguousarray(sweep.xyz[::_PROBE_STRIDE]), _PROBE_VOXEL_M) * _PROBE_STRIDE
     rows = rows[np.hypot(*sweep.xyz[rows, :2].T) < _PROBE_REACH_M]
     if len(rows) < _MIN_SAMPLE:
@@ -59,11 +65,25 @@ def cloud_fault(sweep: Sweep) -> tuple[Issue, str] | None:
         cause = f"the points lie about {median_m:,.0f} m from the origin, as in a world frame, and are out of reach"
         return Issue.OUT_OF_REACH, f"{cause}: set base_frame to a TF frame on the robot"
     centred_m = arms_m - arms_m.mean(0)
-    if abs(centred_m @ np.linalg.eigh(centred_m.T @ centred_m)[1][:, 0]).max() < _FLAT_M:
+    if abs(centred_m @ np.linalg.eigh(centred_m.T @ centred_m)[1][:, 0]).max() < FLAT_M:
         return (
             Issue.PLANAR,
-            "every point lies in one plane, as a 2D scanner's do, and passes for ground: use a 3D LiDAR",
+            "every point lies in one plane, and passes for ground: if it is a 2D scanner's, give it in that frame",
         )
+    return None
+
+
+def scan_fault(sweep: Sweep, level_from_lidar: Float64) -> tuple[Issue, str] | None:
+    """Look at a sweep that the planar model was given."""
+    if (fault := cloud_fault(sweep)) and fault[0] is Issue.OUT_OF_REACH:
+        return fault
+    xyz = sample_returns(sweep.xyz)
+    if len(xyz) and np.ptp(xyz[:, 2]) > _SLAB_M:
+        return Issue.PLANAR, "the planar model is given a 3D cloud, whose ground it takes for walls: leave model empty"
+    tilt = math.acos(min(abs(level_from_lidar[2, 2]), 1))
+    if tilt > _SCAN_TILT:
+        cause = f"TF tilts the scan's plane by {math.degrees(tilt):.0f} degrees, so the floor may seem to move"
+        return Issue.WRONG_MOUNT, f"{cause}: mount the scanner level, or check its mount in TF"
     return None
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.types import Flow, State, SweepSource
 from uniflow_core.ego_motion.source import WEAK_SUPPORT, EgoMotion
-from uniflow_core.health.plausibility import alignment, cloud_fault, mount_fault
+from uniflow_core.health.plausibility import alignment, cloud_fault, mount_fault, scan_fault
 from uniflow_core.io.views import RecentViews, view_of
 from uniflow_core.models.flow_model import Motion
 from uniflow_core.preprocess.ceiling import find_furniture, is_indoors
@@ -82,6 +82,11 @@ def doubted(flow: Flow) -> Flow:
     return flow if flow.confidence is None else replace(flow, confidence=flow.confidence * np.float32(_DOUBTED))
 
 
+def _scan_faults(sources: Sequence[SweepSource], sweep: PreparedSweep) -> dict[Issue, str]:
+    pairs = zip(sources, sweep.cloud.parts, strict=True)
+    return dict(fault for source, part in pairs if (fault := scan_fault(source.sweep, part.level_from_lidar)))
+
+
 class _AllClear(NamedTuple):
     """The last step on which every check ran, if they found nothing."""
 
@@ -92,7 +97,7 @@ class _AllClear(NamedTuple):
     def covers(self, step: Symptoms) -> bool:
         is_recent = 0 < step.sweep.stamp_ns - self.stamp_ns < 1e9 * _ROUTINE_PERIOD_S
         support = step.ego.support
-        is_held = support is not None and np.linalg.eigvalsh(support)[0] >= WEAK_SUPPORT
+        is_held = step.sweep.is_planar or (support is not None and np.linalg.eigvalsh(support)[0] >= WEAK_SUPPORT)
         is_held = is_held and not step.ego.is_lost and not step.ego.contradiction
         return is_recent and is_held and bool(step.window) and len(step.sources) == self.lidars
 
@@ -118,6 +123,21 @@ class SelfCheck:
             return flow, Quality(ground, moving, unestimated, self._all_clear.aligned, {}, self._remarks(step, ground))
         aligned = alignment(window, sweep) if window else math.nan
 
+        faults = _scan_faults(sources, sweep) if sweep.is_planar else self._cloud_faults(sources, sweep, aligned)
+        if not faults and ego.is_lost:
+            faults[Issue.NO_STRUCTURE] = (
+                "the clouds hold too little for ICP to fix the sensor's motion, so speeds may be off: "
+                "publish odometry, or set ego_motion to none for a fixed sensor"
+            )
+        if not faults and ego.contradiction and not ego.is_corrected:
+            faults[Issue.WRONG_ODOMETRY] = ego.contradiction
+        is_clear = not faults and aligned > _SECTOR_ALIGNED
+        self._all_clear = _AllClear(sweep.stamp_ns, len(sources), aligned) if is_clear else None
+        if faults:
+            return doubted(flow), Quality(ground, moving, unestimated, aligned, faults, {})
+        return flow, Quality(ground, moving, unestimated, aligned, {}, self._remarks(step, ground))
+
+    def _cloud_faults(self, sources: Sequence[SweepSource], sweep: PreparedSweep, aligned: float) -> dict[Issue, str]:
         # One LiDAR or sector of several may well see nothing but a wall, or the road.
         own = [fault for source in sources if (fault := cloud_fault(source.sweep))]
         faults = {issue: line for issue, line in own if len(own) == len(sources) or issue is Issue.OUT_OF_REACH}
@@ -127,17 +147,7 @@ class SelfCheck:
         is_up_guessed = primary.base_from_lidar is None and primary.odom_from_lidar is None
         if not faults and (cause := self._check_mount(sweep, is_up_guessed)):
             faults[Issue.WRONG_MOUNT] = cause
-        if not faults and ego.is_lost:
-            faults[Issue.NO_STRUCTURE] = (
-                "the clouds hold too little for ICP to fix the sensor's motion, so speeds may be off: publish odometry"
-            )
-        if not faults and ego.contradiction and not ego.is_corrected:
-            faults[Issue.WRONG_ODOMETRY] = ego.contradiction
-        is_clear = not faults and aligned > _SECTOR_ALIGNED
-        self._all_clear = _AllClear(sweep.stamp_ns, len(sources), aligned) if is_clear else None
-        if faults:
-            return doubted(flow), Quality(ground, moving, unestimated, aligned, faults, {})
-        return flow, Quality(ground, moving, unestimated, aligned, {}, self._remarks(step, ground))
+        return faults
 
     def _remarks(self, step: Symptoms, ground_share: float) -> dict[Issue, str]:
         """What lasts as long as the sensor is set up as it is, is said once."""
@@ -149,12 +159,12 @@ class SelfCheck:
                 f"more things move than the model can measure, so the {step.motion.left_out} faintest are not "
                 "estimated: lower range_m"
             )
-        if step.has_guessed_times:
+        if step.has_guessed_times and not step.sweep.is_planar:
             lasting[Issue.GUESSED_TIMES] = (
                 "the clouds are skewed by the sensor's motion but have no point times, so they are deskewed by "
                 "times that are guessed from each point's direction: have the driver publish times"
             )
-        if len(step.sweep.xyz) and ground_share < _NO_GROUND:
+        if len(step.sweep.xyz) and ground_share < _NO_GROUND and not step.sweep.is_planar:
             lasting[Issue.NO_GROUND] = (
                 f"no ground is in view, so it is taken to lie {step.sweep.ground.origin_height_m():.1f} m under the "
                 "LiDAR, and objects' heights may be off: unless the ground was removed on purpose, check the mount"

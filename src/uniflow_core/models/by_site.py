@@ -18,7 +18,7 @@ def estimate_by_site(
     """Give each point of `window[index]` the result from its nearest site. `estimate` takes a site's number."""
     sweep = window[index]
     sites_m = find_sites(sweep.cloud.viewpoints_m)
-    if len(sites_m) == 1:
+    if len(sites_m) == 1 or sweep.is_planar:
         return estimate(0, window, forecast)
     ranges = {each: ranges_m(sites_m, each.xyz) for each in window}
     nearest_site = ranges[sweep].argmin(0)

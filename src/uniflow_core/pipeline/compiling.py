@@ -14,6 +14,7 @@ from numba.core import event
 
 from uniflow_core.common.kernel_folders import folder_of
 from uniflow_core.common.settings import EstimatorSettings
+from uniflow_core.models.planar.model import is_planar
 from uniflow_core.models.registry import find_method
 
 _PROGRESS_S = 5.0
@@ -32,7 +33,7 @@ def compiling(settings: EstimatorSettings, inform: Callable[[str], None] = print
     with ExitStack() as stack:
         if not _is_watched.get():
             stack.callback(_is_watched.reset, _is_watched.set(True))
-            has_helper = numba.config.NUMBA_NUM_THREADS > 1 and not find_method(settings.model)
+            has_helper = numba.config.NUMBA_NUM_THREADS > 1 and not (find_method(settings.model) or is_planar(settings))
             stack.enter_context(event.install_listener("numba:compile", _Progress(inform, stack, has_helper)))
         yield
 

@@ -15,6 +15,7 @@ from uniflow_core.ego_motion.fixed import FixedSource
 from uniflow_core.ego_motion.icp import IcpSource
 from uniflow_core.ego_motion.known_movers import NO_MOVERS
 from uniflow_core.ego_motion.odometry import OdometrySource
+from uniflow_core.ego_motion.planar import PlanarIcpSource
 from uniflow_core.ego_motion.skew import Skew, Timing, bends_otherwise
 from uniflow_core.ego_motion.source import EgoMotion, EgoMotionSource, Prediction, is_reference
 from uniflow_core.ops.se3 import invert
@@ -22,6 +23,7 @@ from uniflow_core.preprocess.deskew import ScanMotion, deskew
 from uniflow_core.preprocess.downsample import UNUSED
 from uniflow_core.preprocess.gravity import Gravity
 from uniflow_core.preprocess.ground import GroundPrior
+from uniflow_core.preprocess.planar import prepare_scans
 from uniflow_core.preprocess.prepared import InputSpec, PreparedSweep, prepare_sweep
 from uniflow_core.preprocess.sites import find_sites, fit_ground_at
 from uniflow_core.preprocess.sweep_group import SweepGroup
@@ -74,7 +76,7 @@ class Frontend:
         """Forget the earlier steps."""
         self.movers = NO_MOVERS
         """Set this after each estimate, so that scan matching leaves them out."""
-        self._gravity = Gravity()
+        self._gravity = Gravity(self._spec.is_planar)
         self._skew = Skew()
         self._source: EgoMotionSource = FixedSource()
         self._last: _Scan | None = None
@@ -166,7 +168,7 @@ class Frontend:
             refines = self.settings.refine_odometry and self._spec.refine_odometry and not self._has_sites
             self._source = OdometrySource(refines)
         elif self.settings.ego_motion == "icp" or (self.settings.ego_motion == "auto" and not self._has_sites):
-            self._source = IcpSource()
+            self._source = PlanarIcpSource() if self._spec.is_planar else IcpSource()
 
     def _locate(self, group: SweepGroup, level_from_lidar: Float64) -> tuple[_Scan, float | None]:
         """Return a step with its corrected pose, and the seconds since the last."""
@@ -215,6 +217,8 @@ class Frontend:
         return self._timed(scan.group, self._skew.timing).needs_twist
 
     def _skew_changes(self, scan: _Scan, last: _Scan) -> bool:
+        if self._spec.is_planar:
+            return False
         if not (self._deskews and self._skew.is_due(scan.group, scan.ego, last.ego.motion, self._period_s)):
             return False
         samples = [_one_point_per_row(each) for each in (scan, last)]
@@ -249,6 +253,8 @@ class Frontend:
     def _preprocess(self, group: SweepGroup, level_from_lidar: Float64, prediction: Prediction) -> PreparedSweep:
         cloud = deskew(group, prediction.motion, level_from_lidar, self.settings)
         odom_from_level = prediction.odom_from_lidar @ invert(level_from_lidar)
+        if self._spec.is_planar:
+            return prepare_scans(group, cloud, odom_from_level, self._spec.range_m)
         prior = None
         if self._last and self._spec.ground_prior:
             prior = GroundPrior(self._last.sweep.ground, invert(self._last.sweep.odom_from_level) @ odom_from_level)

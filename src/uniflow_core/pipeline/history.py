@@ -15,6 +15,9 @@ class History:
         """Newest first, and none empty."""
         self._stamps_ns: deque[int] = deque(maxlen=3)
 
+    def __len__(self) -> int:
+        return len(self._sweeps)
+
     def add(self, prepared: Prepared) -> tuple[Window, str]:
         """Return the newest sweep's window, which may be empty, and why it is if the input is to blame."""
         sweep = prepared.sweep

@@ -35,6 +35,11 @@ class MotionStage:
         self._tracker = Tracker()
         self.reset()
 
+    def use(self, model: FlowModel) -> None:
+        """Start a new series with another model."""
+        self._model = model
+        self.reset()
+
     def reset(self) -> None:
         """Start a new series. Ids count on."""
         self._tracker.reset()

@@ -4,7 +4,7 @@ import numpy as np
 
 from uniflow_core.common.arrays import Float64
 from uniflow_core.common.types import Sweep
-from uniflow_core.ego_motion.icp import NOISE_SHARE
+from uniflow_core.ego_motion.scan_matching import NOISE_SHARE
 from uniflow_core.ego_motion.source import MIN_INTERVAL_S
 from uniflow_core.io.results import Odometry
 from uniflow_core.ops.se3 import adjoint, invert, pose_of, twist_of

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from uniflow_core.common.arrays import Bool
 from uniflow_core.common.diagnostics import Choice
 from uniflow_core.common.settings import EstimatorSettings
@@ -12,7 +14,9 @@ from uniflow_core.ego_motion.known_movers import KnownMovers
 from uniflow_core.health.device_check import open_checked_model
 from uniflow_core.health.self_check import Quality, SelfCheck, Symptoms
 from uniflow_core.io.results import Odometry
-from uniflow_core.models.flow_model import Motion
+from uniflow_core.models.flow_model import FlowModel, Motion
+from uniflow_core.models.loading import Runtime
+from uniflow_core.models.planar.model import PLANAR, PlanarModel, is_planar
 from uniflow_core.pipeline import warm_up
 from uniflow_core.pipeline.compiling import compiling
 from uniflow_core.pipeline.frontend import Frontend, Prepared
@@ -20,8 +24,12 @@ from uniflow_core.pipeline.history import History
 from uniflow_core.pipeline.motion_stage import ModelHook, MotionStage, unchanged
 from uniflow_core.pipeline.odometer import Odometer
 from uniflow_core.pipeline.point_flow import point_flow
+from uniflow_core.preprocess.planar import is_flat
 from uniflow_core.preprocess.prepared import Window
 from uniflow_core.tracking.tracker import Tracked
+
+_ON_CPU = Runtime("cpu", "numba", None)
+_SWITCHED = "some clouds are flat, as a planar scanner's are, and some are not: give each sensor its own topic"
 
 
 class Step(NamedTuple):
@@ -64,14 +72,17 @@ class Pipeline:
 
     def __init__(self, settings: EstimatorSettings, hook: ModelHook = unchanged) -> None:
         with compiling(settings):
-            self.model, self.runtime = open_checked_model(settings)
+            self._planar = PlanarModel(settings.range_m)
+            self.model, self.runtime = (self._planar, _ON_CPU) if is_planar(settings) else open_checked_model(settings)
+            self._named = self.model
+            """The one that the settings name. `model` is the one that suits the present input."""
             self._frontend = Frontend(settings, self.model.spec)
             self._history = History(self.model.spec)
             self._motion = MotionStage(self.model, hook)
             self._self_check = SelfCheck()
             self._odometer = Odometer()
             # Compile the kernels, or load them from the cache, so that the first real sweep is on time.
-            for sources in warm_up.steps():
+            for sources in warm_up.steps(self.model.spec.is_planar):
                 step = self.add(sources)
                 self.estimate(step, step)
             warm_up.run_rare_stages(step.prepared.sweep, self.model)
@@ -80,6 +91,8 @@ class Pipeline:
 
     def add(self, sources: Sequence[SweepSource]) -> Step:
         """Take the newest sweep of each LiDAR, the primary's first, into the history."""
+        has_switched = self._use(self.model_for(sources))
+
         # Deskew and level the points, remove the ground, downsample, and find the sensor's pose.
         prepared = self._frontend.prepare(sources)
         if prepared.restart_cause:
@@ -88,7 +101,14 @@ class Pipeline:
 
         # Choose the earlier sweeps to compare with.
         window, restart_cause = self._history.add(prepared)
-        return Step(sources, prepared, odometry, window, restart_cause)
+        return Step(sources, prepared, odometry, window, _SWITCHED if has_switched else restart_cause)
+
+    def model_for(self, sources: Sequence[SweepSource]) -> FlowModel:
+        """Return the planar model if all of a step's sweeps are flat, and otherwise the one that the settings name."""
+        if self._named is self._planar:
+            return self._planar
+        flat = [is_flat(np.asarray(source.sweep.xyz)) for source in sources]
+        return self._named if False in flat else self._planar if True in flat else self.model
 
     def estimate(self, step: Step, newest: Step, unmatched: Bool | None = None) -> Result:
         """Return a step's flow, from the newest step's window. `unmatched` marks points that cannot be estimated."""
@@ -127,7 +147,20 @@ class Pipeline:
 
     def choices(self) -> list[Choice]:
         """Return what has been inferred from the sweeps."""
-        return self._frontend.choices()
+        planar = [Choice("model", PLANAR, "the input is a planar scan")] * (self.model is self._planar)
+        return planar + self._frontend.choices()
+
+    def _use(self, model: FlowModel) -> bool:
+        """Start afresh if the model is another. Say whether that costs any history."""
+        if model is self.model:
+            return False
+        had_history = bool(len(self._history))
+        self.model = model
+        self._frontend = Frontend(self._frontend.settings, model.spec)
+        self._history = History(model.spec)
+        self._motion.use(model)
+        self._start_series()
+        return had_history
 
     def _result(self, step: Step, measured: Motion, tracked: Tracked, is_estimated: bool) -> Result:
         flow = point_flow(step.prepared.sweep, tracked, self.model, self._frontend.settings.moving_speed_m_s)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from uniflow_core.common.types import Sweep, SweepSource
+from uniflow_core.ego_motion.known_movers import NO_MOVERS
 from uniflow_core.ego_motion.scan_matching import ScanMatcher
 from uniflow_core.models.flow_model import NO_OBJECT, FlowModel, Motion
 from uniflow_core.ops.se3 import make_pose
@@ -16,22 +17,26 @@ from uniflow_core.tracking.detections import find_movers
 from uniflow_core.tracking.tracker import Tracker
 
 
-def steps() -> Iterator[list[SweepSource]]:
-    """Yield a few sweeps of a road, a wall and a moving board."""
+def steps(is_planar: bool = False) -> Iterator[list[SweepSource]]:
+    """Yield a few sweeps of a road, a wall and a moving board, or scans of the last two."""
     rng = np.random.default_rng(0)
     road = rng.uniform((-20, -20, -1.5), (20, 20, -1.5), (4000, 3))
     wall = rng.uniform((-20, 8, -1.2), (20, 8, 1), (500, 3))
     board = rng.uniform((1, 1, -1.2), (3, 1.1, 0), (200, 3))
     for i in range(3):
         xyz = np.vstack([road, wall, board + (0.3 * i, 0, 0)])
+        xyz = xyz[len(road) :] * (1, 1, 0) if is_planar else xyz
         times_s = np.linspace(0, 0.05, len(xyz)) if i else None  # A cloud without them takes another kernel.
         yield [SweepSource(Sweep(xyz, i * 50_000_000, np.eye(4), point_time_s=times_s))]
 
 
 def run_rare_stages(sweep: PreparedSweep, model: FlowModel) -> None:
     """Run what only a robot that drives, and an object that moves and then stops, would reach."""
-    matcher = ScanMatcher([sweep, sweep])
-    matcher.weigh(*(matcher.fit(start) for start in matcher.search(1)))
+    if sweep.is_planar:
+        NO_MOVERS.contain(sweep, sweep.xyz)
+    else:
+        matcher = ScanMatcher([sweep, sweep])
+        matcher.weigh(*(matcher.fit(start) for start in matcher.search(1)))
     tracker = Tracker()
     ahead = replace(_at(sweep, 10), odom_from_level=make_pose((1, 0, 0), (0, 0, 0, 1)))
     for number, owner in enumerate((0, NO_OBJECT)):

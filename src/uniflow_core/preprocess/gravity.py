@@ -29,7 +29,8 @@ _TEST_PERIOD_S = 1.0
 class Gravity:
     """Gives each step its level frame."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_planar: bool = False) -> None:
+        self._is_planar = is_planar
         self.found_up: Float64 | None = None
         """In the primary LiDAR's axes, if it had to be found from the first cloud."""
         self.is_refuted = False
@@ -49,6 +50,8 @@ class Gravity:
             return pose
         if primary.odom_from_lidar is not None:
             return rotation_to_z(primary.odom_from_lidar[2, :3])
+        if self._is_planar:  # Upside down, its world is mirrored, and its results are as good.
+            return np.eye(4)
         if self._up is None:
             self._up = self.found_up = find_up(deskew(group, None, np.eye(4), settings).xyz)
         return rotation_to_z(self._up)

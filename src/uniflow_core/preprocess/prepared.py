@@ -10,6 +10,7 @@ from uniflow_core.common.arrays import Bool, Float32, Float64, Int32
 from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.downsample import GROUND, UNUSED, select_points
 from uniflow_core.preprocess.ground import GroundSurface
+from uniflow_core.preprocess.scan_image import Outline
 from uniflow_core.preprocess.sites import MAX_APART_M, find_sites, fit_ground_at, ranges_m
 from uniflow_core.preprocess.visibility import BLIND, RangeImage, Visibility, make_visibility, range_image
 
@@ -38,6 +39,8 @@ class InputSpec(NamedTuple):
     may_be_cropped: bool = False
     """Whether it may be given only parts of the sweeps' `xyz`. It must then ask for range images, not be late, read no
     `rows`, and give objects and confidence."""
+    is_planar: bool = False
+    """Whether it takes planar scans, with their `outline`, and every return of them."""
 
 
 class LidarPart(NamedTuple):
@@ -78,6 +81,8 @@ class PreparedSweep:
     """One for each LiDAR, if the model reads them."""
     is_planar: bool = False
     """Whether it comes from planar scanners. Its ground is then assumed, and nothing is known of any height."""
+    outline: Outline | None = None
+    """What planar scanners saw of the M points."""
 
     @property
     def stamp_ns(self) -> int:

@@ -10,6 +10,7 @@ from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.common.types import Sweep, SweepSource
+from uniflow_core.io.laser_scan import ScanCloud
 from uniflow_core.io.point_times import read_point_times
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.preprocess.world_frame import is_far_from_base
@@ -50,6 +51,8 @@ class CloudSource(SweepSource):
         topic = self.decoder.topics[self.posed.received.sensor]
         if not len(cloud):
             return None
+        if isinstance(cloud, ScanCloud):
+            return cloud.columns("time")[:, 0] if cloud.has("time") else None
         try:
             xyz = self.sweep.xyz if self.posed.rows is None else cloud.columns("x", "y", "z")
             seconds, how = read_point_times(cloud, xyz, self.decoder.settings)

@@ -19,10 +19,8 @@ class FlowEstimator:
         self.device = pipeline.runtime.device
         self.backend = pipeline.runtime.backend
         self.model_path = pipeline.runtime.path
-        self.is_late = self._scheduler.is_late
-        self.history = pipeline.model.spec.history
-        self.has_classes = pipeline.model.has_classes
-        self.has_confidence = pipeline.model.has_confidence
+        self._pipeline = pipeline
+        self._describe_model()
         self.restart_cause = ""
         """What kept the last step from being compared with earlier ones, if the input is to blame; else empty."""
         self.warnings: tuple[str, ...] = ()
@@ -34,6 +32,7 @@ class FlowEstimator:
         A model that `is_late` returns the previous step's flow instead, and None at first.
         """
         result, self.restart_cause = self._scheduler.step([SweepSource(sweep) for sweep in sweeps])
+        self._describe_model()
         self.warnings = tuple(result.quality.warnings.values()) if result and result.quality else ()
         return result.flow if result else None
 
@@ -45,3 +44,11 @@ class FlowEstimator:
         """Forget the earlier sweeps. Return the one that a late model still held, with only its ground known."""
         held = self._scheduler.reset()
         return held.flow if held else None
+
+    def _describe_model(self) -> None:
+        """A flat sweep brings in the planar model."""
+        model = self._pipeline.model
+        self.is_late = model.spec.is_late
+        self.history = model.spec.history
+        self.has_classes = model.has_classes
+        self.has_confidence = model.has_confidence

@@ -137,7 +137,7 @@ class FlowStream:
             else:
                 self._tf_filter.put(group)
         for step in self._tf_filter.take(now_ns, self.settings):
-            if isinstance(step, DroppedCloud):
+            if isinstance(step, DroppedCloud) or (self.pipeline.model.spec.is_planar and not len(self._sectors)):
                 yield step
             else:
                 yield from self._sectors.put(step, self.settings)
@@ -147,8 +147,9 @@ class FlowStream:
     def process(self, clouds: Sequence[PosedCloud]) -> list[list[Annotated]]:
         """Return the steps that are now annotated: this one, or for a late model the last."""
         change = self._change_of_primary(clouds[0])
-        done = self.finish() if change or clouds[0].is_published else []
-        sources = self._hold(clouds)
+        sources = [self._decoder.decode(posed) for posed in clouds]
+        done = self.finish() if change or clouds[0].is_published or self._strands_held(sources) else []
+        self._hold(clouds, sources)
         result, restart_cause = self._scheduler.step(sources, self._unmatched())
         self._report(clouds[0], result, change or restart_cause)
         return done + self._release(result)
@@ -167,9 +168,11 @@ class FlowStream:
 
     def skip(self, clouds: Sequence[PosedCloud]) -> None:
         """Take a step into the history only. A late model now holds it in place of the last."""
-        if (change := self._change_of_primary(clouds[0])) or clouds[0].is_published:
+        sources = [self._decoder.decode(posed) for posed in clouds]
+        if (change := self._change_of_primary(clouds[0])) or clouds[0].is_published or self._strands_held(sources):
             self.finish()
-        restart_cause = self._scheduler.skip(self._hold(clouds))
+        self._hold(clouds, sources)
+        restart_cause = self._scheduler.skip(sources)
         if cause := change or restart_cause:
             self._reporter.warn(Issue.NO_HISTORY, cause)
         self._pass_over()
@@ -228,15 +231,17 @@ class FlowStream:
             return f"the ego motion now comes from {'TF' if now.has_odometry else 'ICP'}"
         return ""
 
-    def _hold(self, clouds: Sequence[PosedCloud]) -> list[CloudSource]:
+    def _strands_held(self, sources: Sequence[CloudSource]) -> bool:
+        """Say whether a step takes the place of a late model, which still owes a result."""
+        return self._scheduler.is_late and self.pipeline.model_for(sources) is not self.pipeline.model
+
+    def _hold(self, clouds: Sequence[PosedCloud], sources: Sequence[CloudSource]) -> None:
         self._retimer.note(clouds[0].turn_ns, [posed.received.cloud.stamp_ns for posed in clouds])
-        sources = [self._decoder.decode(posed) for posed in clouds]
         known = self._sensors
         self._held.append([_Held(each, bool(known) and each.posed.received.sensor not in known) for each in sources])
         if sensors := _sensors_of(clouds):
             self._sensors = sensors
             self._known_ns = _stamp_ns(clouds)
-        return sources
 
     def _report(self, primary: PosedCloud, result: Result | None, restart_cause: str) -> None:
         reporter, frame_id, base = self._reporter, primary.received.cloud.frame_id, self.settings.base_frame

@@ -10,6 +10,7 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.types import Flow
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.flow_fields import annotate
+from uniflow_core.io.laser_scan import STATIC_SCAN_TOPIC
 from uniflow_core.ops.se3 import invert, transform
 from uniflow_core.stream.flow_stream import Annotated
 from uniflow_core.stream.records import PosedCloud
@@ -27,6 +28,11 @@ def flow_topics(topics: Sequence[str]) -> list[str]:
         if names.count(name) > 1 or name in _OTHER_TOPICS:
             raise UniflowError(f"the results of {topic} would share {name} with others: give each LiDAR's topic once")
     return names
+
+
+def static_scan_topics(topics: Sequence[str]) -> list[str]:
+    """Return the relative topic for each scanner's scans without their movers."""
+    return [STATIC_SCAN_TOPIC] if len(topics) == 1 else [f"{STATIC_SCAN_TOPIC}/{each.lstrip('~/')}" for each in topics]
 
 
 def merge(step: Sequence[Annotated], base_frame: str) -> Annotated:

@@ -22,15 +22,19 @@ class Scheduler:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self.is_late = pipeline.model.spec.is_late
         self._held: Step | None = None
+
+    @property
+    def is_late(self) -> bool:
+        """Whether the present model answers a step late."""
+        return self._pipeline.model.spec.is_late
 
     def step(self, sources: Sequence[SweepSource], unmatched: Bool | None = None) -> Due:
         """Take the newest sweep of each LiDAR. `unmatched` marks points of the step that is then due."""
         newest = due = self._pipeline.add(sources)
+        held = self._held
+        self._held = newest if self.is_late else None
         if self.is_late:
-            held = self._held
-            self._held = newest
             if held is None:
                 return Due(None, newest.restart_cause)
             due, revised = held, newest.prepared.revised

@@ -1,4 +1,4 @@
-"""PointCloud2, TFMessage and Odometry, to and from bytes."""
+"""PointCloud2, LaserScan, TFMessage and Odometry, to and from bytes."""
 
 from functools import cache
 from typing import Any
@@ -11,11 +11,12 @@ from uniflow_core.common.arrays import Float64
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.cloud import stamp_ns as nanoseconds_of
+from uniflow_core.io.laser_scan import ScanCloud
 from uniflow_core.io.results import Odometry, StampedOdometry
 from uniflow_core.ops.se3 import make_pose, quaternion_of
 
 CLOUD, TF = "sensor_msgs/msg/PointCloud2", "tf2_msgs/msg/TFMessage"
-ODOMETRY = "nav_msgs/msg/Odometry"
+ODOMETRY, SCAN = "nav_msgs/msg/Odometry", "sensor_msgs/msg/LaserScan"
 TF_TOPIC, STATIC_TF_TOPIC, FLOW_TOPIC = "/tf", "/tf_static", "/flow/points"
 TRUTH_TOPIC = "/truth/points"
 
@@ -54,6 +55,11 @@ def cloud_message(cloud: Cloud) -> Any:
         data=cloud.data,
         is_dense=cloud.is_dense,
     )
+
+
+def scan_message(cloud: ScanCloud) -> Any:
+    """Return a scan as a LaserScan."""
+    return _make(SCAN, _header(cloud.stamp_ns, cloud.frame_id), *cloud.scan)
 
 
 def transform_message(parent: str, child: str, stamp_ns: int, parent_from_child: Float64) -> Any:

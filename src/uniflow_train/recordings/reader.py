@@ -15,6 +15,7 @@ from uniflow_train.recordings.bag_files import MCAP_START, METADATA, ROS1_START,
 from uniflow_train.recordings.damage import parsing
 from uniflow_train.recordings.messages import (
     CLOUD,
+    SCAN,
     STATIC_TF_TOPIC,
     TF,
     TF_TOPIC,
@@ -32,7 +33,13 @@ _STORAGES: dict[bytes, Callable[[Path, ExitStack], Storage]] = {
     MCAP_START: McapFile,
     ROS1_START: Ros1File,
 }
-_ALIASES = {"sensor_msgs/PointCloud2": CLOUD, "tf2_msgs/TFMessage": TF, "tf/tfMessage": TF, "tf/msg/tfMessage": TF}
+_ALIASES = {
+    "sensor_msgs/PointCloud2": CLOUD,
+    "sensor_msgs/LaserScan": SCAN,
+    "tf2_msgs/TFMessage": TF,
+    "tf/tfMessage": TF,
+    "tf/msg/tfMessage": TF,
+}
 
 
 class Topic(NamedTuple):
@@ -74,7 +81,7 @@ def _from_cdr(data: bytes, kind: str) -> Any:
 
 
 class Bag:
-    """An open bag. Only PointCloud2 and TFMessage are decoded, so other types cannot get in the way."""
+    """An open bag. Only what is asked for is decoded, so other types cannot get in the way."""
 
     def __init__(self, path: Path, stack: ExitStack, warn: Callable[[str], None]) -> None:
         self.path = path
@@ -94,7 +101,7 @@ class Bag:
                 before = self.topics.get(_absolute(topic), Topic(_ALIASES.get(kind, kind), 0))
                 if before.kind == _ALIASES.get(kind, kind):
                     self.topics[_absolute(topic)] = Topic(before.kind, before.messages + messages)
-                elif kind in (CLOUD, TF) or not before.messages:  # One name can carry several types.
+                elif kind in (CLOUD, SCAN, TF) or not before.messages:  # One name can carry several types.
                     self.topics[_absolute(topic)] = Topic(_ALIASES.get(kind, kind), messages)
         filled = [storage for storage in self._files.values() if storage.counts.total()]
         start_ns = min((storage.start_ns for storage in filled), default=0)
@@ -127,6 +134,18 @@ class Bag:
             cause = "has several cloud topics" if wanted is None else f"has no clouds on {wanted}"
             raise UniflowError(f"{self.path} {cause}: choose one of {', '.join(found)} with --topic")
         return _absolute(wanted)
+
+    def sensor_topic(self, wanted: str | None) -> str:
+        """As `cloud_topic`, but a LaserScan topic may be named too. Where there is no cloud, the only one is taken."""
+        scans, clouds = self.topics_of(SCAN), self.topics_of(CLOUD)
+        if wanted is not None and _absolute(wanted) in scans:
+            return _absolute(wanted)
+        if not scans or (clouds and (wanted is None or _absolute(wanted) in clouds)):
+            return self.cloud_topic(wanted)
+        if wanted is None and len(scans) == 1:
+            return scans[0]
+        cause = "has several scan topics" if wanted is None else f"has no clouds or scans on {wanted}"
+        raise UniflowError(f"{self.path} {cause}: choose among {', '.join(clouds + scans)} with --topic")
 
     @contextmanager
     def skipping(self, record: Record) -> Iterator[None]:

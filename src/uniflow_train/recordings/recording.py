@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
+from uniflow_core.io.laser_scan import ScanCloud
 from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.recordings.bag_files import NoBagError
 from uniflow_train.recordings.folders import Folder, FolderOptions, scan_files
-from uniflow_train.recordings.messages import STATIC_TF_TOPIC, TF, TF_TOPIC, transform_message
+from uniflow_train.recordings.messages import SCAN, STATIC_TF_TOPIC, TF, TF_TOPIC, transform_message
 from uniflow_train.recordings.reader import Bag, Record, open_bag
 from uniflow_train.recordings.writer import LIDAR_FRAME
 
@@ -78,7 +79,7 @@ def open_recording(path: Path, reading: Reading, warn: Callable[[str], None]) ->
             raise UniflowError(f"{error}, or a folder of .pcd, .ply or .bin scans") from None
         if options != FolderOptions():
             raise UniflowError(f"{path} is a bag, not a folder of scans: leave out --rate, --bin-floats and --poses")
-        chosen = [bag.cloud_topic(name) for name in topics] or [bag.cloud_topic(None)]
+        chosen = [bag.sensor_topic(name) for name in topics] or [bag.sensor_topic(None)]
         if settings.ego_motion == "tf":
             _require_transforms(bag, chosen[0])
         roles = {name: role for topic in chosen for name, role in bag.transform_topics(topic).items()}
@@ -105,7 +106,8 @@ def _decoded(
             if record.topic in roles:
                 yield Transforms(roles[record.topic], record.time_ns, record.message)
             else:
-                yield ReceivedCloud(Cloud.from_message(record.message), topics.index(record.topic), record.time_ns)
+                cloud = (ScanCloud if record.kind == SCAN else Cloud).from_message(record.message)
+                yield ReceivedCloud(cloud, topics.index(record.topic), record.time_ns)
         except UniflowError as error:
             if record.topic in roles:
                 warn(f"some of {record.topic} is skipped, because {error}")

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,10 @@ from uniflow_core.common.arrays import Float32
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
+from uniflow_core.io.laser_scan import ScanCloud
 from uniflow_core.models.flow_model import FlowModel
+from uniflow_core.models.planar.model import PLANAR
+from uniflow_core.preprocess.planar import is_flat
 from uniflow_core.stream.dropped import DroppedCloud
 from uniflow_core.stream.flow_stream import Annotated, FlowStream
 from uniflow_core.stream.rate_monitor import RateMonitor
@@ -20,6 +24,8 @@ from uniflow_train.progress import progress
 from uniflow_train.recordings.messages import STATIC_TF_TOPIC
 from uniflow_train.recordings.recording import BadCloud, Event, Recording
 from uniflow_train.recordings.report import Report
+
+_MAX_PEEKED = 100  # Clouds, while some sensor has sent nothing that shows its kind.
 
 Step = list[Annotated]
 """The clouds that were estimated together, the primary LiDAR's first."""
@@ -36,11 +42,14 @@ class Run(NamedTuple):
 def run(recording: Recording, settings: Settings, report: Report, is_quiet: bool = False) -> Run:
     """Load the model, and estimate each step when it is asked for. The report hears of all that is found."""
     report.choices += recording.choices
+    events, is_planar = _peek(recording.events, len(recording.topics))
+    if is_planar:  # The pipeline would find that out itself, but only after loading a model that is of no use.
+        settings = settings.model_copy(update={"model": PLANAR})
     stream = FlowStream(settings, recording.topics, Reporter(report.note, report.inform))
     for event in reversed(recording.static):  # Of two for one link, the first starts.
         with suppress(UniflowError):  # It comes again among the events.
             stream.transforms.add(event.message, is_static=True)
-    steps = _steps(recording.events, recording.topics, stream, report)
+    steps = _steps(events, recording.topics, stream, report)
     if not is_quiet:
         steps = progress(steps, "Estimating", recording.clouds // len(recording.topics))
     return Run(stream.pipeline.model, report.counted(steps))
@@ -52,6 +61,22 @@ def field_of(step: Step, name: str) -> Float32 | None:
         return np.concatenate([each.received.cloud.columns(name)[:, 0] for each in step[0].parts])
     except UniflowError:
         return None
+
+
+def _peek(events: Iterator[Event], sensors: int) -> tuple[Iterator[Event], bool]:
+    """Return the same events, and whether each sensor's first cloud that has returns is a planar scan."""
+    seen: list[Event] = []
+    flat: dict[int, bool] = {}
+    clouds = 0
+    for event in events:
+        seen.append(event)
+        if isinstance(event, ReceivedCloud):
+            clouds += 1
+            verdict = isinstance(event.cloud, ScanCloud) or is_flat(event.cloud.columns("x", "y", "z"))
+            flat |= {} if verdict is None else {event.sensor: verdict}
+        if len(flat) == sensors or not all(flat.values()) or clouds > _MAX_PEEKED:
+            break
+    return chain(iter(seen), events), bool(flat) and all(flat.values())
 
 
 def _steps(events: Iterable[Event], topics: list[str], stream: FlowStream, report: Report) -> Iterator[Step]:

@@ -14,17 +14,20 @@ from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, W
 from uniflow_core.common.arrays import Float64
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.io.cloud import Cloud
+from uniflow_core.io.laser_scan import ScanCloud
 from uniflow_core.io.results import StampedOdometry
 from uniflow_train.output import staged
 from uniflow_train.recordings.messages import (
     CLOUD,
     ODOMETRY,
+    SCAN,
     STATIC_TF_TOPIC,
     TF,
     TF_TOPIC,
     cloud_message,
     encode,
     odometry_message,
+    scan_message,
     transform_message,
     typestore,
 )
@@ -51,6 +54,10 @@ class BagWriter:
     def write_cloud(self, topic: str, time_ns: int, cloud: Cloud) -> None:
         """Record a cloud at a time."""
         self._write(topic, CLOUD, time_ns, cloud_message(cloud))
+
+    def write_scan(self, topic: str, time_ns: int, cloud: ScanCloud) -> None:
+        """Record a LaserScan at a time."""
+        self._write(topic, SCAN, time_ns, scan_message(cloud))
 
     def write_transforms(self, topic: str, time_ns: int, message: Any) -> None:
         """Record a TFMessage, from ROS 1 or ROS 2, at a time."""

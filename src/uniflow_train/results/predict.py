@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from uniflow_core.common.settings import Settings
+from uniflow_core.io.laser_scan import ScanCloud
 from uniflow_core.io.results import OBJECTS_TOPIC, ODOMETRY_TOPIC
-from uniflow_core.stream.merging import flow_topics
+from uniflow_core.stream.merging import flow_topics, static_scan_topics
 from uniflow_core.stream.outputs import objects_of, odometry_of
 from uniflow_train.output import check_is_no_input
 from uniflow_train.recordings import writer
@@ -39,7 +40,7 @@ def predict(
         if hindsight:
             steps = (each.step for each in with_hindsight(steps, model, settings, _scratch(output)))
         for step in steps:
-            _write(step, names, settings, out)
+            _write(step, names, recording.topics, settings, out)
     return report
 
 
@@ -48,10 +49,12 @@ def _scratch(output: Path) -> Path:
     return output if output.is_dir() else output.resolve().parent
 
 
-def _write(step: Step, names: list[str], settings: Settings, out: writer.BagWriter) -> None:
+def _write(step: Step, names: list[str], topics: list[str], settings: Settings, out: writer.BagWriter) -> None:
     for annotated in step:
         _, sensor, time_ns = annotated.posed.received
         out.write_cloud(names[sensor], time_ns, annotated.cloud)
+        if isinstance(scan := annotated.posed.received.cloud, ScanCloud):
+            out.write_scan(f"/{static_scan_topics(topics)[sensor]}", time_ns, scan.static(annotated.flow.states))
     time_ns = step[0].posed.received.time_ns
     if step[0].flow.objects is not None:
         out.write_cloud(f"/{OBJECTS_TOPIC}", time_ns, objects_of(step, settings, len(names)).cloud())

@@ -1,0 +1,1 @@
+"""The model for planar scanners: geometric, with no weights."""

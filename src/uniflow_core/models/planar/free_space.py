@@ -1,0 +1,82 @@
+"""What other scans saw at a place: that it was free, that something stood there, or nothing at all."""
+
+import math
+
+import numpy as np
+
+from uniflow_core.common.arrays import Array, Bool, Float32, Float64
+from uniflow_core.common.jit import inline, serial
+from uniflow_core.preprocess.scan_image import BIN_RAD, BINS, bin_of, length, wrapped
+
+# The errors of ranges and poses: so many metres, plus a share of the range.
+_SAME_M, _SAME_SHARE = 0.05, 0.012  # A return this near is of the same thing.
+_BEYOND_M, _BEYOND_SHARE = 0.08, 0.02  # A ray that ends this much further has passed through.
+_BESIDE_M, _BESIDE_SHARE = 0.03, 0.01  # Every ray that comes this near must have, and one to each side.
+_MAX_BINS = 30
+_MISS = 0.35  # What a ray without a return counts for. The space may be free, or the thing there dark.
+_NEARER_M = 0.25  # A dark thing shows only from near by, so a miss from further off than this says nothing.
+_SURELY_STILL = 2  # Old scans that find a place taken, with none finding it free.
+TAKEN = -1.0
+
+
+@inline
+def look(ranges_m: Float32, view: int, step_rad: float, arm_m: complex, seen_at_m: float, is_in_view: Bool) -> float:
+    """Return how surely an image shows a place free, from 0 to 1, or else TAKEN.
+
+    `seen_at_m` is the range from which something was seen there at another time.
+    """
+    range_m = length(arm_m)
+    middle = bin_of(arm_m)
+    half = int(min(max(_BESIDE_M / (range_m + 1e-3) + _BESIDE_SHARE, step_rad) / BIN_RAD + 1, _MAX_BINS))
+    nearest_m = closest_m = np.inf
+    for bearing in range(middle - half, middle + half + 1):
+        found_m = ranges_m[view, wrapped(bearing)]
+        nearest_m = min(nearest_m, found_m)
+        closest_m = min(closest_m, abs(found_m - range_m))
+    if closest_m < _SAME_M + _SAME_SHARE * range_m:
+        return TAKEN
+    if nearest_m == np.inf:
+        return _MISS if is_in_view[middle] and range_m < seen_at_m + _NEARER_M else 0.0
+    return 1.0 if nearest_m > range_m + _BEYOND_M + _BEYOND_SHARE * range_m else 0.0
+
+
+@serial
+def field_of_view(ranges_m: Float32, steps_rad: Float64) -> Bool:
+    """Mark the bearings along which any of some images has a return. Elsewhere the scanner may be blind."""
+    is_in_view = np.zeros(BINS, np.bool_)
+    half = math.ceil(steps_rad.min() / BIN_RAD / 2)
+    nearest_m = ranges_m[0].copy()
+    for view in range(1, len(ranges_m)):
+        for bearing in range(BINS):
+            nearest_m[bearing] = min(nearest_m[bearing], ranges_m[view, bearing])
+    for bearing in range(BINS):
+        if nearest_m[bearing] < np.inf:
+            for beside in range(bearing - half, bearing + half + 1):
+                is_in_view[wrapped(beside)] = True
+    return is_in_view
+
+
+@serial
+def survey(
+    places_m: Array,
+    ranges_m: Float32,
+    turns: Array,
+    shifts_m: Array,
+    steps_rad: Float64,
+    is_old: Bool,
+    is_in_view: Bool,
+) -> tuple[Float64, Float64]:
+    """Return for each place how many of some `Views` show it free, and how many of the old ones show it taken.
+
+    A foot rests for half a second with each step, so a place that was taken only lately may still be a mover's.
+    """
+    free, taken = np.zeros(len(places_m)), np.zeros(len(places_m))
+    for i in range(len(places_m)):
+        for view in range(len(turns) - 1, -1, -1):
+            arm_m = turns[view] * places_m[i] + shifts_m[view]
+            seen = look(ranges_m, view, steps_rad[view], arm_m, length(places_m[i]), is_in_view)
+            free[i] += max(seen, 0.0)
+            taken[i] += is_old[view] and seen == TAKEN
+            if taken[i] >= _SURELY_STILL and not free[i]:
+                break
+    return free, taken

@@ -1,0 +1,146 @@
+"""From the returns that may move to objects: two legs are one person, and two people side by side are two."""
+
+import numpy as np
+
+from uniflow_core.common.arrays import Array, Bool, Float64, Int32
+from uniflow_core.common.jit import inline, serial
+from uniflow_core.preprocess.scan_image import dot, length
+
+NONE = -1
+
+_STRIDE_M = 0.85  # The most that one person's returns span, unless they are known to stride that way,
+_LONG_STRIDE_M = 1.1  # and then.
+_SHOULDERS_M = 0.7  # The most that they span across the way that the person walks.
+_WALKING_M_S = 0.4  # Slower, that way is not known.
+_OWN_M = 0.3  # Around a forecast's box, within which returns are taken for that object's.
+_APART_M = 0.4  # Two forecasts that are nearer than this are one person's legs.
+_TOUCH_M = 0.12  # Parts as near as this are two scanners' views of one thing, or lie either side of a lost ray.
+_MAX_PARTS = 200  # Bounds the time in foliage or rain. The smallest of any more are left out.
+
+
+@serial
+def foreground(segments: Int32, free: Float64, taken: Float64) -> Bool:
+    """Mark the returns that may move. One whose place was never in view goes with the rest of its segment."""
+    lead = np.zeros(len(segments))
+    for i in range(len(segments)):
+        if taken[i]:
+            lead[segments[i]] += 1 if free[i] > taken[i] else -1
+        else:
+            lead[segments[i]] += min(free[i], 1.0)
+    may_move = np.empty(len(segments), np.bool_)
+    for i in range(len(segments)):
+        may_move[i] = free[i] > taken[i] + 0.9 or (lead[segments[i]] >= 0 and free[i] >= taken[i])
+    return may_move
+
+
+@inline
+def _owner(place_m: complex, centres_m: Array, headings: Array, sizes_m: Array) -> int:
+    """Return the forecast with the nearest centre, of those whose box a place is near."""
+    owner = NONE
+    least_m = np.inf
+    for k in range(len(centres_m)):
+        arm_m = (place_m - centres_m[k]) * headings[k].conjugate()
+        beside_m = max(abs(arm_m.real) - sizes_m[k].real / 2, abs(arm_m.imag) - sizes_m[k].imag / 2)
+        if beside_m < _OWN_M and length(arm_m) < least_m:
+            least_m = length(arm_m)
+            owner = k
+    return owner
+
+
+@serial
+def _parts(places_m: Array, segments: Int32, is_line: Bool, centres_m: Array, headings: Array, sizes_m: Array) -> Array:
+    """Number the runs of neighbouring returns. One that is too wide for a person is cut between two people."""
+    parts = np.empty(len(places_m), np.int64)
+    count = start = 0
+    while start < len(places_m):
+        end = start + 1
+        lines = int(is_line[start])
+        while (
+            end < len(places_m)
+            and segments[end] == segments[start]
+            and length(places_m[end] - places_m[end - 1]) < 2 * _OWN_M
+        ):
+            lines += is_line[end]
+            end += 1
+        is_crowd = length(places_m[end - 1] - places_m[start]) > _SHOULDERS_M and 2 * lines < end - start
+        before = NONE
+        for i in range(start, end):
+            owner = _owner(places_m[i], centres_m, headings, sizes_m) if is_crowd else NONE
+            count += before != NONE and owner != NONE and length(centres_m[owner] - centres_m[before]) > _APART_M
+            before = before if owner == NONE else owner
+            parts[i] = count
+        count += 1
+        start = end
+    return parts
+
+
+@serial
+def group(
+    places_m: Array, segments: Int32, is_line: Bool, centres_m: Array, headings: Array, sizes_m: Array, speeds: Array
+) -> Array:
+    """Return each place's object, from 0. The last four arrays are a `Forecast`'s, as complex numbers.
+
+    Parts are joined nearest first, for as long as they fit one person or one forecast's box.
+    """
+    parts = _parts(places_m, segments, is_line, centres_m, headings, sizes_m)
+    count = parts[-1] + 1
+    ends_m, middles_m, sizes = np.zeros((count, 2), np.complex128), np.zeros(count, np.complex128), np.zeros(count)
+    for i in range(len(places_m)):
+        if not sizes[parts[i]]:
+            ends_m[parts[i], 0] = places_m[i]
+        ends_m[parts[i], 1] = places_m[i]
+        sizes[parts[i]] += 1
+        middles_m[parts[i]] += (places_m[i] - middles_m[parts[i]]) * (1 / sizes[parts[i]])
+    owners = np.empty(count, np.int64)
+    for part in range(count):
+        owners[part] = _owner(middles_m[part], centres_m, headings, sizes_m)
+
+    kept = np.argsort(-sizes, kind="mergesort")[:_MAX_PARTS]
+    pairs, gaps_m = np.empty((len(kept) ** 2 // 2, 2), np.int64), np.empty(len(kept) ** 2 // 2)
+    found = 0
+    for a in kept:
+        for b in kept:
+            gap_m = length(middles_m[a] - middles_m[b])
+            if a < b and (gap_m < _LONG_STRIDE_M or (owners[a] == owners[b] and owners[a] != NONE)):
+                pairs[found, 0], pairs[found, 1], gaps_m[found] = a, b, gap_m
+                found += 1
+    leaders = np.arange(count)
+    for pair in np.argsort(gaps_m[:found], kind="mergesort"):
+        a, b = leaders[pairs[pair, 0]], leaders[pairs[pair, 1]]
+        if a != b and _belong_together(a, b, leaders, ends_m, owners, centres_m, sizes_m, speeds):
+            owners[a] = owners[b] if owners[a] == NONE else owners[a]
+            for part in range(count):
+                leaders[part] = a if leaders[part] == b else leaders[part]
+
+    numbers = np.full(count, NONE)
+    objects = 0
+    for part in range(count):
+        if leaders[part] == part:
+            numbers[part] = objects
+            objects += 1
+    for i in range(len(parts)):
+        parts[i] = numbers[leaders[parts[i]]]
+    return parts
+
+
+@serial
+def _belong_together(
+    a: int, b: int, leaders: Array, ends_m: Array, owners: Array, centres_m: Array, sizes_m: Array, speeds: Array
+) -> bool:
+    owner = owners[b] if owners[a] == NONE else owners[a]
+    is_shared = owner != NONE and owners[a] == owners[b]
+    if owners[b] != NONE and length(centres_m[owner] - centres_m[owners[b]]) > _APART_M:
+        return False
+    way = speeds[owner] * (1 / length(speeds[owner])) if owner != NONE and length(speeds[owner]) > _WALKING_M_S else 0j
+    span_m = across_m = 0.0
+    gap_m = np.inf
+    for first in range(len(leaders)):
+        for second in range(len(leaders) if leaders[first] == a else 0):
+            for ends in range(4 if leaders[second] == b else 0):
+                apart_m = ends_m[first, ends // 2] - ends_m[second, ends % 2]
+                span_m = max(span_m, length(apart_m))
+                across_m = max(across_m, abs(dot(apart_m, 1j * way)))
+                gap_m = min(gap_m, length(apart_m))
+    if gap_m < _TOUCH_M or (is_shared and sizes_m[owner].real > _LONG_STRIDE_M + _OWN_M):
+        return True
+    return across_m < _SHOULDERS_M and span_m < (_LONG_STRIDE_M if way != 0 else _STRIDE_M)

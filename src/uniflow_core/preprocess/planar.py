@@ -1,0 +1,127 @@
+"""Recognising planar scans, preparing them, and placing earlier ones around the newest."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from uniflow_core.common.arrays import Array, Float32, Float64
+from uniflow_core.common.jit import serial
+from uniflow_core.ops.se3 import invert, transform
+from uniflow_core.preprocess.downsample import UNUSED
+from uniflow_core.preprocess.ground import GroundSurface
+from uniflow_core.preprocess.ground_cells import CELLS
+from uniflow_core.preprocess.prepared import LevelCloud, PreparedSweep
+from uniflow_core.preprocess.scan_image import Outline, joined, trace
+from uniflow_core.preprocess.sweep_group import SweepGroup
+
+FLAT_M = 0.002
+"""No 3D scan of a real surface is thinner."""
+
+_USUAL_HEIGHT_M = 0.3  # Of a scanner above the floor, where no mount says.
+_NO_PLACES = np.empty(0, np.complex128)
+
+
+class Views(NamedTuple):
+    """V images, and where they lie. A place p of the newest sweep is at `turns * p + shifts_m` in each."""
+
+    ranges_m: Float32
+    """(V, BINS)."""
+    turns: Array
+    shifts_m: Array
+    steps_rad: Float64
+    ages_s: Float64
+    """Without a sign."""
+
+    @classmethod
+    def of(cls, sweep: PreparedSweep, others: Sequence[PreparedSweep]) -> "Views":
+        """Gather some sweeps' images, in their order."""
+        ranges_m, turns, shifts_m, steps_rad, ages_s = [], [], [], [], []
+        for other in others:
+            turn, shift_m = turn_and_shift(other, sweep)
+            for image in outline_of(other).images:
+                ranges_m.append(image.ranges_m)
+                turns.append(turn)
+                shifts_m.append(shift_m - image.viewpoint_m)
+                steps_rad.append(image.step_rad)
+                ages_s.append(abs(sweep.stamp_ns - other.stamp_ns) / 1e9)
+        return cls(np.array(ranges_m), np.array(turns), np.array(shifts_m), np.array(steps_rad), np.array(ages_s))
+
+
+def turn_and_shift(target: PreparedSweep, source: PreparedSweep) -> tuple[complex, complex]:
+    """Return what takes a place from one sweep's level frame to another's."""
+    (cosine, _, _, x_m), (sine, _, _, y_m) = (invert(target.odom_from_level)[:2] @ source.odom_from_level).tolist()
+    turn = complex(cosine, sine)
+    return turn / (abs(turn) or 1), complex(x_m, y_m)
+
+
+def outline_of(sweep: PreparedSweep) -> Outline:
+    """Return a planar sweep's."""
+    assert sweep.outline is not None
+    return sweep.outline
+
+
+@np.errstate(invalid="ignore", over="ignore")  # Any bytes may come.
+def is_flat(xyz: Array) -> bool | None:
+    """Say whether (N, 3) points are a planar scan's: all at one z. None if they hold no return.
+
+    Under the origin they are rather a 3D LiDAR's, which sees nothing but a simulator's floor.
+    """
+    stride = 1 + 2 * (len(xyz) // 100)
+    for points in (xyz[::stride], xyz):  # The sample settles it for nearly every 3D cloud.
+        low_m, high_m = _heights_m(np.array(points, np.float32, order="C"))
+        if high_m - low_m > FLAT_M:
+            return False
+    return bool(low_m > -FLAT_M) if low_m <= high_m else None
+
+
+def prepare_scans(group: SweepGroup, cloud: LevelCloud, odom_from_level: Float64, range_m: float) -> PreparedSweep:
+    """Keep every return within range of its scanner. None is ground."""
+    parts, used = [], []
+    start = 0
+    for lidar, (size, level_from_lidar), viewpoint_m in zip(group.lidars, cloud.parts, cloud.viewpoints_m, strict=True):
+        own = cloud.xyz[start : start + size]
+        blocked = _NO_PLACES
+        if not lidar.viewpoint_m.any():
+            raw = np.array(lidar.sweep.xyz, np.float32, order="C")
+            blocked = _masked_places(raw, transform(level_from_lidar, raw), own)
+        kept, part = trace(own, blocked, viewpoint_m, range_m)
+        parts.append(part)
+        used.append(kept + start)
+        start += size
+    kept = np.concatenate(used)
+    rows = np.full(len(cloud.xyz), UNUSED, np.int32)
+    rows[kept] = np.arange(len(kept))
+    mount = group.primary.base_from_lidar
+    floor = _floor(round(mount[2, 3], 2) if mount is not None and mount[2, 3] > 0.01 else _USUAL_HEIGHT_M)
+    xyz = cloud.xyz.take(kept, 0)
+    return PreparedSweep(cloud, floor, xyz, rows, odom_from_level, is_planar=True, outline=joined(parts))
+
+
+@lru_cache(maxsize=4)
+def _floor(depth_m: float) -> GroundSurface:
+    return GroundSurface(np.full((CELLS + 1, CELLS + 1), -depth_m, np.float32))
+
+
+@serial
+def _heights_m(xyz: Float32) -> tuple[float, float]:
+    """Return the least and the greatest z of the returns."""
+    low_m = np.inf
+    high_m = -np.inf
+    for i in range(len(xyz)):
+        if 0 < abs(xyz[i, 0]) + abs(xyz[i, 1]) + abs(xyz[i, 2]) < np.inf:
+            low_m, high_m = min(low_m, xyz[i, 2]), max(high_m, xyz[i, 2])
+    return low_m, high_m
+
+
+@serial
+def _masked_places(raw: Float32, level: Float32, deskewed: Float32) -> Array:
+    """Return the level places of the returns that deskewing has left out, such as the robot's own."""
+    places_m = np.empty(len(raw), np.complex128)
+    count = 0
+    for i in range(len(raw)):
+        if np.isnan(deskewed[i, 0]) and 0 < abs(raw[i, 0]) + abs(raw[i, 1]) < np.inf:
+            places_m[count] = complex(level[i, 0], level[i, 1])
+            count += 1
+    return places_m[:count]
