@@ -6,6 +6,9 @@ Each BAG has one cloud topic, and TF from `odom`. Needs `pip install pypatchwork
 every core that it can use, and each one's round with the best median counts. KISS-ICP has 1 m voxels and does not
 deskew. Run it once beforehand, or the peak memory will be the compiler's.
 
+A made-up street is then timed as it is, with 300 walkers, and with so many small movers that the model measures its
+limit of 512.
+
 Each method has a process of its own: KISS-ICP's first instance, which would be ours, limits the threads of all others.
 """
 
@@ -30,11 +33,13 @@ from kiss_icp.kiss_icp import KissICP
 
 import uniflow_core
 from uniflow_core import Sweep
+from uniflow_core.health.trial_scene import STREET, Box, scan
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_train.recordings.reader import open_bag
 
 REFERENCE = "KISS-ICP"
+CROWD_SWEEPS = 12
 
 Series = Callable[[Sweep], Callable[[], object]]
 """Puts the next sweep into the form that a method takes, and returns the call that is timed."""
@@ -53,6 +58,30 @@ def read(path: Path) -> Iterator[Sweep]:
             has_base = transforms.joins("base_link", cloud.frame_id)
             mount = transforms.lookup("base_link", cloud.frame_id, cloud.stamp_ns) if has_base else None
             yield Sweep(cloud.columns("x", "y", "z"), cloud.stamp_ns, pose, mount)
+
+
+def crowd(count: int, size_m: tuple[float, float, float]) -> list[Box]:
+    """Return movers that walk both ways along the street, in lanes, and never touch."""
+    rng = np.random.default_rng(0)
+    lanes_m = [y for y in np.arange(-12, 12.1, 1.2) if all(abs(y - box[1]) > 1.3 for box in STREET) and abs(y) > 1]
+    speeds_m_s = rng.uniform(1, 1.8, len(lanes_m)) * (-1) ** np.arange(len(lanes_m))
+    rows = -(-count // len(lanes_m))
+    places = (divmod(number, len(lanes_m)) for number in range(count))
+    return [
+        (90 * ((row + rng.uniform(0, 0.3)) / rows - 0.5), lanes_m[lane], size_m, speeds_m_s[lane])
+        for row, lane in places
+    ]
+
+
+SCENES = {"a street": [], "300 walkers": crowd(300, (0.4, 0.5, 1.7)), "512 objects": crowd(600, (0.3, 0.3, 0.7))}
+
+
+@cache
+def made_up(scene: str) -> list[Sweep]:
+    """Return sweeps of about 120,000 points from a sensor that stands."""
+    rng = np.random.default_rng(0)
+    clouds = (scan([*STREET, *SCENES[scene]], number / 10, rng, 2000) for number in range(CROWD_SWEEPS))
+    return [Sweep(xyz, number * 10**8, np.eye(4)) for number, xyz in enumerate(clouds)]
 
 
 @cache
@@ -97,6 +126,24 @@ def play(start: Callable[[], Series], bag: Path, sweeps: int) -> Round:
     return Round(1e3 * np.array(seconds[1:]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
+def play_scene(model: str | None, scene: str) -> tuple[float, int]:
+    """Return the median milliseconds once the tracks have begun, and the number of objects at the end."""
+    seconds = []
+    for call in map(ours(model, True), made_up(scene)):
+        before = time.perf_counter()
+        flow = call()
+        seconds.append(time.perf_counter() - before)
+    return 1e3 * np.median(seconds[3:]), len(flow.objects)
+
+
+def report_scenes(rounds: dict[str, list[tuple[float, int]]], first_bag_ms: float) -> None:
+    print(f"\n{'':18}median, ms  over the street's  over the first bag's  objects")
+    street_ms, _ = min(rounds["a street"])
+    for scene, own in rounds.items():
+        median, objects = min(own)
+        print(f"{scene:18}{median:10.1f}{median / street_ms:19.2f}{median / first_bag_ms:22.2f}{objects:9}")
+
+
 def report(rounds: dict[str, list[Round]]) -> None:
     best = {name: min((each.times_ms for each in own), key=np.median) for name, own in rounds.items()}
     print(f"{'':18}median, ms  over {REFERENCE}'s  p99, ms  over the median  slowest sweep  peak, MB")
@@ -124,12 +171,18 @@ def main() -> None:
     with ExitStack() as stack:
         context = multiprocessing.get_context("spawn")
         processes = {name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in methods}
+        with_poses_ms = []
         for bag in options.bags:
             rounds: dict[str, list[Round]] = {name: [] for name in methods}
             for name in [*methods] * options.rounds:
                 rounds[name].append(processes[name].submit(play, methods[name], bag, options.sweeps).result())
             print(f"\n{bag}")
             report(rounds)
+            with_poses_ms.append(min(np.median(each.times_ms) for each in rounds["ours, with poses"]))
+        scenes: dict[str, list[tuple[float, int]]] = {scene: [] for scene in SCENES}
+        for scene in [*SCENES] * options.rounds:
+            scenes[scene].append(processes["ours, with poses"].submit(play_scene, options.model, scene).result())
+        report_scenes(scenes, with_poses_ms[0])
 
 
 if __name__ == "__main__":
