@@ -151,13 +151,26 @@ def read_config(path: Path, overrides: Sequence[str] = ()) -> TrainConfig:
     try:
         return TrainConfig.model_validate(values)
     except ValidationError as error:
-        architecture = ARCHITECTURES.get(
-            str(values.get("architecture")).strip().lower(), ARCHITECTURES[DEFAULT_ARCHITECTURE]
-        )
         if misspelt := [key for key in values if difflib.get_close_matches(str(key).lower(), ["extends"], 1, 0.8)]:
             raise UniflowError(f"{path}: {misspelt[0]} is not a setting: did you mean extends, in a file?") from None
         where = f"{path}, with its overrides" if overrides else path
-        raise UniflowError(f"{where}: {explain(error, TrainConfig, model=architecture.config)}") from None
+        raise UniflowError(f"{where}: {_explain(error, str(values.get('architecture')).strip().lower())}") from None
+
+
+def _explain(error: ValidationError, architecture: str) -> str:
+    """A key under `model` that another network has is more likely meant for that network than misspelt."""
+    if architecture not in ARCHITECTURES:
+        architecture = DEFAULT_ARCHITECTURE
+    shape = ARCHITECTURES[architecture].config
+    for problem in error.errors():
+        match problem["type"], problem["loc"]:
+            case "extra_forbidden", ("model", key):
+                if owners := [name for name, other in ARCHITECTURES.items() if key in other.config.model_fields]:
+                    return (
+                        f"model.{key} is a setting of {', '.join(owners)}, but not of {architecture}: "
+                        f"set `architecture` to one of those, or use only {', '.join(shape.model_fields)}"
+                    )
+    return explain(error, TrainConfig, model=shape)
 
 
 def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
