@@ -2,7 +2,7 @@
 
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -11,6 +11,9 @@ from uniflow_core.common.settings import Settings
 from uniflow_train.cli.choices import Convention
 from uniflow_train.cli.options import Force
 from uniflow_train.cli.printing import counted, say, warn
+
+if TYPE_CHECKING:
+    from uniflow_train.evaluation.predictions import Predictions
 
 
 class FlowKind(str, Enum):
@@ -39,7 +42,7 @@ def evaluate(
     json: Annotated[Path | None, Option(help="Also write every figure into this file.")] = None,
     plots: Annotated[Path | None, Option(help="Also draw them into this folder.")] = None,
     submit: Annotated[Path | None, Option(help="Write this archive for a leaderboard, instead of scoring.")] = None,
-    leaderboard: Annotated[int, Option(min=1, max=3, help="The archive's version.")] = 1,
+    leaderboard: Annotated[int, Option(min=1, max=3, help="The archive's version. Only 3 is still open.")] = 3,
     self_supervised: Annotated[bool, Option("--self-supervised", help="Say so in a version 2 archive.")] = False,
     device: Annotated[str, Option(help=Settings.model_fields["device"].description)] = "auto",
     backend: Annotated[str, Option(help=Settings.model_fields["backend"].description)] = "auto",
@@ -48,26 +51,32 @@ def evaluate(
         bool, Option("--live", help="Run models as the node does: forwards in time, with its tracker.")
     ] = False,
     predictions: Annotated[
-        list[Path] | None, Option(help="Score this folder of SCENE/SWEEP.npy or .npz files. May be repeated.")
+        list[Path] | None,
+        Option(
+            metavar="NAME|FOLDER",
+            help="Score saved flow: OpenSceneFlow's arrays of this name, or a folder of SCENE/SWEEP.npy or .npz files. "
+            "May be repeated.",
+        ),
     ] = None,
     flow: Annotated[
         list[FlowKind] | None,
-        Option(case_sensitive=False, help="What the predictions hold: once for all folders, or once for each."),
+        Option(
+            case_sensitive=False,
+            help="What the predictions hold: once for all, or once for each.",
+            show_default="total for OpenSceneFlow's arrays",
+        ),
     ] = None,
 ) -> None:
     """Score models on stores with the paper's metrics."""
     settings = Settings.checked(device=device, backend=backend, range_m=range_m)
-    folders = predictions or []
-    kinds = _flow_kinds(folders, flow or [])
+    saved = _saved_predictions(predictions or [], flow or [])
     if submit and (json or plots):
         raise UniflowError("--submit scores nothing: leave out --json and --plots, or run those by themselves")
     from uniflow_train.evaluation import evaluate as module
-    from uniflow_train.evaluation.predictions import Predictions
     from uniflow_train.evaluation.sweeps import Options
     from uniflow_train.evaluation.tables import print_report
 
-    elsewhere = [Predictions(folder, kind is FlowKind.TOTAL) for folder, kind in zip(folders, kinds, strict=True)]
-    models: module.Models = [*elsewhere, *(model or ())] or ["default"]
+    models: module.Models = [*saved, *(model or ())] or ["default"]
     setup = module.Setup(settings, Options(rate, every_other_beam, every), convention.value, live)
     if submit:
         count = module.submit(stores, models, setup, submit, leaderboard, not self_supervised, force, warn)
@@ -79,12 +88,20 @@ def evaluate(
             warn(line)
 
 
-def _flow_kinds(folders: list[Path], kinds: list[FlowKind]) -> list[FlowKind]:
-    """Return each folder's. There is no default, as the field uses both."""
-    if kinds and not folders:
+def _saved_predictions(given: list[Path], kinds: list[FlowKind]) -> list["Predictions"]:
+    """OpenSceneFlow saves total flow. NumPy files have no default, as the field uses both kinds."""
+    from uniflow_train.evaluation.predictions import Predictions
+    from uniflow_train.evaluation.sources import SceneArrays, find_source
+
+    if kinds and not given:
         raise UniflowError("--flow describes predictions: add --predictions, or leave it out")
-    if len(kinds) not in (1, len(folders)):
+    sources = [find_source(path) for path in given]
+    if not kinds and all(isinstance(source, SceneArrays) for source in sources):
+        kinds = [FlowKind.TOTAL]
+    if len(kinds) == 1:
+        kinds = kinds * len(sources)
+    if len(kinds) != len(sources):
         raise UniflowError(
-            "--predictions needs --flow, once or for each folder: total if it includes ego motion, else residual"
+            "--predictions needs --flow, once or for each of them: total if it includes ego motion, else residual"
         )
-    return kinds * len(folders) if len(kinds) == 1 else kinds
+    return [Predictions(source, kind is FlowKind.TOTAL) for source, kind in zip(sources, kinds, strict=True)]

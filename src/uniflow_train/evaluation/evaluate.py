@@ -114,6 +114,8 @@ def submit(
     check_is_no_input(path, _inputs(stores, models))
     with staged(path, force) as draft:
         refs = [ref for store in stores for ref in leaderboard.submitted_sweeps(store, version)]
+        if not refs:
+            raise UniflowError("there is no sweep to submit: give scenes that have two sweeps or more")
         for line in _check_predictions(models, refs, setup):
             warn(line)
         leaderboard.write_archive(draft, _named_predictor(models[0], setup)[1], refs, version, is_supervised)
@@ -143,21 +145,21 @@ def _inputs(stores: Sequence[Path], models: Models) -> Iterator[Path]:
 
 def _named_predictor(model: str | Predictions, setup: Setup) -> tuple[str, Predictor]:
     if isinstance(model, Predictions):
-        return model.name, model
+        return model.source.name, model
     return model, load_predictor(model, setup.settings, setup.is_live)
 
 
 def _check_predictions(models: Models, refs: Sequence[SweepRef], setup: Setup) -> list[str]:
-    """Refuse folders that cannot be scored, and return what looks wrong in the others."""
-    folders = [model for model in models if isinstance(model, Predictions)]
+    """Refuse predictions that cannot be scored, and return what looks wrong in the others."""
+    saved = [model for model in models if isinstance(model, Predictions)]
     warnings = []
-    if folders and (setup.options.rate_hz or setup.options.every_other_beam):
+    if saved and (setup.options.rate_hz or setup.options.every_other_beam):
         raise UniflowError("--rate and --every-other-beam change what a model sees: leave them out with --predictions")
-    if len(folders) == len(models) and (setup.is_live or setup.settings.range_m):
+    if len(saved) == len(models) and (setup.is_live or setup.settings.range_m):
         raise UniflowError("--live and --range-m say how to run a model: add a --model, or leave them out")
-    for predictions in folders:
-        predictions.check_complete(refs)
-        warnings += find_mistakes(predictions, refs) if refs else []
+    for predictions in saved:
+        predictions.source.check_complete(refs)
+        warnings += find_mistakes(predictions, refs)
     return warnings
 
 

@@ -1,4 +1,4 @@
-"""Archives for Argoverse 2's scene-flow leaderboards."""
+"""Archives for the scene-flow leaderboards."""
 
 import io
 import json
@@ -15,6 +15,7 @@ from uniflow_train.evaluation.metrics import DYNAMIC_M
 from uniflow_train.evaluation.predictors import Predictor
 from uniflow_train.evaluation.sweeps import Options, SweepRef, estimates, scored_sweeps
 from uniflow_train.progress import progress
+from uniflow_train.stores.index import SCORED, read_index
 from uniflow_train.stores.store import Scene, scene_paths
 
 _EVERY = 5  # Version 2 scores these sweeps of each log, from its first.
@@ -29,10 +30,23 @@ def submitted_sweeps(store: Path, version: int) -> list[SweepRef]:
                 refs += [SweepRef(path, index) for index in range(0, len(scene) - 1, _EVERY)]
         return refs
     refs = scored_sweeps(store, Options(), needs_labels=False)
+    _check_has_listed_scenes(store)
     with Scene(refs[0].path) as scene:
         if version == 1 and not scene.has(refs[0].number, "eval_mask"):
             raise UniflowError(f"{store} has no official masks, which version 1 needs: convert it with --masks")
     return refs
+
+
+def _check_has_listed_scenes(store: Path) -> None:
+    """A download that broke off would otherwise give an archive that looks whole."""
+    if not (store / SCORED).exists():
+        return
+    listed = {scene for scene, _ in read_index(store / SCORED)}
+    if absent := sorted(listed - {path.stem for path in scene_paths(store)}):
+        raise UniflowError(
+            f"{store} lacks {len(absent):,} of the {len(listed):,} scenes in its {SCORED}, such as {absent[0]}.h5: "
+            "a submission needs them all, so complete the download"
+        )
 
 
 def write_archive(path: Path, predictor: Predictor, refs: list[SweepRef], version: int, is_supervised: bool) -> None:

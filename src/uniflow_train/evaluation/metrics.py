@@ -44,19 +44,26 @@ class Convention:
 
 
 _OPENSCENEFLOW = Convention(
-    "within 35 m; three-way per sweep; buckets to 2 m", "disc", "disc", by_sweep=True, background_is_static=True
+    "scored within a radius of 35 m; three-way EPE averaged over sweeps; buckets up to 2 m per frame",
+    "disc",
+    "disc",
+    by_sweep=True,
+    background_is_static=True,
 )
 CONVENTIONS = {
     "av2": Convention(
-        "three-way pooled in the 50 m square; buckets to 2 m in the 35 m square",
+        "three-way EPE over all points within 50 m in x and y; buckets up to 2 m per frame, within 35 m in x and y",
         "wide square",
         mask_replaces_ground=True,
     ),
-    "bucketed": Convention("pooled in the 35 m square; foreground is the four groups", foreground_is_groups=True),
+    "bucketed": Convention(
+        "three-way EPE and buckets over all points within 35 m in x and y; foreground is the four class groups",
+        foreground_is_groups=True,
+    ),
     "opensceneflow": _OPENSCENEFLOW,
     "uniflow": replace(
         _OPENSCENEFLOW,
-        summary="within 35 m; three-way per sweep; buckets to 4 m; ranges with ground",
+        summary="as opensceneflow, but with buckets up to 4 m per frame, and with the ground in the EPE by range",
         top_bucket_m=4.0,
         mask_replaces_ground=True,
         ranges_keep_ground=True,

@@ -35,7 +35,7 @@ def find_mistakes(predictions: Predictions, refs: Sequence[SweepRef]) -> list[st
     parts = [each for ref in refs[:: math.ceil(len(refs) / _SWEEPS)] for each in _sample(predictions, ref)]
     still, moving = (_Points(*map(np.concatenate, zip(*parts[kind::2], strict=True))) for kind in (0, 1))
     _check_kind(predictions, still)
-    return [f"in {predictions.name}, {line}" for line in _doubts(still, moving, predictions.is_total)]
+    return [f"in {predictions.source.name}, {line}" for line in _doubts(still, moving, predictions.is_total)]
 
 
 def _sample(predictions: Predictions, ref: SweepRef) -> Iterator[_Points]:
@@ -63,9 +63,11 @@ def _check_kind(predictions: Predictions, still: _Points) -> None:
         return
     as_residual, as_total = (np.median(_length(still.given_m - ego_m)[tells]) for ego_m in (0, still.ego_m))
     if predictions.is_total and as_residual < as_total / 2:
-        raise UniflowError(f"in {predictions.name}, still points lack the ego motion's flow: pass --flow residual")
+        raise UniflowError(
+            f"in {predictions.source.name}, still points lack the ego motion's flow: pass --flow residual"
+        )
     if not predictions.is_total and as_total < as_residual / 2:
-        raise UniflowError(f"in {predictions.name}, still points have the ego motion's flow: pass --flow total")
+        raise UniflowError(f"in {predictions.source.name}, still points have the ego motion's flow: pass --flow total")
 
 
 def _doubts(still: _Points, moving: _Points, is_total: bool) -> Iterator[str]:

@@ -21,6 +21,16 @@ def _by_class(kind: str) -> Callable[[Any], Figures]:
     }
 
 
+def _objects(result: Any) -> Figures:
+    found = result["objects"]
+    share = found["false_moving"]
+    return {
+        "moving_error": found["moving_error"],
+        "static, cm": found["static_cm"],
+        "false moving, %": share and 100 * share,
+    }
+
+
 def _semantic(result: Any) -> Figures:
     found = result["semantic"]
     return {"mIoU": found["miou"], "accuracy": found["accuracy"], **found["iou"]} if found else {}
@@ -33,6 +43,7 @@ SECTIONS: dict[str, Callable[[Any], Figures]] = {
     "Normalised EPE by speed, in m per frame": lambda result: result["speed"],
     "Dynamic EPE by range, m": lambda result: result["range"]["dynamic"],
     "Static EPE by range, m": lambda result: result["range"]["static"],
+    "By object, within 35 m": _objects,
     "Semantic IoU": _semantic,
 }
 

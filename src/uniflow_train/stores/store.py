@@ -24,7 +24,8 @@ FOREIGN = "OpenSceneFlow"
 """The source of a scene that another project wrote."""
 
 _PER_POINT = ("lidar", "flow", "flow_is_valid", "flow_category_indices", "flow_instance_id", "ground_mask")
-_FOREIGN_UNITS_NS = (1, 1000, 100, 10**6)  # Its converters differ, and none says which it uses.
+# Its converters differ, and none says which unit it uses. The last takes sweeps that are only numbered to be at 10 Hz.
+_FOREIGN_UNITS_NS = (1, 1000, 100, 10**6, 10**8)
 
 
 class DamagedSceneError(UniflowError):
@@ -95,6 +96,12 @@ class Scene:
     def column(self, index: int, name: str) -> Any:
         """Return one of the layout's datasets, or None if the sweep lacks it."""
         return self._read(index, name) if self.has(index, name) else None
+
+    def shapes(self, index: int) -> dict[str, tuple[int, ...]]:
+        """Return the shape of each of a sweep's datasets, including those that other programs have added."""
+        with self._reading("the scene"):
+            sweep = self._file[self.keys[index]]
+            return {name: item.shape for name in sweep if isinstance(item := sweep[name], h5py.Dataset)}
 
     def _read(self, index: int, name: str) -> Any:
         key = f"{self.keys[index]}/{name}"

@@ -18,6 +18,7 @@ from uniflow_core import FlowEstimator, State, Sweep, UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.models.paper.deltaflow import DeltaFlowConfig
 from uniflow_train.evaluation.evaluate import Outputs, Setup, evaluate, load_predictor, submit
+from uniflow_train.evaluation.leaderboard import submitted_sweeps
 from uniflow_train.evaluation.sweeps import Options, estimates, scored_sweeps
 from uniflow_train.stores.store import Scene
 from uniflow_train.stores.variation import Variation
@@ -115,7 +116,7 @@ def test_an_evaluation_index_chooses_the_sweeps(drive, tmp_path):
 
 def test_av2_reads_and_scores_the_version_1_archive(oracle, official, data, tmp_path):
     converted("av2", data / "native/av2", tmp_path / "store", ground="map", masks=official / "val-masks.zip")
-    assert call("evaluate", tmp_path / "store", "--submit", tmp_path / "v1.zip").exit_code == 0
+    assert call("evaluate", tmp_path / "store", "--submit", tmp_path / "v1.zip", "--leaderboard", 1).exit_code == 0
     theirs = json.loads(oracle("av2_archive.py", official, tmp_path / "v1.zip"))
     ours = evaluate([tmp_path / "store"], ["default"], Setup())["results"][0]["three_way"]
     assert theirs["EPE/Foreground/Dynamic"] == pytest.approx(ours["foreground_dynamic"], abs=1e-3)
@@ -123,25 +124,58 @@ def test_av2_reads_and_scores_the_version_1_archive(oracle, official, data, tmp_
     assert theirs["Dynamic IoU"] == pytest.approx(ours["dynamic_iou"], abs=1e-3)
 
 
-@pytest.mark.parametrize("version", [2, 3])
-def test_later_archives_hold_every_points_residual_and_need_no_labels(drive, version, tmp_path):
+def assert_is_near_the_residual(table, sweep):
+    flow_m = np.stack([table[f"flow_t{axis}_m"].to_numpy() for axis in "xyz"], 1)
+    true_m = residual_flow(sweep) @ sweep["ego_motion"][:3, :3].T
+    assert flow_m.dtype == np.float16
+    assert np.linalg.norm(flow_m - true_m, axis=1).sum() < 0.4 * np.linalg.norm(true_m, axis=1).sum()
+
+
+def test_a_version_2_archive_holds_every_fifth_sweeps_residual_and_needs_no_labels(drive, tmp_path):
     store, sweeps = shutil.copytree(drive, tmp_path / "store"), read_scene(drive / "log-0.h5")[1]
     with h5py.File(store / "log-0.h5", "r+") as file:
         for group in file.values():
             group.pop("flow", None)
-    submit([store], ["default"], Setup(), tmp_path / "out.zip", version, True, False)
+    submit([store], ["default"], Setup(), tmp_path / "out.zip", 2, True, False)
     archive = ZipFile(tmp_path / "out.zip")
-    stems = ["0000000000", "0000000005"] if version == 2 else [sweep["key"] for sweep in sweeps[:6]]
-    assert archive.namelist() == ["metadata.json"] * (version == 2) + [f"log-0/{stem}.feather" for stem in stems]
-    table = feather.read_table(io.BytesIO(archive.read(f"log-0/{stems[-1]}.feather")))
-    flow_m = np.stack([table[f"flow_t{axis}_m"].to_numpy() for axis in "xyz"], 1)
-    true_m = residual_flow(sweeps[5]) @ sweeps[5]["ego_motion"][:3, :3].T
-    assert flow_m.dtype == np.float16
-    assert np.linalg.norm(flow_m - true_m, axis=1).sum() < 0.4 * np.linalg.norm(true_m, axis=1).sum()
-    if version == 2:
-        assert (json.loads(archive.read("metadata.json")), all(table["is_valid"])) == ({"Is Supervised?": True}, True)
+    assert archive.namelist() == ["metadata.json", "log-0/0000000000.feather", "log-0/0000000005.feather"]
+    table = feather.read_table(io.BytesIO(archive.read("log-0/0000000005.feather")))
+    assert_is_near_the_residual(table, sweeps[5])
+    assert json.loads(archive.read("metadata.json")) == {"Is Supervised?": True}
+    assert all(table["is_valid"].to_pylist())
+    assert len(submitted_sweeps(store, 3)) == 6  # Without an index, version 3 takes every sweep that has a next.
     with pytest.raises(UniflowError, match="no labelled sweep"):
         evaluate([store], ["default"], Setup())
+
+
+@pytest.fixture
+def challenge(drive, tmp_path):
+    """Return a test split in OpenSceneFlow's layout, with no labels, numbered sweeps, and an index of two of them."""
+    store = tmp_path / "test"
+    store.mkdir()
+    with h5py.File(store / "a1.h5", "w") as file:
+        for number, sweep in enumerate(read_scene(drive / "log-0.h5")[1]):
+            for name in ("lidar", "pose", "ground_mask"):
+                file[f"{number:06d}/{name}"] = sweep[name]
+    (store / "index_eval.pkl").write_bytes(pickle.dumps([("a1", "000000"), ("a1", "000003")]))
+    return store
+
+
+def test_an_archive_is_of_version_3_and_holds_the_indexed_sweeps_under_their_own_names(drive, challenge, tmp_path):
+    sweeps = read_scene(drive / "log-0.h5")[1]
+    assert "Wrote 2 sweeps" in call("evaluate", challenge, "--submit", tmp_path / "out.zip").stdout
+    archive = ZipFile(tmp_path / "out.zip")
+    assert archive.namelist() == ["a1/000000.feather", "a1/000003.feather"]
+    table = feather.read_table(io.BytesIO(archive.read("a1/000003.feather")))
+    assert table.column_names == ["flow_tx_m", "flow_ty_m", "flow_tz_m"]
+    assert_is_near_the_residual(table, sweeps[3])
+
+
+def test_no_archive_is_made_of_an_incomplete_download(challenge, tmp_path):
+    (challenge / "index_eval.pkl").write_bytes(pickle.dumps([("a1", "000003"), ("b2", "000003")]))
+    with pytest.raises(UniflowError, match=r"lacks 1 of the 2 scenes in its index_eval.pkl, such as b2\.h5"):
+        call("evaluate", challenge, "--submit", tmp_path / "out.zip")
+    assert not (tmp_path / "out.zip").exists()
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -14,6 +15,7 @@ from uniflow_core import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_train.evaluation.evaluate import Setup, evaluate, load_predictor
 from uniflow_train.evaluation.predictions import Predictions
+from uniflow_train.evaluation.sources import find_source
 from uniflow_train.evaluation.sweeps import Options, estimates, scored_sweeps
 
 
@@ -49,7 +51,7 @@ def write(sweeps, tmp_path):
 
 
 def scored(store, folder, kind="residual"):
-    return evaluate([store], [Predictions(folder, kind == "total")], Setup())
+    return evaluate([store], [Predictions(find_source(folder), kind == "total")], Setup())
 
 
 def above(sweep):
@@ -162,8 +164,74 @@ def test_options_that_would_not_apply_are_refused(store, tmp_path, arguments, ca
 
 
 def test_two_scenes_of_one_name_cannot_share_predictions(store, write, tmp_path):
-    with pytest.raises(UniflowError, match="one store at a time"):
-        evaluate([store, shutil.copytree(store, tmp_path / "twin")], [Predictions(write(above), False)], Setup())
+    stores = [store, shutil.copytree(store, tmp_path / "twin")]
+    for folder in (write(above), save_layer(stores[1], "deflow", [])):
+        with pytest.raises(UniflowError, match="one store at a time"):
+            evaluate(stores, [Predictions(find_source(folder), False)], Setup())
+
+
+def save_arrays(path, name, sweeps, make=lambda sweep: sweep["flow"]):
+    with h5py.File(path, "a") as file:
+        for sweep in sweeps:
+            file.require_group(str(sweep["key"]))[name] = make(sweep)
+
+
+def save_layer(store, name, *arguments):
+    folder = store / "layers/pred" / name
+    folder.mkdir(parents=True)
+    save_arrays(folder / "log-0.h5", name, *arguments)
+    return folder
+
+
+@pytest.fixture
+def own_store(store, tmp_path, monkeypatch):
+    """Return a copy to save flow in, and work where no folder has a method's name."""
+    monkeypatch.chdir(tmp_path)
+    return shutil.copytree(store, Path("val"))
+
+
+@pytest.mark.parametrize("given", ["inside", "layer", "val/layers/pred/layer/"])
+def test_the_labels_score_nothing_as_opensceneflow_saves_them(own_store, sweeps, given):
+    save_arrays(own_store / "log-0.h5", "inside", sweeps)
+    save_arrays(own_store / "log-0.h5", "layer", sweeps, lambda sweep: sweep["flow"] + 1)  # From an earlier run.
+    save_layer(own_store, "layer", sweeps)
+    call("evaluate", own_store, "--predictions", given, "--json", "out.json")
+    report = json.loads(Path("out.json").read_text())
+    (result,) = report["results"]
+    errors = (result["three_way"]["mean"], result["bucketed"]["dynamic"], *result["objects"].values())
+    assert errors == pytest.approx([0] * 5, abs=1e-5)
+    assert (result["sweeps"], report["warnings"], list(report["ways"].values())) == (4, [], ["total"])
+
+
+def test_saved_flow_is_printed_beside_a_model_of_the_same_name(own_store, sweeps):
+    save_arrays(own_store / "log-0.h5", "ego-motion", sweeps, lambda sweep: 0.75 * sweep["residual"])
+    given = ("--predictions", "ego-motion", "--flow", "residual", "--model", "ego-motion")
+    printed = " ".join(call("evaluate", own_store, *given).stdout.split())
+    heading, rows = printed.partition("By object")[2].split(" ego-motion (saved) ", 1)
+    assert "moving error" in heading
+    assert rows.startswith("0.250 0.000 0.000 ego-motion 1.000 0.000 0.000")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("deflo", "deflo is neither a folder nor an array .* one of deflow, half, residual, seflow$"),
+        ("half", r"2 of the 4 sweeps have no array half, such as \d+ in val/layers/pred/half/log-0.h5"),
+        ("seflow", r"1 of the 4 sweeps have no array seflow, such as \d+ in val/log-0.h5"),
+        ("residual", "pass --flow residual"),
+        ("pose", r"\d+/pose in val/log-0.h5 has shape \(4, 4\)"),
+        ("group", "neither a folder nor an array"),
+    ],
+)
+def test_saved_flow_that_cannot_be_scored_is_refused(own_store, sweeps, name, cause):
+    scene = own_store / "log-0.h5"
+    for whole in ("deflow", "half", "group/flow"):
+        save_arrays(scene, whole, sweeps)
+    save_arrays(scene, "seflow", sweeps[:3])
+    save_arrays(scene, "residual", sweeps, lambda sweep: sweep["residual"])
+    save_layer(own_store, "half", sweeps[2:])
+    with pytest.raises(UniflowError, match=cause):
+        call("evaluate", own_store, "--predictions", name)
 
 
 def live_flows(predictor, store, options):
