@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from helpers import ROOT, converted, run, samples_of, town_drive
+from helpers import ROOT, call, converted, run, samples_of, town_drive
 from uniflow_core import UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
@@ -190,11 +190,13 @@ def test_images_get_a_report_but_no_fragment(tmp_path):
         (("bare", "--save-bags", "out/bags"), "outside out"),
     ],
 )
-def test_a_mistake_is_one_line_and_writes_nothing(study, arguments, cause, tmp_path):
+def test_a_mistake_is_one_line_and_writes_nothing(study, arguments, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "bare").mkdir()
     write_scene(tmp_path / "bare/scene.h5", town_drive(1), "simulation")
     np.save(tmp_path / "k.npy", np.ones((3, 6)))
-    result = run("coverage", *arguments, "--target", min(study[0].glob("target/*")), "-o", "out", cwd=tmp_path)
-    (line,) = result.stderr.splitlines()
-    assert (result.returncode, len(list(tmp_path.iterdir()))) == (1, 2)
+    with pytest.raises(UniflowError) as error:
+        call("coverage", *arguments, "--target", min(study[0].glob("target/*")), "-o", "out")
+    (line,) = str(error.value).splitlines()
     assert cause in line
+    assert len(list(tmp_path.iterdir())) == 2

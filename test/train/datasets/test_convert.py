@@ -260,9 +260,9 @@ def test_the_other_token_dataset_is_recognised(native, tmp_path):
 
 
 @pytest.mark.parametrize("shard", ["3/3", "1", "0/0", "a/b"])
-def test_a_bad_shard_is_one_line(shard, tmp_path):
-    (line,) = run("convert", "av2", tmp_path, "-o", tmp_path, "--shard", shard).stderr.splitlines()
-    assert "from 0 to N - 1" in line
+def test_a_bad_shard_is_refused(shard, tmp_path):
+    with pytest.raises(UniflowError, match="from 0 to N - 1"):
+        call("convert", "av2", tmp_path, "-o", tmp_path, "--shard", shard)
 
 
 @pytest.mark.parametrize("gaps", [(10, 10), (9, 11), (8, 12), (11, 9, 10)])

@@ -14,10 +14,10 @@ from played_gpu import PlayedGpu
 from uniflow_core import UniflowError
 from uniflow_core.models.weights import load_weights
 from uniflow_core.ops.transfer import constant
-from uniflow_train.simulation.drive import DriveOptions
-from uniflow_train.simulation.generate import simulate_store
+from uniflow_train.simulation.drive import Drive, DriveOptions
 from uniflow_train.simulation.layout import Place
 from uniflow_train.stores.augmentation import Augmentation
+from uniflow_train.stores.writing import write_scene
 from uniflow_train.training.batches import SharedBatch
 from uniflow_train.training.objectives.lite import LiteObjective
 from uniflow_train.training.objectives.objective import LossSettings
@@ -26,8 +26,9 @@ from uniflow_train.training.objectives.objective import LossSettings
 @pytest.fixture(scope="module")
 def batch(tmp_path_factory):
     """Windows of three sweeps and of two, and one without a point."""
-    path, shape = tmp_path_factory.mktemp("stores") / "town", load_weights().network.config
-    simulate_store(path, range(1), DriveOptions(sweeps=5, place=Place.TOWN, beams=32, rate_hz=10, compensated=True))
+    path, shape = tmp_path_factory.mktemp("stores") / "town.h5", load_weights().network.config
+    options = DriveOptions(sweeps=5, place=Place.TOWN, beams=32, rate_hz=10, compensated=True)
+    write_scene(path, Drive(0, options), "simulation")
     samples = samples_of([path], shape.model_copy(update={"range_m": 30}), Augmentation(tracked=0.5, short_history=0.4))
     batch = [samples[number] for number in range(4)]
     assert {len(sample.window.points) for sample in batch} == {2, 3}

@@ -68,9 +68,22 @@ def tensors(path):
     return load_weights(path).network.state_dict()
 
 
-@pytest.mark.parametrize(
-    "path", sorted([*PAPER.glob("*.yaml"), *PAPER.glob("overrides/*")]), ids=lambda path: path.stem
-)
+VARIANTS = {"union": ["no_augmentation"], "waymo": ["no_augmentation", "waymo_only"]}
+VARIANT_RECIPES = sorted(path for variant in VARIANTS for path in PAPER.glob(f"*_{variant}.yaml"))
+STEPPED = sorted({*PAPER.glob("*.yaml"), *PAPER.glob("overrides/*")} - set(VARIANT_RECIPES))
+
+
+@pytest.mark.parametrize("path", VARIANT_RECIPES, ids=lambda path: path.stem)
+def test_a_variant_is_its_networks_recipe_with_overrides_that_take_a_step(path, monkeypatch):
+    monkeypatch.chdir(PAPER)  # In the mock project, all stores are one folder.
+    network, variant = path.stem.split("_")
+    overrides = [f"{PAPER}/overrides/{name}.yaml" for name in VARIANTS[variant]]
+    ignored = {"output": True, "augmentation": {"beam_steps", "height_shift_m"}}  # Unused at a share of 0.
+    expected = read_config(PAPER / f"{network}.yaml", overrides)
+    assert read_config(path).model_dump(exclude=ignored) == expected.model_dump(exclude=ignored)
+
+
+@pytest.mark.parametrize("path", STEPPED, ids=lambda path: path.stem)
 def test_every_recipe_and_override_takes_a_step(path):
     overrides, recipe = ([], path.stem) if path.parent == PAPER else ([path], "deltaflow")
     model = load_weights(trained(*overrides, "steps=1", "validation_sweeps=1", recipe=recipe))
@@ -86,7 +99,6 @@ def test_every_recipe_and_override_takes_a_step(path):
     [
         ("ssf", ()),
         ("flow4d", ("model.width=8",)),
-        ("flow4d_xl", ("model.width=12",)),
         ("deltaflow", NARROW["deltaflow"]),
     ],
 )

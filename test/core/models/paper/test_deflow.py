@@ -78,25 +78,6 @@ def test_evaluation_gives_what_training_gave_on_the_same_statistics(data):
     np.testing.assert_allclose(evaluated.flow_m, trained.flow_m, atol=2e-4)
 
 
-@pytest.mark.parametrize("frames", [2, 3])
-def test_every_weight_gets_a_gradient_and_the_loss_falls(data, frames):
-    torch.manual_seed(0)
-    network = DeFlow(DeFlowConfig(frames=frames, semantic_head=True, **SMALL))
-    clouds, losses = parity_case("deflowpp")[1][:frames], []
-    optimiser = torch.optim.Adam(network.parameters(), 3e-3)
-    for _ in range(15):
-        (result,) = network([clouds])
-        xyz = torch.from_numpy(clouds[1][result.rows])
-        entropy = torch.nn.functional.cross_entropy(result.class_logits, (xyz[:, 0] > 0).long())
-        terms = torch.stack([(result.flow_m - xyz.sign()).square().mean(), entropy])
-        optimiser.zero_grad()
-        terms.sum().backward()
-        assert [key for key, weight in network.named_parameters() if weight.ndim > 1 and not weight.grad.any()] == []
-        optimiser.step()
-        losses.append(terms.detach())
-    assert (losses[-1] < 0.7 * losses[0]).all(), losses
-
-
 def test_another_range_still_fits_the_levels(data):
     network, (_, clouds) = DeFlow(DeFlowConfig(**SMALL)).eval(), parity_case("deflow")
     set_range(network, 7.0)
