@@ -71,7 +71,8 @@ class ExactDrive:
             first = len(solids)
             solids += [Solid(0, 0, HOVER_M + height / 2, length / 2, width / 2, height / 2)] * (i > 0)
             curvature *= not (i and self.straight)
-            bodies[i] = (x, y, yaw, speed, 0, curvature, *extent, category, first, len(solids))
+            flight = (0, 0)  # Altitude and climb.
+            bodies[i] = (x, y, yaw, speed, 0, curvature, *extent, *flight, category, first, len(solids))
         flat = np.zeros(8000)
         self._drive.world = World(Terrain(flat, flat, flat, 0.0, 99.0, 0.0, 0.03), bodies, np.array(solids, SOLID))
         self._drive.rig, self._drive.sweeps = self.rig, self.sweeps + 1
