@@ -15,6 +15,7 @@ from uniflow_core.io.cloud import Cloud
 from uniflow_train.recordings.folders import scan_files
 from uniflow_train.recordings.messages import CLOUD, TF
 from uniflow_train.recordings.reader import Record, open_bag
+from uniflow_train.results.map_files import describe_map, is_grid_file, is_point_file
 
 Rows = list[tuple[str, object]]
 
@@ -29,6 +30,8 @@ def describe(path: Path | None, warn: Callable[[str], None]) -> Rows:
         return _weights(path)
     if not path.exists():
         return _method(path)
+    if is_point_file(path) or is_grid_file(path):
+        return describe_map(path, warn)
     is_scene = path.suffix.lower() == ".h5"
     is_bag = (path / "metadata.yaml").exists()
     if is_scene or any(path.glob("*.h5")) or (not is_bag and any(path.glob("*/*.h5"))):

@@ -11,7 +11,7 @@ from uniflow_train.cli.printing import warn
 
 
 def info(
-    path: Annotated[Path | None, Argument(help="A bag, folder of scans, store, scene or weights file.")] = None,
+    path: Annotated[Path | None, Argument(help="A bag, folder of scans, map, store, scene or weights file.")] = None,
 ) -> None:
     """Say what a file holds; alone, what this installation runs on."""
     from uniflow_train.cli.info import describe

@@ -44,23 +44,29 @@ def predict(
 def static_map(
     reading: "Reading",
     bag: Recording,
-    output: Annotated[Path, Option("--output", "-o", help="The .pcd or .ply file to write.")],
-    voxel_m: Annotated[float, Option(help="The map has one point in each cube of this side, from 0.02 to 2.")] = 0.2,
+    output: Annotated[Path, Option("--output", "-o", help="A .pcd or .ply file, or a .yaml occupancy grid for Nav2.")],
+    voxel_m: Annotated[
+        float | None, Option(help="The side of a voxel or a cell, from 0.02 to 2.", show_default="0.2; in a grid 0.05")
+    ] = None,
     force: Force = False,
 ) -> None:
     """Join a recording's sweeps into a map, without what moved."""
     from uniflow_train.results.mapping.command import make_map
 
-    points, removed, report = make_map(bag, output, reading, voxel_m, force)
+    points, removed, report, grid = make_map(bag, output, reading, voxel_m, force)
     tell(report)
-    say(f"Wrote {counted(points, 'point')} into {output}, without {removed:,} that movers left")
+    if grid:
+        say(f"Wrote {grid.summary()} into {output} and the .pgm beside it")
+    else:
+        say(f"Wrote {counted(points, 'point')} into {output}, without {removed:,} of movers and reflections")
 
 
 def export(
     bag: Annotated[Path, Argument(help="A bag with flow fields, as `predict` writes.")],
     output: Annotated[Path, Option("--output", "-o", help="The folder to write.")],
     file_format: Annotated[
-        str, Option("--format", metavar=f"[{'|'.join(Format)}]", help="Of each sweep's file.")
+        str,
+        Option("--format", metavar=f"[{'|'.join(Format)}]", help="The last two are pre-labels."),
     ] = Format.PCD.value,
     topic: FlowTopic = None,
     force: Force = False,
@@ -76,19 +82,19 @@ def export(
 
 
 def view(
-    source: Annotated[Path, Argument(help="A bag with flow fields, or a scene's .h5 file.")],
+    source: Annotated[Path, Argument(help="A bag with flow fields, a scene's .h5 file, a map, or a PCD or PLY.")],
     output: Annotated[
         Path | None,
         Option("--output", "-o", help="A .png, a .gif of up to 300 sweeps, or Rerun's .rrd.", show_default="flow.png"),
     ] = None,
     live: Annotated[bool, Option("--live", help="Open Rerun's viewer, instead of writing a file.")] = False,
     sweep: Annotated[int | None, Option(min=0, help="The sweep to draw, or to start from, counted from 0.")] = None,
-    range_m: Annotated[float, Option(help="Half the picture's width.")] = 45.0,
+    range_m: Annotated[float | None, Option(help="Half the picture's width.", show_default="fits the scene")] = None,
     topic: FlowTopic = None,
     force: Force = False,
 ) -> None:
-    """Draw flow and tracks from above, or in 3D."""
-    if not 0 < range_m < math.inf:
+    """Draw flow and tracks, or a map, from above, or in 3D."""
+    if range_m is not None and not 0 < range_m < math.inf:
         raise UniflowError(f"--range-m cannot be {range_m}: give a positive number of metres")
     if live and output:
         raise UniflowError("--live writes no file: leave out either it or --output")

@@ -15,6 +15,7 @@ from uniflow_core.common.errors import printable
 from uniflow_core.common.types import OBJECT, Flow, State
 from uniflow_core.io.flow_fields import FULL_COLOUR_M_S, colours
 from uniflow_core.ops.se3 import make_pose
+from uniflow_core.preprocess.returns import is_return
 from uniflow_core.tracking.detections import cluster
 from uniflow_core.tracking.objects import CENTRE, ORIENTATION, SIZE, VELOCITY, vectors
 
@@ -26,6 +27,9 @@ _WIDTH = 1200
 _HEIGHT = 800
 _DPI = 100
 _INK, _FAINT_INK = "#e8e8e8", "#606060"
+_SHOWN_SHARE = 0.93  # Of the points. The others are far and sparse, or were seen through a window.
+_MARGIN = 1.15
+_LEAST_RANGE_M = 2.0
 _MAX_TRACKS = 60
 _MAX_LABELS = 14
 _CORNERS = np.array([(1, 1, 0), (1, -1, 0), (-1, -1, 0), (-1, 1, 0), (1, 1, 0)]) / 2
@@ -37,6 +41,13 @@ class Shot(NamedTuple):
     title: str
     xyz: Float32
     flow: Flow
+
+
+def fitting_range_m(shot: Shot) -> float:
+    """Return the half width at which a picture shows nearly all of a sweep's points."""
+    xyz = shot.xyz[is_return(shot.xyz)]
+    needed_m = np.maximum(abs(xyz[:, 0]), abs(xyz[:, 1]) * _WIDTH / _HEIGHT)
+    return max(_MARGIN * float(np.quantile(needed_m, _SHOWN_SHARE)) if len(xyz) else 0, _LEAST_RANGE_M)
 
 
 def draw(shot: Shot, range_m: float) -> Image.Image:

@@ -33,21 +33,19 @@ def plan_axes(bounds_m: Float64, title: str) -> Axes:
     return axes
 
 
-def draw_scene(axes: Axes, xyz: Array, spacing_m: float = 0.0) -> None:
-    """Draw (N, 3) finite points. If they lie on a lattice, no cell is made finer than that."""
+def draw_scene(axes: Axes, xyz: Array) -> None:
+    """Draw (N, 3) finite points."""
     (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
-    cell_m = max((right - left) / _CELLS_ACROSS, spacing_m)
-    if spacing_m:
-        cell_m = spacing_m * round(cell_m / spacing_m)
+    cell_m = (right - left) / _CELLS_ACROSS
     corner_m = np.floor(np.array([left, bottom]) / cell_m) * cell_m
     shape = np.ceil(((right, top) - corner_m) / cell_m).astype(int)
     xyz = xyz[((xyz[:, :2] >= corner_m) & (xyz[:, :2] < (right, top))).all(1)]
 
     cells = np.ravel_multi_index(((xyz[:, :2] - corner_m) // cell_m).astype(int).T, shape, mode="clip")
-    layered = np.unique(cells + 1j * np.floor(xyz[:, 2] / max(_LAYER_M, spacing_m)))
+    layered = np.unique(cells + 1j * np.floor(xyz[:, 2] / _LAYER_M))
     layers = np.bincount(layered.real.astype(int), minlength=shape.prod()).reshape(shape)
     # A planar scan has one layer, which is then the darkest.
-    darkness = np.minimum(layers / np.clip(layers.max(), 1, _BLACK_LAYERS), 1)
+    darkness = np.minimum((layers + (layers > 0)) / (1 + np.clip(layers.max(), 1, _BLACK_LAYERS)), 1)
     right, top = corner_m + shape * cell_m
     extent = (corner_m[0], right, corner_m[1], top)
     axes.imshow(darkness.T, "Greys", vmin=0, vmax=1.25, origin="lower", extent=extent, aspect="auto")

@@ -1,4 +1,4 @@
-"""Pictures, animations and 3D recordings of an annotated bag, or of a scene's labels."""
+"""Pictures, animations and 3D recordings of an annotated bag, of a scene's labels, or of a map."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.errors import UniflowError
+from uniflow_core.common.types import Flow, State
 from uniflow_train.output import staged
 from uniflow_train.progress import progress
 from uniflow_train.recordings.flow_bag import FlowBag
 from uniflow_train.recordings.reader import open_bag
-from uniflow_train.results.pictures import Shot, draw
+from uniflow_train.results.map_files import draw_map, is_grid_file, is_point_file, read_points
+from uniflow_train.results.pictures import Shot, draw, fitting_range_m
 
 _MOST_SWEEPS = {".png": 1, ".gif": 300, ".rrd": sys.maxsize}
 
@@ -23,7 +25,8 @@ class Selection(NamedTuple):
     """What to draw."""
 
     sweep: int | None = None
-    range_m: float = 45.0
+    range_m: float | None = None
+    """Half the picture's width. By default it fits the scene."""
     topic: str | None = None
     warn: Callable[[str], None] = lambda _: None
     """Hears what is left out of a bag that is cut off or malformed."""
@@ -39,6 +42,11 @@ def view(source: Path, output: Path, selection: Selection = _DEFAULT, force: boo
         raise UniflowError(
             f"cannot tell the format of {output}: end its name in .png for a picture, .gif, or .rrd for Rerun"
         )
+    if suffix == ".png" and (is_point_file(source) or is_grid_file(source)):
+        _check_is_one_cloud(source, selection)
+        with staged(output, force) as draft:
+            draw_map(source, selection.range_m, selection.warn).figure.canvas.print_figure(draft, format="png")
+        return 1
     shots = _shots(source, selection, _MOST_SWEEPS[suffix])
     with staged(output, force) as draft:
         if suffix == ".rrd":
@@ -48,7 +56,7 @@ def view(source: Path, output: Path, selection: Selection = _DEFAULT, force: boo
         if suffix == ".gif":
             return _animate(shots, selection.range_m, draft)
         (shot,) = shots
-        draw(shot, selection.range_m).save(draft)
+        draw(shot, selection.range_m or fitting_range_m(shot)).save(draft)
         return 1
 
 
@@ -60,9 +68,10 @@ def view_live(source: Path, selection: Selection) -> int:
     return view_3d.show(chain([next(shots)], shots))  # Bad input opens no window.
 
 
-def _animate(shots: Iterator[Shot], range_m: float, path: Path) -> int:
+def _animate(shots: Iterator[Shot], range_m: float | None, path: Path) -> int:
     images, stamps_ns = [], []
     for shot in shots:
+        range_m = range_m or fitting_range_m(shot)
         images.append(draw(shot, range_m).quantize(method=2, dither=0))  # type: ignore[arg-type]
         stamps_ns.append(shot.flow.stamp_ns)
     interval_ms = np.median(np.diff(stamps_ns)) / 1e6 if len(images) > 1 else 100
@@ -74,7 +83,24 @@ def _animate(shots: Iterator[Shot], range_m: float, path: Path) -> int:
 def _shots(source: Path, selection: Selection, limit: int) -> Iterator[Shot]:
     if source.suffix.lower() == ".h5":
         return _scene_shots(source, selection.sweep, limit)
+    if is_grid_file(source) or (is_point_file(source) and limit == _MOST_SWEEPS[".gif"]):
+        raise UniflowError(f"{source} can only be drawn as a still picture: end the output's name in .png")
+    if is_point_file(source):
+        _check_is_one_cloud(source, selection)
+        return iter([_map_shot(source, selection)])
     return _bag_shots(source, selection, limit)
+
+
+def _check_is_one_cloud(source: Path, selection: Selection) -> None:
+    if selection.sweep or selection.topic:
+        raise UniflowError(f"{source} has neither sweeps nor topics: leave out --sweep and --topic")
+
+
+def _map_shot(source: Path, selection: Selection) -> Shot:
+    """The points count from their middle, which float32 can hold."""
+    xyz = read_points(source, selection.warn).xyz
+    xyz = (xyz - xyz.sum(0) / max(len(xyz), 1)).astype(np.float32)
+    return Shot(source.name, xyz, Flow(0, np.zeros_like(xyz), np.full(len(xyz), State.STATIC, np.uint8)))
 
 
 def _chosen(source: Path, count: int, sweep: int | None, default: int, limit: int) -> range:

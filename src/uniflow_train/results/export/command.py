@@ -9,8 +9,9 @@ from uniflow_train.output import staged
 from uniflow_train.progress import progress
 from uniflow_train.recordings.flow_bag import FlowBag
 from uniflow_train.recordings.reader import open_bag
-from uniflow_train.results.export import sweep_files, tables
+from uniflow_train.results.export import pre_labels, sweep_files, tables
 from uniflow_train.results.export.formats import Format
+from uniflow_train.results.track_log import open_track_log
 
 
 def export(
@@ -23,17 +24,30 @@ def export(
         draft = stack.enter_context(staged(output, force, (*sweep_files.CONTENTS, *tables.CONTENTS)))
         draft.mkdir()
         lines = tables.Tables(draft, stack)
-        for sweep in progress(bag.read(), "Exporting", bag.sweeps):
-            sweep_files.write_sweep(draft, sweep, file_format)
-            lines.add(sweep)
-        if not lines.sweeps:
-            raise UniflowError(f"no cloud of {source} can be read: copy it again, or run `uniflow_train predict` again")
+        with open_track_log(draft) as log:
+            for sweep in progress(bag.read(), "Exporting", bag.sweeps):
+                sweep_files.write_sweep(draft, sweep, file_format)
+                if file_format is Format.CVAT and sweep.flow.objects is not None:
+                    log.add(lines.sweeps, sweep.cloud.stamp_ns, sweep.flow.objects)
+                lines.add(sweep)
+            _check_has_content(lines, source, file_format)
+            if file_format is Format.CVAT:
+                pre_labels.write_cvat_tracks(draft, log)
     _warn_of_gaps(lines, source, warn)
     return lines.sweeps
 
 
+def _check_has_content(lines: tables.Tables, source: Path, file_format: Format) -> None:
+    if not lines.sweeps:
+        raise UniflowError(f"no cloud of {source} can be read: copy it again, or run `uniflow_train predict` again")
+    if file_format in (Format.SUSTECHPOINTS, Format.CVAT) and lines.without_objects == lines.sweeps:
+        raise UniflowError(f"{source} has no objects to make boxes of: run `uniflow_train predict --hindsight` on it")
+
+
 def _check_is_ours(output: Path, force: bool) -> None:
     """A KITTI sequence, or the folder of scans that the bag came from, has the same names as an export."""
+    if force and pre_labels.has_corrections(output):
+        raise UniflowError(f"{output} has boxes that were corrected: choose another output, or remove it yourself")
     is_marked = (output / tables.OBJECTS).exists() or (output / tables.TUM_POSES).exists()
     if force and output.is_dir() and not is_marked and any(output.glob("[!.]*")):
         raise UniflowError(

@@ -8,3 +8,5 @@ class Format(str, Enum):
     PCD = "pcd"
     NPZ = "npz"
     SEMANTIC_KITTI = "semantic-kitti"
+    SUSTECHPOINTS = "sustechpoints"
+    CVAT = "cvat"

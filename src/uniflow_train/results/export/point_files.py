@@ -47,6 +47,15 @@ def _column_at(cloud: Cloud, offset: int, datatype: int) -> Array:
     return replace(cloud, fields=(Field("only", offset, datatype),)).column("only").ravel()
 
 
+def xyz_and_intensity(cloud: Cloud) -> Array:
+    """Return (N, 4) little-endian float32. The intensity is 0 if the cloud has none."""
+    points = np.zeros((len(cloud), 4), "<f4")
+    points[:, :3] = cloud.columns("x", "y", "z")
+    if brightness := next(filter(cloud.has, ("intensity", "reflectivity")), None):
+        points[:, 3:] = cloud.columns(brightness)
+    return points
+
+
 def records_of(columns: Mapping[str, Array]) -> Array:
     """Pack (N,) columns into little-endian records without padding."""
     layout = [(name, values.dtype.newbyteorder("<")) for name, values in columns.items()]

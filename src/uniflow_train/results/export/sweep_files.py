@@ -1,4 +1,4 @@
-"""One sweep in each of `export`'s formats. Every point is kept, in its order."""
+"""One sweep in each of `export`'s formats."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,11 +9,12 @@ import numpy as np
 from uniflow_core.common.types import State
 from uniflow_core.preprocess.returns import is_return
 from uniflow_train.recordings.flow_bag import FlowSweep
+from uniflow_train.results.export import pre_labels
 from uniflow_train.results.export.formats import Format
-from uniflow_train.results.export.point_files import columns_of, records_of, write_pcd, write_ply
+from uniflow_train.results.export.point_files import columns_of, records_of, write_pcd, write_ply, xyz_and_intensity
 
-SCANS, LABELS, CALIBRATION = "velodyne", "labels", "calib.txt"
-CONTENTS = (*(f"{'[0-9]' * 6}*.{suffix}" for suffix in ("pcd", "ply", "npz")), SCANS, LABELS, CALIBRATION)
+SCANS, LABELS, PREDICTIONS, CALIBRATION = _SEQUENCE = ("velodyne", "labels", "predictions", "calib.txt")
+CONTENTS = (*(f"{'[0-9]' * 6}*.{suffix}" for suffix in ("pcd", "ply", "npz")), *_SEQUENCE, *pre_labels.CONTENTS)
 
 _MOS_LABELS = {State.NOT_ESTIMATED: 0, State.GROUND: 9, State.STATIC: 9, State.MOVING: 251}
 _MAX_INSTANCE = 2**16 - 1
@@ -51,10 +52,8 @@ def _semantic_kitti(folder: Path, stem: str, sweep: FlowSweep) -> None:
         (folder / CALIBRATION).write_text("Tr: 1 0 0 0 0 1 0 0 0 0 1 0\n")
         (folder / SCANS).mkdir()
         (folder / LABELS).mkdir()
-    brightness = next(filter(cloud.has, ("intensity", "reflectivity")), None)
-    scan = np.zeros((len(cloud), 4), "<f4")
-    scan[:, :3] = cloud.columns("x", "y", "z")
-    scan[:, 3:] = cloud.columns(brightness) if brightness else 0
+        (folder / PREDICTIONS).mkdir()
+    scan = xyz_and_intensity(cloud)
     scan[~is_return(scan[:, :3])] = 0
     labels = np.zeros(len(cloud), "<u4")
     for state, label in _MOS_LABELS.items():
@@ -62,7 +61,8 @@ def _semantic_kitti(folder: Path, stem: str, sweep: FlowSweep) -> None:
     if (ids := flow.object_ids) is not None:
         labels[ids > 0] |= (ids[ids > 0] - 1) % _MAX_INSTANCE + 1 << 16
     (folder / SCANS / f"{stem}.bin").write_bytes(scan.data)
-    (folder / LABELS / f"{stem}.label").write_bytes(labels.data)
+    for name in (LABELS, PREDICTIONS):  # Training code reads the first, and SemanticKITTI's evaluation the second.
+        (folder / name / f"{stem}.label").write_bytes(labels.data)
 
 
 _WRITERS: dict[Format, Callable[[Path, str, FlowSweep], None]] = {
@@ -70,4 +70,6 @@ _WRITERS: dict[Format, Callable[[Path, str, FlowSweep], None]] = {
     Format.PCD: _pcd,
     Format.NPZ: _npz,
     Format.SEMANTIC_KITTI: _semantic_kitti,
+    Format.SUSTECHPOINTS: pre_labels.write_sustechpoints,
+    Format.CVAT: pre_labels.write_cvat_cloud,
 }

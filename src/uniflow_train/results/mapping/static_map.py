@@ -10,17 +10,21 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from uniflow_core.common.arrays import Array, Bool, Float32, Float64
 from uniflow_core.common.errors import UniflowError
+from uniflow_core.preprocess.ground import GROUND_MARGIN_M
 from uniflow_train.results.mapping.sweeps import MapSweep
-from uniflow_train.results.mapping.tiles import INTENSITY, ON_ROAD, VALUES, XYZ, Tile
+from uniflow_train.results.mapping.tiles import HEIGHT, INTENSITY, VALUES, XYZ, Tile
 from uniflow_train.results.mapping.trails import Boxes, Trail, Trails
 
 MAX_VOXELS = 50_000_000
 
 _TILE_M = 32.0
 _MAX_STEP_MS = 1000
+_ROAD_M = 0.1  # Above the ground's surface. What the flow calls ground reaches higher, and takes in wheels.
+_COVER_M = 3.0  # A far road's rings are up to twice this far apart.
 
 _Index = tuple[int, ...]
 
@@ -31,7 +35,7 @@ class MapPoints(NamedTuple):
     xyz: Float64
     intensity: Float32 | None
     removed: int
-    """How many voxels were movers'."""
+    """How many voxels were movers' or reflections."""
 
 
 class StaticMap:
@@ -69,15 +73,17 @@ class StaticMap:
             self._sweep_out(trail)
         kept = [(tile.corner_m, tile.voxels["mean"][_is_static(tile.voxels)]) for tile in self._tiles.values()]
         xyz = np.concatenate([np.empty((0, 3)), *(corner_m + means[:, XYZ] for corner_m, means in kept)])
-        intensity = np.concatenate([means[:, INTENSITY] for _, means in kept]) if kept and self._has_intensity else None
-        return MapPoints(xyz, intensity, self._voxels - len(xyz))
+        values = np.concatenate([np.empty((0, VALUES), np.float32), *(means for _, means in kept)])
+        is_real = ~_is_reflection(xyz, values[:, HEIGHT])
+        intensity = values[is_real, INTENSITY] if kept and self._has_intensity else None
+        return MapPoints(xyz[is_real], intensity, self._voxels - int(is_real.sum()))
 
     def _add_points(self, sweep: MapSweep) -> None:
         xyz = sweep.xyz + sweep.origin_m
         tiles, cells = np.divmod(np.floor(xyz / self._voxel_m).astype(np.int64), self._side)
         values = np.zeros((len(xyz), VALUES), np.float32)
         values[:, XYZ] = xyz - tiles * (self._side * self._voxel_m)
-        values[:, ON_ROAD] = sweep.is_road
+        values[:, HEIGHT] = sweep.height_m
         if sweep.intensity is not None:
             values[:, INTENSITY] = np.nan_to_num(sweep.intensity, posinf=0, neginf=0)
         codes = (tiles - tiles[0]) @ (2**40, 2**20, 1)
@@ -114,8 +120,19 @@ class StaticMap:
         return [(self._tiles[index], own) for index, own in rows.items() if index in self._tiles]
 
 
+def _is_reflection(xyz: Float64, height_m: Float32) -> Bool:
+    """A ray that a car or a puddle turns aside seems to end under the road. A ditch has no road over it."""
+    is_sunken = height_m < -GROUND_MARGIN_M
+    road_m = xyz[abs(height_m) < _ROAD_M]
+    if not is_sunken.any() or not len(road_m):
+        return np.zeros_like(is_sunken)
+    distance_m, nearest = KDTree(road_m[:, :2], balanced_tree=False).query(xyz[is_sunken, :2])
+    is_sunken[is_sunken] = (distance_m < _COVER_M) & (road_m[nearest, 2] > xyz[is_sunken, 2] + GROUND_MARGIN_M)
+    return np.asarray(is_sunken)
+
+
 def _is_static(voxels: Array) -> Bool:
     """Outside the trails, one still point is enough: movers there are false ones, or too brief to have stood."""
-    is_road = voxels["mean"][:, ON_ROAD] > 0.5  # A small error in the poses lifts it into the boxes that pass over it.
+    is_road = voxels["mean"][:, HEIGHT] < _ROAD_M  # A small error in the poses lifts it into the boxes above it.
     has_gone = ((voxels["still_ms"] <= voxels["swept_ms"]) & ~is_road) | (voxels["moving"] > voxels["still"])
     return np.asarray((voxels["still"] > 0) & ~((voxels["swept_ms"] > 0) & has_gone))

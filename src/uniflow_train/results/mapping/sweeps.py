@@ -1,5 +1,7 @@
 """An annotated step as a map needs it: its deskewed points, in the axes of the odometry's frame."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from uniflow_core.pipeline.point_flow import point_flow
 from uniflow_core.tracking.objects import moved
 from uniflow_train.recordings.runner import Step, field_of
 
-_ROAD_M = 0.1
+_PLANE_HEIGHT_M = 1.0  # A planar scanner's height is not known. Whatever it sees is in the way.
 
 
 class MapSweep(NamedTuple):
@@ -25,10 +27,18 @@ class MapSweep(NamedTuple):
     xyz: Float32
     is_mover: Bool
     """(N,): it moves, or belongs to a track that waits."""
-    is_road: Bool
-    """(N,): it lies on the ground's surface. What the flow calls ground reaches higher, and takes in wheels."""
+    height_m: Float32
+    """(N,) above the ground."""
     intensity: Float32 | None
     objects: Array
+    views: Sequence[tuple[slice, Float64]] = ()
+    """Each LiDAR's points, and where it saw them from."""
+    is_planar: bool = False
+
+    def only(self, is_kept: Bool) -> "MapSweep":
+        """Return some of the points, without their intensity and views."""
+        points = self.xyz[is_kept], self.is_mover[is_kept], self.height_m[is_kept]
+        return MapSweep(self.stamp_ns, self.origin_m, *points, None, self.objects)
 
 
 def place(step: Step, model: FlowModel, settings: Settings) -> MapSweep | None:
@@ -50,12 +60,16 @@ def place(step: Step, model: FlowModel, settings: Settings) -> MapSweep | None:
     xyz = sweep.cloud.xyz[rows]
     states = flow.states[rows]
     intensity = field_of(step, "intensity")
+    starts = np.searchsorted(rows, np.cumsum([0, *(part.size for part in sweep.cloud.parts)]))
+    viewpoints_m = sweep.cloud.viewpoints_m @ near_from_level[:3, :3].T
     return MapSweep(
         flow.stamp_ns,
         origin_m,
         transform(near_from_level, xyz),
         is_mover=(states == State.MOVING.value) | (flow.object_ids[rows] > 0),
-        is_road=(states == State.GROUND.value) & (sweep.ground.height_above(xyz) < _ROAD_M),
+        height_m=np.full(len(xyz), _PLANE_HEIGHT_M, np.float32) if sweep.is_planar else sweep.ground.height_above(xyz),
         intensity=None if intensity is None else intensity[rows],
         objects=moved(flow.objects, near_from_level @ sweep.level_from_lidar),
+        views=[(slice(*ends), place_m) for ends, place_m in zip(pairwise(starts), viewpoints_m, strict=True)],
+        is_planar=sweep.is_planar,
     )

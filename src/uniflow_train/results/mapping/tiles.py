@@ -8,9 +8,9 @@ from uniflow_core.ops.voxel_hash import new_slots, number_key, voxel_key
 
 XYZ = slice(3)
 INTENSITY = 3
-ON_ROAD = 4
+HEIGHT = 4
 VALUES = 5
-"""A point's values: its place from the tile's corner, its intensity, and 1 if it lies on the ground's surface."""
+"""A point's values: its place from the tile's corner, its intensity, and its height above the ground."""
 
 VOXEL = np.dtype(
     [

@@ -92,6 +92,7 @@ def test_semantic_kitti_is_a_sequence_with_moving_object_labels(bag, points, sho
     classes, instances = np.fromfile(folder / "labels/000003.label", "<u2").reshape(-1, 2).T
     np.testing.assert_array_equal(classes, np.array([0, 9, 9, 251])[points["flow_state"]])
     np.testing.assert_array_equal(instances, points["flow_object_id"])
+    assert (folder / "predictions/000003.label").read_bytes() == (folder / "labels/000003.label").read_bytes()
 
 
 def test_the_poses_and_objects_are_the_lidars(bag, shots, tmp_path):

@@ -36,8 +36,8 @@ def mapped(sweeps, origin_m=(0, 0, 0)):
     result = StaticMap(0.2)
     for number, (still, movers, objects) in enumerate(sweeps):
         xyz = np.vstack([still, movers]).astype(np.float32)
-        is_mover, is_road = np.arange(len(xyz)) >= len(still), xyz[:, 2] < 0.1
-        result.add(MapSweep(number * 10**8, np.array(origin_m, float), xyz, is_mover, is_road, None, objects))
+        is_mover = np.arange(len(xyz)) >= len(still)
+        result.add(MapSweep(number * 10**8, np.array(origin_m, float), xyz, is_mover, xyz[:, 2], None, objects))
     return result.finish().xyz - origin_m
 
 
