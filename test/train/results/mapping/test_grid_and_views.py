@@ -30,7 +30,7 @@ def loaded(path):
 
     def most_near(x, y):
         column, row = ((np.array([x, y]) - fields["origin"][:2]) // fields["resolution"]).astype(int)
-        return values[::-1][row - 1 : row + 2, column - 1 : column + 2].max()
+        return values[::-1][max(row - 1, 0) : row + 2, max(column - 1, 0) : column + 2].max()
 
     return most_near
 
