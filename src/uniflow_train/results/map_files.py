@@ -71,7 +71,8 @@ def draw_map(path: Path, range_m: float | None, warn: Callable[[str], None]) -> 
         grid = occupancy_grid.read_grid(path)
         axes = plan_axes(_narrowed(_corners_m(grid), range_m), f"{path.name}: {grid.summary()}")
         axes.set_facecolor(str(occupancy_grid.UNKNOWN / 255))
-        extent = tuple(_corners_m(grid).T.ravel())
+        (left, bottom), (right, top) = _corners_m(grid)
+        extent = (left, right, bottom, top)
         axes.imshow(grid.greys.T, "gray", vmin=0, vmax=255, origin="lower", extent=extent, aspect="auto")
         return axes
     xyz = read_points(path, warn).xyz
