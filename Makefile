@@ -13,7 +13,7 @@ demo: $(VENV)/.installed
 test: messages
 	$(BIN)/python -m pytest $(ARGS)
 
-messages: $(addprefix $(VENV)/messages/,$(addsuffix .built,tf2_msgs vision_msgs autoware_perception_msgs))
+messages: $(addprefix $(VENV)/messages/,$(addsuffix .built,tf2_msgs vision_msgs people_msgs autoware_perception_msgs))
 
 devkits: $(VENV)/devkits/.installed
 

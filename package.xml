@@ -9,7 +9,7 @@
   <license>MIT</license>
 
   <!-- The Python libraries come from pip: see setup.py and the README. -->
-  <!-- autoware_perception_msgs and vision_msgs are used only where they are installed. -->
+  <!-- autoware_perception_msgs, people_msgs and vision_msgs are used only where they are installed. -->
   <exec_depend>ament_index_python</exec_depend>
   <exec_depend>builtin_interfaces</exec_depend>
   <exec_depend>diagnostic_msgs</exec_depend>

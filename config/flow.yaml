@@ -12,6 +12,9 @@
     min_confidence: 0.0
     sync_window_s: 0.06
     sync_timeout_s: 0.3
+    robot_radius_m: 0.25
+    robot_speed_m_s: 0.5
+    prediction_horizon_s: 5.0
     deskew: true
     point_time_field: ""
     point_time_unit: auto

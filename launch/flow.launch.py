@@ -15,7 +15,7 @@ OLD_PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
 NEW_PROFILE = "FASTDDS_DEFAULT_PROFILES_FILE"
 # Up to Jazzy only the old variable is read. From Kilted on it is deprecated.
 PROFILE = OLD_PROFILE if os.environ.get("ROS_DISTRO", "jazzy") in ("humble", "iron", "jazzy") else NEW_PROFILE
-VIEWED = ("points", "moving", "markers", "odometry")
+VIEWED = ("points", "moving", "markers", "odometry", "predicted_occupancy")
 ARGUMENTS = (
     ("points", "points", "The LiDAR's PointCloud2 topic."),
     ("tf", "/tf", "The transforms' topic. The static ones' has `_static` after it."),

@@ -47,7 +47,7 @@ def _require(request, *modules):
 
 @pytest.fixture(scope="session")
 def ros(request):
-    _require(request, "rclpy", "tf2_msgs", "vision_msgs", "autoware_perception_msgs", "colcon_core")
+    _require(request, "rclpy", "tf2_msgs", "vision_msgs", "people_msgs", "autoware_perception_msgs", "colcon_core")
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,10 @@ import pytest
 from helpers import ROOT
 
 SOURCE = ROOT / "src"
-CORE_LAYERS = ("stream", "pipeline", "health", "tracking", "models", "ego_motion", "preprocess", "io", "ops", "common")
+CORE_LAYERS = (
+    *("stream", "pipeline", "health", "prediction", "tracking", "models"),
+    *("ego_motion", "preprocess", "io", "ops", "common"),
+)
 """A package imports only those after it."""
 _PUBLIC = {"_replace", "_asdict", "_fields", "_make", "_exit"}  # The standard library documents these.
 

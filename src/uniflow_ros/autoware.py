@@ -7,12 +7,21 @@ import numpy as np
 from autoware_perception_msgs.msg import ObjectClassification, Shape, TrackedObject, TrackedObjects
 
 from uniflow_core.common.settings import Settings
+from uniflow_core.common.types import PointClass
 from uniflow_core.io.results import StampedObjects
 from uniflow_core.ops.se3 import make_pose
 from uniflow_core.tracking.objects import ORIENTATION, VELOCITY, vectors
 from uniflow_ros.messages import boxes, header_message
 
 _RUN = os.urandom(12)  # Ids count from 1 in every node, and after every restart.
+# Autoware's classes are finer. Our other vehicles include buses, and our riders motorcyclists.
+_LABELS = {
+    PointClass.BACKGROUND: ObjectClassification.UNKNOWN,
+    PointClass.CAR: ObjectClassification.CAR,
+    PointClass.OTHER_VEHICLE: ObjectClassification.TRUCK,
+    PointClass.PEDESTRIAN: ObjectClassification.PEDESTRIAN,
+    PointClass.VRU: ObjectClassification.BICYCLE,
+}
 
 
 def tracked_objects_message(stamped: StampedObjects, settings: Settings) -> TrackedObjects:
@@ -24,7 +33,7 @@ def tracked_objects_message(stamped: StampedObjects, settings: Settings) -> Trac
     ):
         tracked = TrackedObject(
             existence_probability=float(each["confidence"]),
-            classification=[ObjectClassification(label=ObjectClassification.UNKNOWN, probability=1.0)],
+            classification=[ObjectClassification(label=_LABELS[each["class"]], probability=1.0)],
             shape=Shape(type=Shape.BOUNDING_BOX, dimensions=size),
         )
         tracked.object_id.uuid[:] = np.frombuffer(int(each["id"]).to_bytes(4, "little") + _RUN, np.uint8)

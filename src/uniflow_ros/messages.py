@@ -3,14 +3,14 @@
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from geometry_msgs.msg import Point, Pose, Quaternion, Transform, TransformStamped, Twist, Vector3
-from nav_msgs.msg import Odometry
+from nav_msgs.msg import MapMetaData, OccupancyGrid, Odometry
 from sensor_msgs.msg import PointCloud2, PointField
 from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
 
 from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.io.cloud import Cloud
-from uniflow_core.io.results import StampedOdometry
+from uniflow_core.io.results import StampedOccupancy, StampedOdometry
 from uniflow_core.ops.se3 import quaternion_of
 from uniflow_core.tracking.objects import CENTRE, ORIENTATION, SIZE, vectors
 from uniflow_ros.health import Status
@@ -46,6 +46,18 @@ def odometry_message(stamped: StampedOdometry) -> Odometry:
     message.twist.twist = Twist(linear=Vector3(**_axes(twist[:3])), angular=Vector3(**_axes(twist[3:])))
     message.pose.covariance[:] = pose_covariance.ravel()
     message.twist.covariance[:] = twist_covariance.ravel()
+    return message
+
+
+def occupancy_message(grid: StampedOccupancy) -> OccupancyGrid:
+    """Return a grid as a message."""
+    header = header_message(grid.stamp_ns, grid.frame_id)
+    height, width = grid.values.shape
+    x_m, y_m, z_m = grid.origin_m
+    origin = Pose(position=Point(x=x_m, y=y_m, z=z_m), orientation=Quaternion(w=1.0))
+    info = MapMetaData(map_load_time=header.stamp, resolution=grid.cell_m, width=width, height=height, origin=origin)
+    message = OccupancyGrid(header=header, info=info)
+    message.data.frombytes(grid.values.tobytes())
     return message
 
 

@@ -97,9 +97,10 @@ class FlowNode(Node):  # type: ignore[misc]
         self.ready_line = f"ready on {runtime.device} ({runtime.backend}), reading {', '.join(self._topics)}"
 
     def stop(self) -> None:
-        """Let the worker finish its cloud."""
+        """Let the worker finish its cloud, and leave no prediction behind."""
         self._inbox.close()
         self._thread.join()
+        self._outputs.costmap_feeds.close()
 
     def _open_stream(self, settings: NodeSettings) -> FlowStream:
         """What the core would say on standard error meanwhile goes to the log."""
@@ -113,7 +114,7 @@ class FlowNode(Node):  # type: ignore[misc]
         if settings.publish_tf:
             publisher = advertise(self, TFMessage, "/tf", 100)
             self._broadcaster = Broadcaster(publisher.publish, partial(self._on_fault, "publish_tf"))
-        self._outputs = Outputs(self, outputs, self._broadcaster)
+        self._outputs = Outputs(self, outputs, self._broadcaster, settings)
         self._diagnostics = advertise(self, DiagnosticArray, "/diagnostics")
         on_static = partial(self._on_transforms, True)
         on_moving = partial(self._on_transforms, False)

@@ -3,21 +3,24 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nav_msgs.msg import Odometry
+from nav_msgs.msg import OccupancyGrid, Odometry
 from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy
 from sensor_msgs.msg import PointCloud2
 from visualization_msgs.msg import MarkerArray
 
 from uniflow_core.common.errors import brief
 from uniflow_core.common.settings import Settings
 from uniflow_core.common.types import State
-from uniflow_core.io.results import OBJECTS_TOPIC, ODOMETRY_TOPIC, StampedObjects
+from uniflow_core.io.results import OBJECTS_TOPIC, OCCUPANCY_TOPIC, ODOMETRY_TOPIC, StampedObjects
+from uniflow_core.prediction.occupancy import OccupancyPredictor
 from uniflow_core.stream.flow_stream import Annotated
 from uniflow_core.stream.merging import merge
-from uniflow_core.stream.outputs import objects_of, odometry_of
+from uniflow_core.stream.outputs import Surroundings, objects_of, odometry_of, surroundings_of
 from uniflow_ros.broadcaster import Broadcaster
+from uniflow_ros.costmap_feeds import CostmapFeeds, Feed
 from uniflow_ros.markers import marker_message
-from uniflow_ros.messages import cloud_message, odometry_message
+from uniflow_ros.messages import cloud_message, occupancy_message, odometry_message
 from uniflow_ros.qos import advertise, is_wanted
 
 Encode = Callable[[StampedObjects, Settings], Any]
@@ -26,13 +29,17 @@ Encode = Callable[[StampedObjects, Settings], Any]
 class Outputs:
     """The publishers of results."""
 
-    def __init__(self, node: Node, point_topics: Sequence[str], broadcaster: Broadcaster | None) -> None:
+    def __init__(
+        self, node: Node, point_topics: Sequence[str], broadcaster: Broadcaster | None, settings: Settings
+    ) -> None:
         self._points = [advertise(node, PointCloud2, topic) for topic in point_topics]
         self._moving = advertise(node, PointCloud2, "flow/moving")
         self._static = advertise(node, PointCloud2, "flow/static")
+        self._obstacles = advertise(node, PointCloud2, "flow/static_obstacles")
         self._odometry = advertise(node, Odometry, ODOMETRY_TOPIC)
         self._broadcaster = broadcaster
         self._objects = [(advertise(node, kind, topic), encode) for topic, kind, encode in _object_topics(node)]
+        self.costmap_feeds = CostmapFeeds(node, _costmap_topics(node), settings)
 
     def publish_points(self, step: list[Annotated]) -> None:
         """Publish each sensor's annotated cloud."""
@@ -47,12 +54,14 @@ class Outputs:
                 self._broadcaster.send(odometry)
             if wants_odometry:
                 self._odometry.publish(odometry_message(odometry))
+        if self.costmap_feeds.wanted and (surroundings := surroundings_of(step, settings)):
+            self.costmap_feeds.publish(surroundings, settings)
         wanted = [(publisher, encode) for publisher, encode in self._objects if is_wanted(publisher)]
         if wanted and step[0].flow.objects is not None:
             objects = objects_of(step, settings, len(self._points))
             for publisher, encode in wanted:
                 publisher.publish(encode(objects, settings))
-        if is_wanted(self._moving) or is_wanted(self._static):
+        if any(map(is_wanted, (self._moving, self._static, self._obstacles))):
             # One LiDAR's step has several clouds if each is a sector.
             for each in [merge(step, settings.base_frame)] if len(self._points) > 1 else step:
                 self._publish_split(each, settings.min_confidence)
@@ -68,21 +77,19 @@ class Outputs:
         if is_wanted(self._static):
             still = (states == State.STATIC.value) | (states == State.GROUND.value)
             self._static.publish(cloud_message(annotated.cloud.select(still)))
+        if is_wanted(self._obstacles):
+            self._obstacles.publish(cloud_message(annotated.cloud.select(states == State.STATIC.value)))
 
 
 def _object_topics(node: Node) -> list[tuple[str, type, Encode]]:
     """Return the forms in which objects can be published, with the message packages that are installed."""
     topics: list[tuple[str, type, Encode]] = [(OBJECTS_TOPIC, PointCloud2, lambda each, _: cloud_message(each.cloud()))]
-
-    def leave_out(topic: str, package: str, error: ImportError) -> None:
-        node.get_logger().info(f"{topic} is not published ({brief(error)}): for that, install and source {package}")
-
     try:
         from autoware_perception_msgs.msg import TrackedObjects
 
         from uniflow_ros.autoware import tracked_objects_message
     except ImportError as error:
-        leave_out("flow/tracked_objects", "autoware_perception_msgs", error)
+        _leave_out(node, "flow/tracked_objects", "autoware_perception_msgs", error)
     else:
         topics.append(("flow/tracked_objects", TrackedObjects, tracked_objects_message))
     try:
@@ -90,7 +97,31 @@ def _object_topics(node: Node) -> list[tuple[str, type, Encode]]:
 
         from uniflow_ros.detections import detections_message
     except ImportError as error:
-        leave_out("flow/detections", "vision_msgs", error)
+        _leave_out(node, "flow/detections", "vision_msgs", error)
     else:
         topics.append(("flow/detections", Detection3DArray, lambda each, _: detections_message(each)))
     return [*topics, ("flow/markers", MarkerArray, lambda each, _: marker_message(each))]
+
+
+def _costmap_topics(node: Node) -> list[Feed]:
+    """Return the grid, latched as Nav2's static layer expects, and the people, if their package is installed."""
+    predictor = OccupancyPredictor()
+
+    def grid_message(surroundings: Surroundings, settings: Settings) -> OccupancyGrid:
+        return occupancy_message(predictor.predict(*surroundings, settings))
+
+    latched = advertise(node, OccupancyGrid, OCCUPANCY_TOPIC, depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    feeds = [Feed(latched, grid_message)]
+    try:
+        from people_msgs.msg import People
+
+        from uniflow_ros.people import people_message
+    except ImportError as error:
+        _leave_out(node, "flow/people", "people_msgs", error)
+    else:
+        feeds.append(Feed(advertise(node, People, "flow/people"), lambda each, _: people_message(each.objects)))
+    return feeds
+
+
+def _leave_out(node: Node, topic: str, package: str, error: ImportError) -> None:
+    node.get_logger().info(f"{topic} is not published ({brief(error)}): for that, install and source {package}")

@@ -16,9 +16,9 @@ _OVERRIDABLE = QoSOverridingOptions([QoSPolicyKind[name.upper()] for name in _PO
 _VALUES = "reliable or best_effort, volatile or transient_local, keep_last or keep_all, and a whole depth above 0"
 
 
-def advertise(node: Node, kind: type, topic: str, depth: int = 5) -> Publisher:
+def advertise(node: Node, kind: type, topic: str, depth: int = 5, **defaults: Any) -> Publisher:
     """Return a publisher. By default it is reliable, which suits subscribers of either kind."""
-    return _create(node, node.create_publisher, kind, topic, QoSProfile(depth=depth))
+    return _create(node, node.create_publisher, kind, topic, QoSProfile(depth=depth, **defaults))
 
 
 def subscribe(node: Node, kind: type, topic: str, callback: Callable[[Any], None], **defaults: Any) -> Subscription:

@@ -117,13 +117,13 @@ def test_the_outputs_agree_with_each_other_and_with_the_rviz_file(start, drive):
 
     view = yaml.safe_load((ROOT / "config/flow.rviz").read_text())["Visualization Manager"]
     assert view["Global Options"]["Fixed Frame"] == Settings().odom_frame
-    assert len(view["Displays"]) == 4
+    assert len(view["Displays"]) == 5
     for display in view["Displays"]:
         topic = display["Topic"]
         (publisher,) = session.peer.get_publishers_info_by_topic(topic["Value"])
-        assert publisher.topic_type.split("/")[-1] == display["Class"].split("/")[-1]
+        assert publisher.topic_type.split("/")[-1] == display["Class"].split("/")[-1].replace("Map", "OccupancyGrid")
         assert publisher.qos_profile.reliability.name == topic["Reliability Policy"].upper()
-        assert publisher.qos_profile.durability.name == topic["Durability Policy"].upper()
+        assert publisher.qos_profile.durability.name == topic["Durability Policy"].upper().replace(" ", "_")
         if "Color Transformer" in display:
             channel = "rgb" if display["Color Transformer"] == "RGB8" else display["Channel Name"]
             cloud = session.received[topic["Value"]][-1]

@@ -9,11 +9,12 @@ from scipy.spatial.transform import Rotation
 from helpers import clouds_in, points_of, town_drive
 from robots import case_shots, drive_shots, estimate, records
 from uniflow_core import State
-from uniflow_core.common.types import OBJECT
+from uniflow_core.common.types import CLASS_NAMES, OBJECT
 from uniflow_core.ops.se3 import make_pose
 from uniflow_core.tracking.objects import CENTRE, ORIENTATION, SIZE, VELOCITY, vectors
 
 PATIENT = ("-p", "input_reliability:=reliable", "-p", "tf_timeout_s:=10")
+AUTOWARE_LABELS = (0, 1, 2, 7, 6)  # By `PointClass`: unknown, car, truck, pedestrian and bicycle.
 WARN = b"\x01"
 # Upside down and turned, so that a vector in the wrong axes cannot pass.
 REMOUNT = make_pose((0.5, 0, 0), Rotation.from_euler("xz", (180, 60), degrees=True).as_quat())
@@ -50,18 +51,21 @@ def assert_tracked(each, tracked):
     assert twist.covariance[0] + twist.covariance[7] == pytest.approx(each["velocity_sigma"] ** 2)
     assert kinematics.is_stationary == (np.linalg.norm(velocity) < 0.5)
     assert (tracked.existence_probability, tracked.object_id.uuid[:4].view("<u4")) == (each["confidence"], each["id"])
-    assert [(each.label, each.probability) for each in tracked.classification] == [(0, 1)]
+    assert [(kind.label, kind.probability) for kind in tracked.classification] == [(AUTOWARE_LABELS[each["class"]], 1)]
 
 
 def assert_detected(each, detection):
     (result,) = detection.results
     assert_box(each, detection.bbox.center, detection.bbox.size)
     assert (detection.id, result.hypothesis.score) == (str(each["id"]), each["confidence"])
+    assert result.hypothesis.class_id == CLASS_NAMES[each["class"]]
     assert result.pose.pose == detection.bbox.center
 
 
 def assert_drawn(objects, markers):
     drawn = {(marker.ns, marker.id): marker for marker in markers[1:]}
+    names = {number: drawn.pop((space, number)).text for space, number in list(drawn) if space == "class"}
+    assert names == {each["id"]: CLASS_NAMES[each["class"]] for each in objects if each["class"]}
     assert set(drawn) == {(name, number) for name in ("box", "velocity", "speed", "id") for number in objects["id"]}
     assert all(marker.lifetime.sec for marker in drawn.values())
     for each in objects:
@@ -174,7 +178,7 @@ def test_a_bare_robot_gets_tf_and_its_own_qos_without_the_optional_packages(star
     from live import OUTPUTS
     from uniflow_train.recordings.messages import transform_message
 
-    for package in ("autoware_perception_msgs", "vision_msgs"):  # Empty modules hide the real ones from the node.
+    for package in ("autoware_perception_msgs", "vision_msgs", "people_msgs"):  # Empty modules hide the real ones.
         (tmp_path / f"{package}.py").touch()
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     parameters = (
@@ -192,7 +196,7 @@ def test_a_bare_robot_gets_tf_and_its_own_qos_without_the_optional_packages(star
     assert talker.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT
     log = session.log.read_text()
     assert re.findall(r"parameter (\S+) has no effect", log) == ["qos_overrides./flow/point.publisher.depth"]
-    assert re.findall(r"(\S+) is not published", log) == ["flow/tracked_objects", "flow/detections"]
+    assert re.findall(r"(\S+) is not published", log) == ["flow/tracked_objects", "flow/detections", "flow/people"]
 
     def attach(parent, child, pose):
         heard = int(session.diagnostics()["invalid_transforms"])

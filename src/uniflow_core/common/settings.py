@@ -14,6 +14,7 @@ EgoMotion = Literal["auto", "tf", "icp", "none"]
 TUNABLE = (
     *("moving_speed_m_s", "min_range_m", "max_gap_s", "body_box_m", "min_confidence"),
     *("tf_timeout_s", "sync_window_s", "sync_timeout_s"),
+    *("robot_radius_m", "robot_speed_m_s", "prediction_horizon_s"),
 )
 """The settings that can change between two sweeps."""
 
@@ -104,6 +105,13 @@ class Settings(EstimatorSettings):
         0.06, gt=0, le=1, description="Sweeps of several LiDARs are joined if their stamps are this close."
     )
     sync_timeout_s: float = Field(0.3, ge=0, le=10, description="How long a cloud waits for those of the other LiDARs.")
+    robot_radius_m: float = Field(
+        0.25, ge=0, le=5, description="Movers are widened by this in `flow/predicted_occupancy`."
+    )
+    robot_speed_m_s: float = Field(
+        0.5, gt=0, description="The robot's top speed, which says when it could reach each cell of that grid."
+    )
+    prediction_horizon_s: float = Field(5.0, gt=0, le=10, description="How far ahead that grid predicts.")
 
 
 def explain(error: ValidationError, schema: type[BaseModel], **sections: type[BaseModel]) -> str:

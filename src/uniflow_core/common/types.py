@@ -36,6 +36,16 @@ class PointClass(IntEnum):
     VRU = 4
 
 
+CLASS_NAMES = {
+    PointClass.CAR: "car",
+    PointClass.OTHER_VEHICLE: "other_vehicle",
+    PointClass.PEDESTRIAN: "pedestrian",
+    PointClass.VRU: "rider",
+    PointClass.BACKGROUND: "unknown",
+}
+"""An object's class, wherever it is given as text."""
+
+
 @dataclass(frozen=True)
 class Sweep:
     """One scan of one LiDAR."""

@@ -1,15 +1,16 @@
-"""What `flow/objects` and `flow/odometry` carry, without ROS."""
+"""What `flow/objects`, `flow/odometry` and `flow/predicted_occupancy` carry, without ROS."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Float64
+from uniflow_core.common.arrays import Array, Float64, UInt8
 from uniflow_core.common.types import OBJECT
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.ops.se3 import adjoint, invert
 
 OBJECTS_TOPIC, ODOMETRY_TOPIC = "flow/objects", "flow/odometry"
+OCCUPANCY_TOPIC = "flow/predicted_occupancy"
 
 
 class Odometry(NamedTuple):
@@ -57,3 +58,15 @@ class StampedOdometry(NamedTuple):
     frame_id: str
     child_frame_id: str
     odometry: Odometry
+
+
+class StampedOccupancy(NamedTuple):
+    """What a nav_msgs/OccupancyGrid holds. The grid's axes are its frame's."""
+
+    stamp_ns: int
+    frame_id: str
+    origin_m: tuple[float, float, float]
+    """The first cell's outer corner."""
+    cell_m: float
+    values: UInt8
+    """Indexed by y and then x."""

@@ -6,18 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Bool, Float32
+from uniflow_core.common.arrays import Bool, Float32, Float64
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.errors import is_out_of_memory
 from uniflow_core.common.settings import Settings
-from uniflow_core.common.types import Flow, State
+from uniflow_core.common.types import OBJECT, Flow, State
 from uniflow_core.health.self_check import Quality
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.flow_fields import annotate
 from uniflow_core.io.point_times import read_point_times
-from uniflow_core.io.results import Odometry
+from uniflow_core.io.results import Odometry, StampedObjects
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.pipeline.pipeline import Intermediates, Pipeline, Result
+from uniflow_core.prediction.occupancy import OccupancyPredictor
+from uniflow_core.stream.anchor import Anchor
 from uniflow_core.stream.catching_up import needed
 from uniflow_core.stream.cloud_source import CloudDecoder, CloudSource
 from uniflow_core.stream.dropped import DroppedCloud
@@ -48,6 +50,8 @@ class Annotated(NamedTuple):
     """The whole step's, unless the cloud was dropped."""
     parts: Sequence[PosedCloud] = ()
     """All the clouds whose points those hold, in order. Some may be published with another step."""
+    tf_from_odom: Float64 | None = None
+    """Where the frame of `odometry` lies in TF's `odom_frame`, if TF has that."""
 
 
 class _Held(NamedTuple):
@@ -91,6 +95,7 @@ class FlowStream:
         self._tf_filter = TfFilter(self.transforms, self._reporter)
         self._sectors = SectorAssembler(self._reporter)
         self._stitcher = Stitcher()
+        self._anchor = Anchor(self.transforms)
         self._decoder = CloudDecoder(settings, topics, self.transforms, self._reporter)
         self._stamps_ns: dict[int, int] = {}
         self._primary: _Primary | None = None
@@ -100,6 +105,7 @@ class FlowStream:
         self._held: list[list[_Held]] = []  # One step at most, between calls.
         cloud = Cloud.from_columns(0, "", dict.fromkeys("xyzt", np.array([0.1, 0.2], np.float32)))
         read_point_times(cloud, self.unestimated(ReceivedCloud(cloud, 0, 0)).xyz, Settings())  # Both compile now.
+        OccupancyPredictor().predict(StampedObjects(0, "", np.zeros(0, OBJECT)), np.zeros(3), settings)  # So does this.
 
     @property
     def ego_motion(self) -> str:
@@ -286,6 +292,9 @@ class FlowStream:
                 annotated = annotated._replace(
                     flow=part, quality=quality, odometry=result.odometry if quality else None
                 )
+                own = result.odometry.odom_from_child
+                anchor = self._anchor.tf_from_odom(self.settings.odom_frame, source.posed, own)
+                annotated = annotated._replace(tf_from_odom=anchor)
             results.append(annotated)
         step = [each for each in results if not (each.posed.is_published or each.posed.goes_on)]
         return [step] if step else []

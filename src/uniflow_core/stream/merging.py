@@ -17,7 +17,11 @@ from uniflow_core.stream.records import PosedCloud
 from uniflow_core.tracking.objects import moved
 
 _OTHER_TOPICS = tuple(
-    f"flow/{name}" for name in ("moving", "static", "markers", "objects", "tracked_objects", "detections", "odometry")
+    f"flow/{name}"
+    for name in (
+        *("moving", "static", "static_obstacles", "odometry", "predicted_occupancy"),
+        *("markers", "objects", "tracked_objects", "detections", "people"),
+    )
 )
 
 

@@ -31,12 +31,13 @@ def predict(
     bag: Recording,
     output: Annotated[Path, Option("--output", "-o", help="The rosbag2 folder to write, or a .mcap file.")],
     hindsight: Hindsight = False,
+    occupancy: Annotated[bool, Option("--occupancy", help="Also write /flow/predicted_occupancy.")] = False,
     force: Force = False,
 ) -> None:
     """Write a bag with every point's velocity on /flow/points."""
     from uniflow_train.results.predict import predict as run
 
-    report = run(bag, output, reading.settings, reading.topics, force, reading.folder, hindsight)
+    report = run(bag, output, reading.settings, reading.topics, force, reading.folder, hindsight, occupancy)
     summarise(report, output, hindsight)
 
 

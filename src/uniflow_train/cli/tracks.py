@@ -42,7 +42,7 @@ def tracks(
 
 
 def _print_counts(lines: Sequence[Line], crossings: Sequence["Crossing"]) -> None:
-    from uniflow_train.results.track_summary import CLASS_NAMES
+    from uniflow_core.common.types import CLASS_NAMES
 
     counts = Counter((each.line, each.direction, each.kind) for each in crossings)
     kinds = list(CLASS_NAMES.values())

@@ -12,11 +12,12 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.cloud import stamp_ns as nanoseconds_of
 from uniflow_core.io.laser_scan import ScanCloud
-from uniflow_core.io.results import Odometry, StampedOdometry
+from uniflow_core.io.results import Odometry, StampedOccupancy, StampedOdometry
 from uniflow_core.ops.se3 import make_pose, quaternion_of
 
 CLOUD, TF = "sensor_msgs/msg/PointCloud2", "tf2_msgs/msg/TFMessage"
 ODOMETRY, SCAN = "nav_msgs/msg/Odometry", "sensor_msgs/msg/LaserScan"
+OCCUPANCY = "nav_msgs/msg/OccupancyGrid"
 TF_TOPIC, STATIC_TF_TOPIC, FLOW_TOPIC = "/tf", "/tf_static", "/flow/points"
 TRUTH_TOPIC = "/truth/points"
 
@@ -85,6 +86,16 @@ def odometry_message(stamped: StampedOdometry) -> Any:
         pose=_make("geometry_msgs/msg/PoseWithCovariance", pose, pose_covariance.ravel()),
         twist=_make("geometry_msgs/msg/TwistWithCovariance", rates, twist_covariance.ravel()),
     )
+
+
+def occupancy_message(grid: StampedOccupancy) -> Any:
+    """Return a grid as a nav_msgs/OccupancyGrid."""
+    header = _header(grid.stamp_ns, grid.frame_id)
+    height, width = grid.values.shape
+    level = _make("geometry_msgs/msg/Quaternion", 0.0, 0.0, 0.0, 1.0)
+    origin = _make("geometry_msgs/msg/Pose", _make("geometry_msgs/msg/Point", *grid.origin_m), level)
+    info = _make("nav_msgs/msg/MapMetaData", header.stamp, grid.cell_m, width, height, origin)
+    return _make(OCCUPANCY, header, info, grid.values.view(np.int8).ravel())
 
 
 def read_odometry(message: Any) -> StampedOdometry:

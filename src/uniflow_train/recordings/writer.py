@@ -15,10 +15,11 @@ from uniflow_core.common.arrays import Float64
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.laser_scan import ScanCloud
-from uniflow_core.io.results import StampedOdometry
+from uniflow_core.io.results import StampedOccupancy, StampedOdometry
 from uniflow_train.output import staged
 from uniflow_train.recordings.messages import (
     CLOUD,
+    OCCUPANCY,
     ODOMETRY,
     SCAN,
     STATIC_TF_TOPIC,
@@ -26,6 +27,7 @@ from uniflow_train.recordings.messages import (
     TF_TOPIC,
     cloud_message,
     encode,
+    occupancy_message,
     odometry_message,
     scan_message,
     transform_message,
@@ -37,7 +39,8 @@ BASE_FRAME = "base_link"
 
 _METADATA_VERSION: Final = 8
 _FOREVER = QosTime(0, 0)
-# Without this, a subscriber that starts after playback does would miss the static transforms.
+# Without this, a subscriber that starts after playback does would miss the static transforms,
+# and Nav2, which asks for a latched grid, would get none.
 _LATCHED = Qos(
     QosHistory.KEEP_LAST, 100, QosReliability.RELIABLE, QosDurability.TRANSIENT_LOCAL, _FOREVER, _FOREVER,
     QosLiveliness.AUTOMATIC, _FOREVER, avoid_ros_namespace_conventions=False,
@@ -67,6 +70,10 @@ class BagWriter:
         """Record a motion at a time."""
         self._write(topic, ODOMETRY, time_ns, odometry_message(odometry))
 
+    def write_occupancy(self, topic: str, time_ns: int, grid: StampedOccupancy) -> None:
+        """Record a grid at a time."""
+        self._write(topic, OCCUPANCY, time_ns, occupancy_message(grid))
+
     def write_mount(self, time_ns: int, base_from_lidar: Float64) -> None:
         """Record where the frame `lidar` is on `base_link`."""
         message = transform_message(BASE_FRAME, LIDAR_FRAME, time_ns, base_from_lidar)
@@ -80,7 +87,7 @@ class BagWriter:
 
     def _write(self, topic: str, kind: str, time_ns: int, message: Any) -> None:
         if topic not in self._connections:
-            offered = [_LATCHED] if topic == STATIC_TF_TOPIC else []
+            offered = [_LATCHED] if topic == STATIC_TF_TOPIC or kind == OCCUPANCY else []
             self._connections[topic] = self._writer.add_connection(
                 topic, kind, typestore=typestore(), offered_qos_profiles=offered
             )

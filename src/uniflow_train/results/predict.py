@@ -5,9 +5,10 @@ from pathlib import Path
 
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.laser_scan import ScanCloud
-from uniflow_core.io.results import OBJECTS_TOPIC, ODOMETRY_TOPIC
+from uniflow_core.io.results import OBJECTS_TOPIC, OCCUPANCY_TOPIC, ODOMETRY_TOPIC
+from uniflow_core.prediction.occupancy import OccupancyPredictor
 from uniflow_core.stream.merging import flow_topics, static_scan_topics
-from uniflow_core.stream.outputs import objects_of, odometry_of
+from uniflow_core.stream.outputs import objects_of, odometry_of, surroundings_of
 from uniflow_train.output import check_is_no_input
 from uniflow_train.recordings import writer
 from uniflow_train.recordings.folders import FolderOptions
@@ -25,6 +26,7 @@ def predict(
     force: bool = False,
     folder: FolderOptions | None = None,
     hindsight: bool = False,
+    occupancy: bool = False,
 ) -> Report:
     """Write a bag with one annotated cloud per input cloud, and the input's transforms."""
     check_is_no_input(output, [source])
@@ -39,8 +41,12 @@ def predict(
         model, steps = run(copied, settings, report)
         if hindsight:
             steps = (each.step for each in with_hindsight(steps, model, settings, _scratch(output)))
+        predictor = OccupancyPredictor()
         for step in steps:
             _write(step, names, recording.topics, settings, out)
+            if occupancy and (surroundings := surroundings_of(step, settings)):
+                grid = predictor.predict(*surroundings, settings)
+                out.write_occupancy(f"/{OCCUPANCY_TOPIC}", step[0].posed.received.time_ns, grid)
     return report
 
 

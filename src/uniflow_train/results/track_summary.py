@@ -6,14 +6,6 @@ from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.common.types import PointClass
 from uniflow_core.tracking.objects import SIZE, vectors
 
-CLASS_NAMES = {
-    PointClass.CAR: "car",
-    PointClass.OTHER_VEHICLE: "other_vehicle",
-    PointClass.PEDESTRIAN: "pedestrian",
-    PointClass.VRU: "rider",
-    PointClass.BACKGROUND: "unknown",
-}
-
 
 def class_of(objects: Array) -> PointClass:
     """Return the class that a track's records of `OBJECT` had while most of it was seen."""

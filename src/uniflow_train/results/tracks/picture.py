@@ -11,9 +11,10 @@ from PIL import Image
 
 from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.common.errors import printable
+from uniflow_core.common.types import CLASS_NAMES
 from uniflow_core.ops.voxel_hash import number_voxels
 from uniflow_train.results.plan import draw_scene, plan_axes
-from uniflow_train.results.track_summary import CLASS_NAMES, class_of
+from uniflow_train.results.track_summary import class_of
 from uniflow_train.results.tracks.lines import DIRECTIONS, Line
 
 # Okabe and Ito's colours, which the colour-blind can tell apart.

@@ -12,9 +12,10 @@ from scipy.integrate import trapezoid
 from scipy.ndimage import median_filter
 
 from uniflow_core.common.arrays import Array
+from uniflow_core.common.types import CLASS_NAMES
 from uniflow_core.tracking.objects import VELOCITY, vectors
 from uniflow_train.results.export.tables import as_text
-from uniflow_train.results.track_summary import CLASS_NAMES, class_of, size_of
+from uniflow_train.results.track_summary import class_of, size_of
 from uniflow_train.results.tracks.lines import Line, crossings
 
 TRACKS, PATHS, CROSSINGS = "tracks.csv", "paths.csv", "crossings.csv"
