@@ -58,7 +58,7 @@ controller_server:
       ConstraintCritic:
         cost_weight: 4.0
       CostCritic:
-        cost_weight: 40.0  # Ten times the usual, or the robot would drive through the predicted costs.
+        cost_weight: 55.0  # Far above the usual 3.81, or the robot would drive through the predicted costs.
         collision_cost: 1000000.0
         near_goal_distance: 0.5
       GoalCritic:
@@ -74,7 +74,7 @@ controller_server:
         max_path_occupancy_ratio: 0.05
         trajectory_point_step: 4
       PathFollowCritic:
-        cost_weight: 5.0
+        cost_weight: 8.0  # High enough to pull the robot through a narrow gap.
         threshold_to_consider: 1.4
         offset_from_furthest: 5
       PathAngleCritic:
@@ -132,7 +132,7 @@ local_costmap:
       inflation_layer:
         plugin: nav2_costmap_2d::InflationLayer
         inflation_radius: 0.6
-        cost_scaling_factor: 12.0  # Steep, or with CostCritic's high weight the robot would stop at every door.
+        cost_scaling_factor: 25.0  # Steep, or with CostCritic's high weight the robot would stop at every door.
 
 # The route ignores people who walk past. One who keeps standing becomes an obstacle, and the route goes round.
 global_costmap:
