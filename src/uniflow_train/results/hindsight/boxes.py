@@ -1,16 +1,21 @@
-"""A track's boxes, each around all that was seen of it in the seconds before and after."""
+"""What is seen of a track round each sweep, as a box. `whole_tracks` gives these boxes their one size."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Float64
+from uniflow_train.results.hindsight.chunk import as_pairs
 from uniflow_train.results.hindsight.track import Track
 
-_MIN_SIZE_M = 0.2
-_STEERS_M_S = 1.0
-_WALKER_S, _VEHICLE_S = 0.3, 2.0  # How far to look. A walker changes shape, and company.
+_STEERS_M_S = 1.0  # Below this speed, a velocity says less and less of the heading.
+_HEADING_S = 0.3
+_WALKER_S, _VEHICLE_S = 0.3, 1.0  # How far to look. A walker changes shape and company, and any path drifts.
 _QUANTILE = 0.75  # Of the sweeps, since a neighbour's points swell some.
+_TRIMMED = 0.01  # Of a sweep's points, at either side and on top: mirrors, aerials and the range's noise.
+_SHAPE_POINTS = 300  # Sweeps are joined until the shape has so many. More would only add the path's drift to its size.
+_SLIPS_RAD = np.linspace(-0.15, 0.15, 13)  # In a turn, a vehicle's middle does not go quite where it points.
+_ON_SIDE_M = 0.1
 
 
 class Boxes(NamedTuple):
@@ -21,37 +26,71 @@ class Boxes(NamedTuple):
     """Of length 1, along the box's length."""
     size_m: Float64
     """(N, 3): length, width, and the top's height above the ground."""
+    shape_m: Float64
+    """(N, 3): the same from as few sweeps as will do. It is sharper, but less of the object may be in it."""
 
 
 def fit_boxes(track: Track) -> Boxes:
     """A box heads where its object goes, and keeps that heading while it waits."""
     way = track.velocity / track.turn * np.minimum(abs(track.velocity) / _STEERS_M_S, 1) ** 2
-    way = track.running_mean(way, _WALKER_S, abs(way) + 1e-9)
+    way = track.running_mean(way, _HEADING_S, abs(way) + 1e-9)
     heading = np.exp(1j * np.angle(way))  # On the body.
     seen = np.flatnonzero(track.counts)
-    points = track.points
-    body_m = track.on_body(points.sweep, points.place_m)
-    starts = np.searchsorted(points.sweep, seen)
-    # Each sweep's extent is kept as the corners of its own box, which can be turned to another sweep's heading.
-    own_m = body_m / heading[points.sweep]
-    along_m, across_m = (
-        [bound.reduceat(part, starts) for bound in (np.minimum, np.maximum)] for part in (own_m.real, own_m.imag)
-    )
-    corners_m = np.array([x + 1j * y for x in along_m for y in across_m]) * heading[seen]
-    tops_m = np.maximum.reduceat(points.height_m, starts)
+    heading *= np.exp(1j * track.vehicle_share * _slip_rad(track, heading, seen))
+    corners_m, tops_m = _extents(track, heading, seen)
 
     span_s = _WALKER_S + (_VEHICLE_S - _WALKER_S) * track.vehicle_share
-    centre_m = np.zeros(len(heading), complex)
+    middle_m = np.zeros(len(heading), complex)
     size_m = np.zeros((len(heading), 3))
+    shape_m = np.zeros((len(heading), 3))
     for sweep, time_s in enumerate(track.times_s):
         apart_s = abs(track.times_s[seen] - time_s)
-        near = apart_s <= apart_s.min() + span_s
+        near = np.argsort(apart_s)[: np.count_nonzero(apart_s <= apart_s.min() + span_s)]
         turned_m = corners_m[:, near] / heading[sweep]
         reaches_m = np.array(
             [-turned_m.real.min(0), turned_m.real.max(0), -turned_m.imag.min(0), turned_m.imag.max(0), tops_m[near]]
         )
-        typical_m = np.sort(reaches_m)[:, round(_QUANTILE * (near.sum() - 1))]
-        back_m, front_m, right_m, left_m, top_m = np.maximum(typical_m, reaches_m[:, apart_s[near].argmin()])
-        centre_m[sweep] = track.in_chunk(sweep, heading[sweep] * complex(front_m - back_m, left_m - right_m) / 2)
-        size_m[sweep] = back_m + front_m, right_m + left_m, top_m
-    return Boxes(centre_m, heading * track.turn, np.maximum(size_m, _MIN_SIZE_M))
+        middle_m[sweep], size_m[sweep] = _box(reaches_m)
+        enough = np.searchsorted(np.cumsum(track.counts[seen[near]]), _SHAPE_POINTS) + 1
+        shape_m[sweep] = _box(reaches_m[:, :enough])[1]
+    return Boxes(track.in_chunk(np.arange(len(heading)), heading * middle_m), heading * track.turn, size_m, shape_m)
+
+
+def _box(reaches_m: Float64) -> tuple[complex, Float64]:
+    """Return the middle and the size, from how far some sweeps reach to each of five sides."""
+    back_m, front_m, right_m, left_m, top_m = np.sort(reaches_m)[:, round(_QUANTILE * (reaches_m.shape[1] - 1))]
+    return complex(front_m - back_m, left_m - right_m) / 2, np.array([back_m + front_m, right_m + left_m, top_m])
+
+
+def _slip_rad(track: Track, heading: Array, seen: Array) -> Float64:
+    """Return the turn that puts most points on the sides of their box."""
+    points = track.points
+    own_m = track.on_body(points.sweep, points.place_m) / heading[points.sweep]
+    counts = track.counts[seen]
+    starts = np.cumsum(counts) - counts
+    scores = []
+    for slip_rad in _SLIPS_RAD:
+        turned_m = as_pairs(own_m * np.exp(-1j * slip_rad))
+        low_m, high_m = (np.repeat(bound.reduceat(turned_m, starts), counts, 0) for bound in (np.minimum, np.maximum))
+        inside_m = np.minimum(turned_m - low_m, high_m - turned_m).min(1)
+        score = np.bincount(points.sweep, np.exp(-inside_m / _ON_SIDE_M), len(heading))
+        scores.append(track.running_mean(score, _VEHICLE_S, track.counts > 0))
+    # A soft maximum, which gives 0 where the points are too few to tell.
+    weights = np.exp((scores - np.max(scores, 0)) / np.sqrt(np.max(scores, 0) + 1) * 2)
+    return np.asarray(_SLIPS_RAD @ weights / weights.sum(0))
+
+
+def _extents(track: Track, heading: Array, seen: Array) -> tuple[Array, Float64]:
+    """Return the (4, N) corners on the body of each sweep's own box, which suit any other heading too, and its top."""
+    points = track.points
+    own_m = track.on_body(points.sweep, points.place_m) / heading[points.sweep]
+    counts = track.counts[seen]
+    starts = np.cumsum(counts) - counts
+
+    def bounds(values: Array, trimmed: float) -> list[Array]:
+        ordered = values[np.lexsort((values, points.sweep))]
+        skipped = (trimmed * counts).astype(int)
+        return [ordered[starts + skipped], ordered[starts + counts - 1 - skipped]]
+
+    corners_m = np.array([x + 1j * y for x in bounds(own_m.real, 0) for y in bounds(own_m.imag, _TRIMMED)])
+    return corners_m * heading[seen], bounds(points.height_m, _TRIMMED)[1]

@@ -1,5 +1,6 @@
 """From both directions' estimates of a chunk to the objects that really moved in it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,8 +38,8 @@ class Review(NamedTuple):
     """For each sweep: the points that were tracked, and shown to be static."""
 
 
-def review(chunk: Chunk) -> Review:
-    """Link, smooth, register and judge every track."""
+def review(chunk: Chunk, given: Sequence[Array] = ()) -> Review:
+    """Link, smooth, register and judge every track. `given` has the ids of the first sweeps, if those are settled."""
     views = free_space.view_all(chunk)
     steps = chunk.steps(BASELINES_S)
     movers, unproved = list[Track](), list[Track]()
@@ -58,7 +59,8 @@ def review(chunk: Chunk) -> Review:
             track = Track(chunk, sightings)
         for _ in range(_REGISTRATIONS * (len(sightings) > 1)):
             track.fit(Shape(track).register(steps), centroid_shifts(track, steps))
-        (movers if _went_somewhere(track) and _is_witnessed(track, total) else unproved).append(track)
+        has_moved = _went_somewhere(track) and _is_witnessed(track, total)
+        (movers if has_moved or _moved_earlier(track, given) else unproved).append(track)
 
     is_free = [each.copy() for each in chunk.is_estimated]
     for track in movers:
@@ -67,6 +69,12 @@ def review(chunk: Chunk) -> Review:
     for track in sorted(movers, key=lambda track: -len(track.points.rows)):
         _complete(chunk, track, views, is_free)
     return Review(movers, unproved, views, is_refuted)
+
+
+def _moved_earlier(track: Track, given: Sequence[Array]) -> bool:
+    """A mover may wait for longer than a chunk."""
+    ids = [own[track.sightings[number]] for number, own in enumerate(given) if number in track.sightings]
+    return bool(ids) and bool(np.mean(np.concatenate(ids) > 0) > 0.5)
 
 
 def _went_somewhere(track: Track) -> bool:

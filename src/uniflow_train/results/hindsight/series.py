@@ -36,8 +36,6 @@ class Series:
         self._backward: list[Pass] = []
         self._given: list[Array] = []
         """The ids of the points of the first sweeps, which are settled."""
-        self._ages_s: dict[int, float] = {}
-        """For each of those ids, how much older its object is than the first sweep."""
 
     def __len__(self) -> int:
         return len(self._sweeps)
@@ -62,20 +60,15 @@ class Series:
         last_id = max((int(each.ids.max()) for each in self._backward), default=0)
         backward = self._backward + run_backwards(self._sweeps[start:], self._model, self._settings, last_id)
         chunk = Chunk(self._sweeps, self._forward, backward)
-        found = review(chunk)
+        found = review(chunk, self._given)
         ids = self._identify(found.movers)
-        born_s = [
-            -self._ages_s[each] if each in self._ages_s else chunk.times_s[min(track.sightings)]
-            for each, track in zip(ids, found.movers, strict=True)
-        ]
-        settled = sweep_results(chunk, found, list(zip(ids, born_s, strict=True)), range(start, end))
+        settled = sweep_results(chunk, found, ids, range(start, end))
 
         kept = max(end - MARGIN, 0)
         self._given = (self._given + [each.tracked.ids for each in settled])[kept:]
         self._sweeps = self._sweeps[kept:]
         self._forward = self._forward[kept:]
         self._backward = backward[kept:end]
-        self._ages_s = {each: chunk.times_s[kept] - time_s for each, time_s in zip(ids, born_s, strict=True)}
         return settled
 
     def _identify(self, movers: list[Track]) -> list[int]:

@@ -27,6 +27,9 @@ class Spool(Generic[Item]):
         self._folder = folder
         self._files = deque[_File]()
 
+    def __len__(self) -> int:
+        return sum(each.written - each.read for each in self._files)
+
     def put(self, item: Item) -> None:
         """Add an item at the end."""
         if not self._files or self._files[-1].written == _ITEMS_PER_FILE:

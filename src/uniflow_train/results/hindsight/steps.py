@@ -24,6 +24,10 @@ from uniflow_train.results.hindsight.chunk import Pass
 from uniflow_train.results.hindsight.series import MARGIN, Series
 from uniflow_train.results.hindsight.spool import Spool
 from uniflow_train.results.hindsight.sweep_results import SweepResult
+from uniflow_train.results.hindsight.whole_tracks import WholeTracks
+
+LOOKAHEAD = 150
+"""A settled sweep waits for so many more, since its tracks may yet be seen better, or be seen to start."""
 
 
 class Reviewed(NamedTuple):
@@ -53,6 +57,8 @@ class _Reviewer:
         self._ids = count(1)
         self._steps = Spool[Step](scratch)
         self._sweeps = Spool[PreparedSweep](scratch)
+        self._settled = Spool[tuple[PreparedSweep, SweepResult]](scratch)
+        self._tracks = WholeTracks()
         self._stitcher = Stitcher()
         self._is_member = deque[bool]()
         """For each waiting step, whether it has a sweep in the series."""
@@ -65,13 +71,14 @@ class _Reviewer:
     def close(self) -> None:
         self._steps.close()
         self._sweeps.close()
+        self._settled.close()
 
     def add(self, step: Step) -> Iterator[Reviewed]:
         found = step[0].intermediates
         found = found if found and len(found.prepared.sweep.xyz) else None
         self._strays = 0 if found else self._strays + 1
         if found and self._last and found.has_history:
-            yield from self._release(self._admit(_deskewed(self._last, found)))
+            yield from self._release(self._admit(_deskewed(self._last, found)), LOOKAHEAD)
         elif found or self._strays > MARGIN:
             yield from self.end_series()
         self._last = found or self._last
@@ -80,7 +87,7 @@ class _Reviewer:
 
     def end_series(self) -> Iterator[Reviewed]:
         if self._last and len(self._series):
-            yield from self._release(self._admit(self._last) + self._series.finish())
+            yield from self._release(self._admit(self._last) + self._series.finish(), 0)
         while self._is_member:
             self._is_member.popleft()
             yield self._unreviewed()
@@ -95,12 +102,17 @@ class _Reviewer:
             sweep, Pass.of(sweep, found.measured, found.tracked, self._settings.moving_speed_m_s, 1)
         )
 
-    def _release(self, results: list[SweepResult]) -> Iterator[Reviewed]:
+    def _release(self, results: list[SweepResult], kept: int) -> Iterator[Reviewed]:
         for result in results:
+            sweep = self._sweeps.take()
+            self._tracks.add(sweep, result)
+            self._settled.put((sweep, result))
+        while len(self._settled) > kept:
             while not self._is_member.popleft():
                 yield self._unreviewed()
             step = self._steps.take()
-            sweep = self._sweeps.take()
+            sweep, result = self._settled.take()
+            result = self._tracks.finish(sweep, result)
             flow = point_flow(sweep, result.tracked, self._model, self._settings.moving_speed_m_s)
             flow = doubted(flow) if step[0].quality and step[0].quality.faults else flow
             yield Reviewed(

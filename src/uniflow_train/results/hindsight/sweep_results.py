@@ -9,9 +9,8 @@ from uniflow_core.common.arrays import Array, Bool, Float32, Float64
 from uniflow_core.common.types import OBJECT
 from uniflow_core.models.flow_model import NO_OBJECT, Motion
 from uniflow_core.ops.se3 import invert
-from uniflow_core.tracking.classes import classify
 from uniflow_core.tracking.tracker import Tracked
-from uniflow_train.results.hindsight.boxes import fit_boxes
+from uniflow_train.results.hindsight.boxes import Boxes, fit_boxes
 from uniflow_train.results.hindsight.chunk import Chunk, as_pairs
 from uniflow_train.results.hindsight.review import Review
 from uniflow_train.results.hindsight.track import Track
@@ -31,24 +30,25 @@ class SweepResult(NamedTuple):
     onward: Float32
     """(M, 3) m/s until the next sweep."""
     is_doubtful: Bool
+    shapes_m: dict[int, Float64]
+    """By id, the `shape_m` of the boxes."""
 
 
-def sweep_results(
-    chunk: Chunk, found: Review, identities: Sequence[tuple[int, float]], numbers: range
-) -> list[SweepResult]:
-    """Return the results for some of a chunk's sweeps, given each mover's id and when it was first seen."""
+def sweep_results(chunk: Chunk, found: Review, ids: Sequence[int], numbers: range) -> list[SweepResult]:
+    """Return the results for some of a chunk's sweeps, given each mover's id."""
     results = {number: _static(chunk, found, number) for number in numbers}
     records: dict[int, list[Array]] = {number: [] for number in numbers}
     for track in found.unproved:
         for number in track.sightings.keys() & results:
             rows = track.sightings[number]
             results[number].is_doubtful[rows] = found.views[number].is_occupied[rows].mean(1) < _STAYED
-    for index, (track, (track_id, born_s)) in enumerate(zip(found.movers, identities, strict=True)):
-        objects = _objects(chunk, track)
+    for index, (track, track_id) in enumerate(zip(found.movers, ids, strict=True)):
+        boxes = fit_boxes(track)
+        objects = _objects(chunk, track, boxes)
         objects["id"] = track_id
-        objects["age_s"] = track.times_s - born_s
         for number in range(max(min(track.sightings), numbers.start), min(max(track.sightings) + 1, numbers.stop)):
             records[number].append(objects[number - track.first])
+            results[number].shapes_m[track_id] = boxes.shape_m[number - track.first]
             if number in track.sightings:
                 _give_motion(chunk, track, number, results[number], index, track_id)
     return [
@@ -72,7 +72,7 @@ def _static(chunk: Chunk, found: Review, number: int) -> SweepResult:
         velocity, answers[0].classes, confidence * is_estimated, np.full(len(velocity), NO_OBJECT, np.int32)
     )
     return SweepResult(
-        Tracked(motion, np.zeros(len(velocity), np.uint32), np.zeros(0, OBJECT)), velocity.copy(), is_doubtful
+        Tracked(motion, np.zeros(len(velocity), np.uint32), np.zeros(0, OBJECT)), velocity.copy(), is_doubtful, {}
     )
 
 
@@ -96,10 +96,10 @@ def _confidence(track: Track) -> Float64:
     return np.asarray(np.sqrt(track.confidence * track.agreement))
 
 
-def _objects(chunk: Chunk, track: Track) -> Array:
+def _objects(chunk: Chunk, track: Track, boxes: Boxes) -> Array:
     """Return a record for each sweep of a life, in that sweep's level frame."""
     objects = np.zeros(len(track.life), OBJECT)
-    (centre_m, heading, size_m) = fit_boxes(track)
+    centre_m, heading, size_m, _ = boxes
     turns = chunk.headings[track.life]
     confidence = _confidence(track)
     velocity = np.array([track.velocity_at(sweep, place_m, 0) for sweep, place_m in enumerate(centre_m)]) / turns
@@ -117,7 +117,7 @@ def _objects(chunk: Chunk, track: Track) -> Array:
     objects["vy"] = velocity.imag
     objects["vz"] = track.climb * abs(velocity)
     objects["yaw_rate"] = track.yaw_rate
-    objects["class"] = classify(np.median(size_m, axis=0)[None], np.quantile(abs(velocity), [0.9]))
+    objects["points"] = track.counts
     objects["confidence"] = confidence
     objects["velocity_sigma"] = _SIGMA_M_S + _SIGMA_SHARE * (1 - confidence) * np.maximum(abs(velocity), 1)
     return objects
