@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Float64
-from uniflow_train.results.hindsight.chunk import as_pairs
 from uniflow_train.results.hindsight.track import Track
 
 _STEERS_M_S = 1.0  # Below this speed, a velocity says less and less of the heading.
@@ -14,8 +13,7 @@ _WALKER_S, _VEHICLE_S = 0.3, 1.0  # How far to look. A walker changes shape and 
 _QUANTILE = 0.75  # Of the sweeps, since a neighbour's points swell some.
 _TRIMMED = 0.01  # Of a sweep's points, at either side and on top: mirrors, aerials and the range's noise.
 _SHAPE_POINTS = 300  # Sweeps are joined until the shape has so many. More would only add the path's drift to its size.
-_SLIPS_RAD = np.linspace(-0.15, 0.15, 13)  # In a turn, a vehicle's middle does not go quite where it points.
-_ON_SIDE_M = 0.1
+_AXLE_M = 1.4  # From a car's middle to its rear axle, which is the part that goes where the car points.
 
 
 class Boxes(NamedTuple):
@@ -33,10 +31,10 @@ class Boxes(NamedTuple):
 def fit_boxes(track: Track) -> Boxes:
     """A box heads where its object goes, and keeps that heading while it waits."""
     way = track.velocity / track.turn * np.minimum(abs(track.velocity) / _STEERS_M_S, 1) ** 2
+    way *= np.exp(-1j * np.arctan(_AXLE_M * track.yaw_rate / np.maximum(abs(track.velocity), _STEERS_M_S)))
     way = track.running_mean(way, _HEADING_S, abs(way) + 1e-9)
     heading = np.exp(1j * np.angle(way))  # On the body.
     seen = np.flatnonzero(track.counts)
-    heading *= np.exp(1j * track.vehicle_share * _slip_rad(track, heading, seen))
     corners_m, tops_m = _extents(track, heading, seen)
 
     span_s = _WALKER_S + (_VEHICLE_S - _WALKER_S) * track.vehicle_share
@@ -60,24 +58,6 @@ def _box(reaches_m: Float64) -> tuple[complex, Float64]:
     """Return the middle and the size, from how far some sweeps reach to each of five sides."""
     back_m, front_m, right_m, left_m, top_m = np.sort(reaches_m)[:, round(_QUANTILE * (reaches_m.shape[1] - 1))]
     return complex(front_m - back_m, left_m - right_m) / 2, np.array([back_m + front_m, right_m + left_m, top_m])
-
-
-def _slip_rad(track: Track, heading: Array, seen: Array) -> Float64:
-    """Return the turn that puts most points on the sides of their box."""
-    points = track.points
-    own_m = track.on_body(points.sweep, points.place_m) / heading[points.sweep]
-    counts = track.counts[seen]
-    starts = np.cumsum(counts) - counts
-    scores = []
-    for slip_rad in _SLIPS_RAD:
-        turned_m = as_pairs(own_m * np.exp(-1j * slip_rad))
-        low_m, high_m = (np.repeat(bound.reduceat(turned_m, starts), counts, 0) for bound in (np.minimum, np.maximum))
-        inside_m = np.minimum(turned_m - low_m, high_m - turned_m).min(1)
-        score = np.bincount(points.sweep, np.exp(-inside_m / _ON_SIDE_M), len(heading))
-        scores.append(track.running_mean(score, _VEHICLE_S, track.counts > 0))
-    # A soft maximum, which gives 0 where the points are too few to tell.
-    weights = np.exp((scores - np.max(scores, 0)) / np.sqrt(np.max(scores, 0) + 1) * 2)
-    return np.asarray(_SLIPS_RAD @ weights / weights.sum(0))
 
 
 def _extents(track: Track, heading: Array, seen: Array) -> tuple[Array, Float64]:
