@@ -7,6 +7,9 @@ import numpy as np
 from uniflow_core.common.arrays import Array, Float64
 from uniflow_train.results.hindsight.track import Track
 
+WAITS_M_S = 0.3
+"""Slower than this, a track is taken to wait."""
+
 _STEERS_M_S = 1.0  # Below this speed, a velocity says less and less of the heading.
 _HEADING_S = 0.3
 _WALKER_S, _VEHICLE_S = 0.3, 1.0  # How far to look. A walker changes shape and company, and any path drifts.
@@ -28,12 +31,9 @@ class Boxes(NamedTuple):
     """(N, 3): the same from as few sweeps as will do. It is sharper, but less of the object may be in it."""
 
 
-def fit_boxes(track: Track) -> Boxes:
-    """A box heads where its object goes, and keeps that heading while it waits."""
-    way = track.velocity / track.turn * np.minimum(abs(track.velocity) / _STEERS_M_S, 1) ** 2
-    way *= np.exp(-1j * np.arctan(_AXLE_M * track.yaw_rate / np.maximum(abs(track.velocity), _STEERS_M_S)))
-    way = track.running_mean(way, _HEADING_S, abs(way) + 1e-9)
-    heading = np.exp(1j * np.angle(way))  # On the body.
+def fit_boxes(track: Track, earlier_heading: complex = 0) -> Boxes:
+    """`earlier_heading` is the one that the chunk before left it with, if any."""
+    heading = _heading(track, earlier_heading)
     seen = np.flatnonzero(track.counts)
     corners_m, tops_m = _extents(track, heading, seen)
 
@@ -52,6 +52,23 @@ def fit_boxes(track: Track) -> Boxes:
         enough = np.searchsorted(np.cumsum(track.counts[seen[near]]), _SHAPE_POINTS) + 1
         shape_m[sweep] = _box(reaches_m[:, :enough])[1]
     return Boxes(track.in_chunk(np.arange(len(heading)), heading * middle_m), heading * track.turn, size_m, shape_m)
+
+
+def headings_of(objects: Array) -> Array:
+    """Return the way that each level record of `OBJECT` points, as x + iy of length 1."""
+    return np.asarray(np.exp(2j * np.arctan2(objects["qz"], objects["qw"])))
+
+
+def _heading(track: Track, earlier: complex) -> Array:
+    """Return it on the body. A box heads where its object goes, and keeps that heading while it waits."""
+    speed = abs(track.velocity)
+    slip_rad = np.arctan(_AXLE_M * track.yaw_rate / np.maximum(speed, _STEERS_M_S))
+    way = track.velocity / track.turn * np.exp(-1j * slip_rad) * np.minimum(speed / _STEERS_M_S, 1) ** 2
+    if (speed >= WAITS_M_S).any():
+        way = track.running_mean(way, _HEADING_S, abs(way) * (speed >= WAITS_M_S))
+    else:
+        way = np.full(len(way), earlier or track.path_m[-1] - track.path_m[0])
+    return np.asarray(np.exp(1j * np.angle(way)))
 
 
 def _box(reaches_m: Float64) -> tuple[complex, Float64]:

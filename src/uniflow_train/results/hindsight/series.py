@@ -8,9 +8,11 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array
 from uniflow_core.common.settings import EstimatorSettings
+from uniflow_core.common.types import OBJECT
 from uniflow_core.models.flow_model import FlowModel
 from uniflow_core.preprocess.prepared import PreparedSweep, prepare_sweep
 from uniflow_train.results.hindsight.backward import run_backwards
+from uniflow_train.results.hindsight.boxes import headings_of
 from uniflow_train.results.hindsight.chunk import Chunk, Pass
 from uniflow_train.results.hindsight.review import review
 from uniflow_train.results.hindsight.sweep_results import SweepResult, sweep_results
@@ -36,6 +38,8 @@ class Series:
         self._backward: list[Pass] = []
         self._given: list[Array] = []
         """The ids of the points of the first sweeps, which are settled."""
+        self._last = np.zeros(0, OBJECT)
+        """The objects of the last of those."""
 
     def __len__(self) -> int:
         return len(self._sweeps)
@@ -62,7 +66,11 @@ class Series:
         chunk = Chunk(self._sweeps, self._forward, backward)
         found = review(chunk, self._given)
         ids = self._identify(found.movers)
-        settled = sweep_results(chunk, found, ids, range(start, end))
+        headings = dict(
+            zip(self._last["id"].tolist(), headings_of(self._last) * chunk.headings[start - 1], strict=True)
+        )
+        settled = sweep_results(chunk, found, ids, range(start, end), headings)
+        self._last = settled[-1].tracked.objects
 
         kept = max(end - MARGIN, 0)
         self._given = (self._given + [each.tracked.ids for each in settled])[kept:]

@@ -1,6 +1,6 @@
 """Each sweep's share of a review: its points' velocities and doubts, and its objects."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,8 +34,10 @@ class SweepResult(NamedTuple):
     """By id, the `shape_m` of the boxes."""
 
 
-def sweep_results(chunk: Chunk, found: Review, ids: Sequence[int], numbers: range) -> list[SweepResult]:
-    """Return the results for some of a chunk's sweeps, given each mover's id."""
+def sweep_results(
+    chunk: Chunk, found: Review, ids: Sequence[int], numbers: range, headings: Mapping[int, complex]
+) -> list[SweepResult]:
+    """Return the results for some of a chunk's sweeps, given the movers' ids and any earlier headings."""
     results = {number: _static(chunk, found, number) for number in numbers}
     records: dict[int, list[Array]] = {number: [] for number in numbers}
     for track in found.unproved:
@@ -43,7 +45,7 @@ def sweep_results(chunk: Chunk, found: Review, ids: Sequence[int], numbers: rang
             rows = track.sightings[number]
             results[number].is_doubtful[rows] = found.views[number].is_occupied[rows].mean(1) < _STAYED
     for index, (track, track_id) in enumerate(zip(found.movers, ids, strict=True)):
-        boxes = fit_boxes(track)
+        boxes = fit_boxes(track, headings.get(track_id, 0))
         objects = _objects(chunk, track, boxes)
         objects["id"] = track_id
         for number in range(max(min(track.sightings), numbers.start), min(max(track.sightings) + 1, numbers.stop)):

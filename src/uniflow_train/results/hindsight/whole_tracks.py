@@ -10,6 +10,7 @@ from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking.classes import TYPICAL_SIZE_M, classify
 from uniflow_core.tracking.objects import CENTRE, SIZE, VELOCITY, moved, vectors
+from uniflow_train.results.hindsight.boxes import WAITS_M_S, headings_of
 from uniflow_train.results.hindsight.sweep_results import SweepResult
 from uniflow_train.results.track_summary import weighted_quantile
 
@@ -17,7 +18,6 @@ _SIZE_QUANTILE = 0.75  # Most views show only a part of an object, and a few tak
 _SPEED_QUANTILE = 0.9  # Of the sweeps in which it moves: its top speed, without a bad sweep's.
 _LEAST_SHARE = 2 / 3  # Of its class's typical size, as the smallest cars have. What seems smaller was seen in part.
 _STRIDE_M = (0.8, 0.7)  # The length and width in which a walker's legs and arms swing.
-_WAITS_M_S = 0.3
 _STILL_THERE = 0.5  # Of its points, which the box of an object that waits must hold.
 _RANGE_NOISE_M = 0.1
 
@@ -50,7 +50,7 @@ class WholeTracks:
         speeds = np.linalg.norm(vectors(objects, VELOCITY), axis=1)
         sightings = np.column_stack([bottoms_m, speeds, objects["points"]])
         for row, number in enumerate(objects["id"].tolist()):
-            if number not in self._tracks and speeds[row] < _WAITS_M_S:
+            if number not in self._tracks and speeds[row] < WAITS_M_S:
                 self._standing[number] = objects[row : row + 1].copy(), sweep.odom_from_level
             track = self._tracks.setdefault(number, _Track())
             track.waiting += 1
@@ -82,7 +82,7 @@ class WholeTracks:
         """Return a later track's record if its place is taken already, and give it the points there."""
         record = moved(first, invert(sweep.odom_from_level) @ odom_from_level)
         offset_m = sweep.xyz - vectors(record, CENTRE)
-        flat_m = offset_m[:, :2] @ (1, 1j) / _headings(record)
+        flat_m = offset_m[:, :2] @ (1, 1j) / headings_of(record)
         local_m = np.column_stack([flat_m.real, flat_m.imag, offset_m[:, 2]])
         is_inside = (abs(local_m) < vectors(record, SIZE) / 2 + _RANGE_NOISE_M).all(1)
         if ids[is_inside].any() or is_inside.sum() <= _STILL_THERE * record["points"][0]:
@@ -96,7 +96,7 @@ def _class_and_size(sightings: Float64, is_planar: bool) -> tuple[int, Float64]:
     *extents_m, bottoms_m, speeds, points = sightings.T
     seen_m = np.array([weighted_quantile(each, points, _SIZE_QUANTILE) for each in extents_m])
     seen_m[2] = np.nan if is_planar else seen_m[2]
-    top_speed = weighted_quantile(speeds, speeds >= _WAITS_M_S, _SPEED_QUANTILE)
+    top_speed = weighted_quantile(speeds, speeds >= WAITS_M_S, _SPEED_QUANTILE)
     (kind,) = classify(seen_m[None], np.array([top_speed]), bottoms_m.min())
     typical_m = TYPICAL_SIZE_M[kind]
     if kind == PointClass.PEDESTRIAN:
@@ -107,7 +107,7 @@ def _class_and_size(sightings: Float64, is_planar: bool) -> tuple[int, Float64]:
 
 def _resize(objects: Array, sizes_m: Float64) -> None:
     """A box stays on the ground. The sides that face the sensor were seen, so it grows away from those."""
-    headings = _headings(objects)
+    headings = headings_of(objects)
     middle_m = (objects["x"] + 1j * objects["y"]) / headings
     slack_m = (sizes_m - vectors(objects, SIZE)) / 2
     # A walker's limbs swing to both sides of what is seen.
@@ -117,7 +117,3 @@ def _resize(objects: Array, sizes_m: Float64) -> None:
     objects["y"] += shift_m.imag
     objects["z"] += slack_m[:, 2]
     objects["length"], objects["width"], objects["height"] = sizes_m.T
-
-
-def _headings(objects: Array) -> Array:
-    return np.asarray(np.exp(2j * np.arctan2(objects["qz"], objects["qw"])))

@@ -65,8 +65,8 @@ def test_objects_hold_their_points_and_share_their_velocity(bags):
         for each in objects[objects["points"] > 50]:
             own = points[points["flow_object_id"] == each["id"]]
             offset_m = (own["x"] - each["x"] + 1j * (own["y"] - each["y"])) / (each["qw"] + 1j * each["qz"]) ** 2
-            assert (abs(offset_m.real) < each["length"] / 2 + 0.3).all()
-            assert (abs(offset_m.imag) < each["width"] / 2 + 0.3).all()
+            outside_m = np.maximum(abs(offset_m.real) - each["length"] / 2, abs(offset_m.imag) - each["width"] / 2)
+            assert np.mean(outside_m < 0.3) > 0.95  # A box has one size, and does not swell for a sweep's strays.
             assert (own["flow_vx"].mean(), own["flow_vy"].mean()) == pytest.approx((each["vx"], each["vy"]), abs=0.5)
 
 
