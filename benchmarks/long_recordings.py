@@ -1,6 +1,6 @@
-"""Time `map`, `export` and hindsight, and watch their memory, on a recording and on ten times its sweeps.
+"""Time `map`, `export`, `tracks` and hindsight, and watch their memory, on a recording and on ten times its sweeps.
 
-python benchmarks/long_recordings.py BAG [--sweeps 100]
+python benchmarks/long_recordings.py BAG [--sweeps 100] [--only VERB]
 
 BAG has /points and /tf. Its first sweeps are played forwards and backwards, at 10 Hz.
 """
@@ -53,6 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("bag", type=Path)
     parser.add_argument("--sweeps", type=int, default=100)
+    parser.add_argument("--only", default="")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -60,7 +61,9 @@ def main() -> None:
         writer.start()
         writer.join()
         verbs = (("map", "raw", "map.pcd"), ("export", "flow", "files"), ("predict --hindsight", "raw", "bag"))
-        for verb, source, output in verbs:
+        for verb, source, output in (*verbs, ("tracks", "raw", "tracks")):
+            if not verb.startswith(args.only):
+                continue
             short, long = (
                 commands.run(*verb.split(), folder / f"{source}-{count}", "-o", folder / f"{count}-{output}")
                 for count in (args.sweeps, 10 * args.sweeps)

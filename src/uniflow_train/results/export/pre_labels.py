@@ -9,13 +9,13 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from uniflow_core.common.arrays import Array, Float64
-from uniflow_core.common.types import OBJECT, PointClass
+from uniflow_core.common.types import CLASS_NAMES, OBJECT, PointClass
 from uniflow_core.preprocess.returns import is_return
 from uniflow_core.tracking.objects import CENTRE, ORIENTATION, SIZE, vectors
 from uniflow_train.recordings.flow_bag import FlowSweep
 from uniflow_train.results.export.point_files import write_pcd, xyz_and_intensity
 from uniflow_train.results.track_log import TrackLog
-from uniflow_train.results.track_summary import CLASS_NAMES, class_of, size_of
+from uniflow_train.results.track_summary import class_of, size_of
 
 _README = "README.txt"
 _LIDAR, _LABEL, _DESCRIPTION = "lidar", "label", "desc.json"
