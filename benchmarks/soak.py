@@ -223,6 +223,8 @@ def main() -> None:
         size_mb = np.mean([len(cloud) for cloud, _ in drive.sweeps]) / 1e6
         print(f"sent {peer.sent:,} clouds of {size_mb:.1f} MB, and heard {peer.heard:,} results; {dict(+peer.counts)}")
         print(f"unaccounted for: {peer.sent - peer.counts.total()}")
+        peak_kb = int(Path(f"/proc/{node.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+        print(f"the node's peak resident memory: {peak_kb / 1024:.0f} MB")
     finally:
         node.send_signal(signal.SIGINT)
         print(f"the node ended with status {node.wait()}")

@@ -73,7 +73,7 @@ def crowd(count: int, size_m: tuple[float, float, float]) -> list[Box]:
     ]
 
 
-SCENES = {"a street": [], "300 walkers": crowd(300, (0.4, 0.5, 1.7)), "512 objects": crowd(600, (0.3, 0.3, 0.7))}
+SCENES = {"a street": [], "300 walkers": crowd(300, (0.4, 0.5, 1.7)), "512 objects": crowd(1200, (0.15, 0.15, 1.0))}
 
 
 @cache

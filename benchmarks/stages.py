@@ -15,8 +15,8 @@ from typing import Any
 
 import numba
 import numpy as np
-import torch
 
+from uniflow_core.common.devices import has_torch
 from uniflow_core.common.settings import Settings
 from uniflow_core.ego_motion.icp import IcpSource
 from uniflow_core.ego_motion.odometry import OdometrySource
@@ -39,7 +39,7 @@ STAGES = {
     "the ground's fit": [(frontend, "fit_ground_at")],
     "downsampling and range images": [(frontend, "prepare_sweep")],
     "ICP, or refining the odometry": [(IcpSource, "correct"), (OdometrySource, "correct")],
-    "focus": [(focus, name) for name in ("_tiles", "_survey", "_sector", "_trails", "_crop")],
+    "focus": [(focus, name) for name in ("_survey", "_sector", "_trails", "_crop")],
     "history and cells": [(model, "flatten_window"), (model, "make_pillars")],
     "U-Net": [(proposal.Proposer, "__call__")],
     "objects and registration": [(model, "find_objects"), (measurement.Measurer, "__call__")],
@@ -52,8 +52,12 @@ STAGES = {
 def matrix_product_gmac_s() -> float:
     """Return the better of NumPy's and PyTorch's rates, on every core."""
     matrix = np.random.default_rng(0).random((2048, 2048), np.float32)
-    seconds = []
-    for operand in (matrix, torch.from_numpy(matrix)):
+    operands, seconds = [matrix], []
+    if has_torch():
+        import torch  # Only now, so that it does not count in the peak memory.
+
+        operands.append(torch.from_numpy(matrix))
+    for operand in operands:
         for _ in range(6):
             start = time.perf_counter()
             operand @ operand

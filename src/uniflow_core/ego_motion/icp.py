@@ -10,7 +10,17 @@ from kiss_icp.registration import Registration
 
 from uniflow_core.common.arrays import Float32, Float64
 from uniflow_core.ego_motion.known_movers import NO_MOVERS, KnownMovers
-from uniflow_core.ego_motion.scan_matching import LEVER_M, NOISE_SHARE, Fit, ScanMatcher, distance_m, index_of, planar
+from uniflow_core.ego_motion.scan_matching import (
+    LEVER_M,
+    NOISE_SHARE,
+    Fit,
+    Probes,
+    ScanMatcher,
+    distance_m,
+    index_of,
+    planar,
+    probes_of,
+)
 from uniflow_core.ego_motion.source import EgoMotion, Prediction, is_reference
 from uniflow_core.ops.pillars import Pillars
 from uniflow_core.ops.se3 import invert, pose_of, transform, twist_of
@@ -65,17 +75,17 @@ class IcpSource:
         if not is_reference(sweep, interval_s):
             is_blind = not len(sweep.xyz) and bool((sweep.rows == GROUND).any())
             return EgoMotion(sweep.odom_from_level, self._motion, is_lost=is_blind)
-        index = index_of(sweep)
         if interval_s is None:
-            self._remember(sweep, index)
+            self._remember(sweep, index_of(sweep))
             return EgoMotion(sweep.odom_from_level, None)
-        rough, fit = self._locate(sweep, index, movers)
+        probes = probes_of(sweep)
+        rough, fit = self._locate(sweep, probes, movers)
         pose = rough.odom_from_level @ fit.slide
         self._support = fit.support
         stood = self._odom_from_lidar @ invert(sweep.level_from_lidar)
         self._was_standing = distance_m(invert(pose) @ stood, np.eye(4)) < _STANDING_M
         self._twist = twist_of(invert(self._odom_from_lidar) @ (pose @ sweep.level_from_lidar)) / interval_s
-        self._remember(replace(sweep, odom_from_level=pose), index)
+        self._remember(replace(sweep, odom_from_level=pose), probes.index)
         weakest, strongest = np.linalg.eigvalsh(fit.support)
         is_lost = weakest < max(NOISE_SHARE * strongest, _MIN_SUPPORT)
         return EgoMotion(pose, self._motion, fit.support, bool(is_lost))
@@ -99,19 +109,19 @@ class IcpSource:
         self._count += 1
         self._odom_from_lidar = sweep.odom_from_level @ sweep.level_from_lidar
 
-    def _locate(self, sweep: PreparedSweep, index: Pillars, movers: KnownMovers) -> tuple[PreparedSweep, Fit]:
+    def _locate(self, sweep: PreparedSweep, probes: Probes, movers: KnownMovers) -> tuple[PreparedSweep, Fit]:
         """Return the sweep at a rough pose, and the slide from there."""
         ground = _ground_points(sweep)
         predicted = sweep.odom_from_level
         if self._twist is not None and self._support is not None and len(ground) >= _WIDE_GROUND:
             rough = _on_ground(sweep, ground, self._sweeps[0])
-            fit = self._match(rough, index, predicted, movers)
+            fit = self._match(rough, probes, predicted, movers)
             change = twist_of(invert(predicted) @ rough.odom_from_level @ fit.slide)
             is_near = math.hypot(*change[:3], *LEVER_M * change[3:]) < _STEADY_M
             if is_near and np.linalg.eigvalsh(fit.support - _STEADY_SUPPORT * self._support)[0] > 0:
                 return rough, fit
         rough = _on_ground(self._on_map(sweep), ground, self._sweeps[0])
-        return rough, self._match(rough, index, predicted, movers)
+        return rough, self._match(rough, probes, predicted, movers)
 
     def _on_map(self, sweep: PreparedSweep) -> PreparedSweep:
         """Register with KISS-ICP, which converges from far off."""
@@ -125,7 +135,7 @@ class IcpSource:
         pose = self._registration.align_points_to_map(source, self._map, sweep.odom_from_level, 3 * sigma_m, sigma_m)
         return replace(sweep, odom_from_level=pose) if np.isfinite(pose).all() else sweep
 
-    def _match(self, sweep: PreparedSweep, index: Pillars, predicted: Float64, movers: KnownMovers) -> Fit:
+    def _match(self, sweep: PreparedSweep, probes: Probes, predicted: Float64, movers: KnownMovers) -> Fit:
         """Return the best slide from the sweep's pose, from the predicted one, and now and then from any other.
 
         A sensor that stood, or has just started, is taken to stand until the scene clearly contradicts that, or
@@ -133,10 +143,10 @@ class IcpSource:
         """
         ages = sorted({0, len(self._sweeps) - 1})
         window = [sweep, *(self._sweeps[age] for age in ages)]
-        indices = [index, *(self._indices[age] for age in ages)]
+        indices = [self._indices[age] for age in ages]
         searches = self._count < 4 or self._count % _SEARCH_EVERY == 0
         # What is known of movers rests on the poses so far, which a search is there to doubt.
-        matcher = ScanMatcher(window, indices=indices, movers=NO_MOVERS if searches else movers)
+        matcher = ScanMatcher(window, probes, indices, NO_MOVERS if searches else movers)
         level_from_odom = invert(sweep.odom_from_level)
         steady = np.eye(4)
         standing = planar(level_from_odom @ self._odom_from_lidar @ invert(sweep.level_from_lidar))

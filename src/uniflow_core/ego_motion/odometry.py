@@ -10,7 +10,7 @@ from uniflow_core.common.arrays import Float64
 from uniflow_core.ego_motion.contradiction import contradiction, jump
 from uniflow_core.ego_motion.known_movers import KnownMovers
 from uniflow_core.ego_motion.planar import KeyScans
-from uniflow_core.ego_motion.scan_matching import LEVER_M, Fit, ScanMatcher, distance_m, index_of
+from uniflow_core.ego_motion.scan_matching import LEVER_M, Fit, ScanMatcher, distance_m, index_of, probes_of
 from uniflow_core.ego_motion.source import (
     MIN_INTERVAL_S,
     SEARCH_PERIOD_S,
@@ -133,9 +133,11 @@ class OdometrySource:
             fit = self._keys.refine(sweep, last.sweep, movers, steady, bool(last.contradiction))
             has_searched = False
         else:
-            now = now._replace(pillars=index_of(sweep))
+            probes = probes_of(sweep, _PROBES)
+            now = now._replace(pillars=probes.index)
+            matcher = ScanMatcher([sweep, last.sweep], probes, [last.pillars or index_of(last.sweep)], movers)
             may_search = is_rested or step.is_sudden or bool(last.contradiction)
-            fit, has_searched = _match(now, last, step, interval_s, movers, may_search)
+            fit, has_searched = _match(matcher, now, last, step, interval_s, may_search)
         now = now._replace(support=fit.support)
         if has_searched or stands or not self._refines:
             now = now._replace(searched_ns=sweep.stamp_ns)
@@ -205,11 +207,9 @@ def _step_of(twist: Float64, interval_s: float, last: ScanMotion | None) -> _Ste
 
 
 def _match(
-    now: _Reference, last: _Reference, step: _Step, interval_s: float, movers: KnownMovers, may_search: bool
+    matcher: ScanMatcher, now: _Reference, last: _Reference, step: _Step, interval_s: float, may_search: bool
 ) -> tuple[Fit, bool]:
     """Return the slide that the clouds call for, which is none while in doubt, and whether it took a search."""
-    indices = [each.pillars or index_of(each.sweep) for each in (now, last)]
-    matcher = ScanMatcher([now.sweep, last.sweep], _PROBES, indices, movers)
     best = matcher.best(matcher.fit(np.eye(4), is_near=True), _steady_slides(now.sweep, step, last, interval_s))
     searches = last.motion is None or (may_search and bool(np.linalg.eigvalsh(best.support)[0] < WEAK_SUPPORT))
     if searches:

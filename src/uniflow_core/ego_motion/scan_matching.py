@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import maximum_filter
 
-from uniflow_core.common.arrays import Array, Float32, Float64, Int32
+from uniflow_core.common.arrays import Array, Bool, Float32, Float64, Int32
 from uniflow_core.common.jit import inline, plain, prange, serial, single, threaded, unsigned
+from uniflow_core.common.side_by_side import side_by_side
 from uniflow_core.ego_motion.evidence import Ballot, Evidence
 from uniflow_core.ego_motion.known_movers import NO_MOVERS, KnownMovers
 from uniflow_core.ego_motion.scan_pattern import read_pattern
@@ -73,6 +74,30 @@ def index_of(sweep: PreparedSweep) -> Pillars:
     return make_pillars([sweep.ground.flatten(np.eye(4), sweep.xyz)])
 
 
+class Probes(NamedTuple):
+    """P places that are spread over a sweep, in random order, and all that is known of them without its pose."""
+
+    xyz: Float32
+    flat: Float32
+    """With the height above the ground in place of z."""
+    is_upright: Bool
+    is_grazed: Bool
+    index: Pillars
+    """The whole sweep's `index_of`."""
+
+
+def probes_of(sweep: PreparedSweep, count: int = _MATCHES) -> Probes:
+    """Draw at most so many probes."""
+
+    def draw() -> tuple[Float32, Float32, Bool, Bool]:
+        rows, lots = _draw(sweep.xyz)
+        xyz = sweep.xyz.take(rows[np.argsort(lots)[:count]], 0)
+        return xyz, sweep.ground.flatten(np.eye(4), xyz), *read_pattern(xyz, sweep.xyz)
+
+    index, drawn = side_by_side(lambda: index_of(sweep), draw)
+    return Probes(*drawn, index)
+
+
 def distance_m(first: Float64, second: Float64) -> float:
     """Return how far apart two slides put a point at the lever's end, at most."""
     apart = first - second
@@ -94,24 +119,23 @@ class ScanMatcher:
     """Probes spread over the newest of two or three sweeps, whose poses are roughly right."""
 
     def __init__(
-        self, window: Window, probes: int = _MATCHES, indices: Sequence[Pillars] = (), movers: KnownMovers = NO_MOVERS
+        self, window: Window, probes: Probes, indices: Sequence[Pillars] = (), movers: KnownMovers = NO_MOVERS
     ) -> None:
-        """`indices` are the sweeps' `index_of`, if those are at hand."""
+        """`probes` are the newest sweep's, and `indices` the earlier ones' `index_of`, if those are at hand."""
         self._newest = newest = window[0]
-        own, *others = indices or [index_of(sweep) for sweep in window]
+        others = indices or [index_of(sweep) for sweep in window[1:]]
         self._interval_s = abs(newest.stamp_ns - window[1].stamp_ns) / 1e9
         self._earlier = [
             _Earlier(index, sweep.ground, invert(sweep.odom_from_level) @ newest.odom_from_level)
             for sweep, index in zip(window[1:], others, strict=True)
         ]
-        rows, lots = _draw(newest.xyz)
-        self._probes = newest.xyz.take(rows[np.argsort(lots)[:probes]], 0)
-        self._flat = newest.ground.flatten(np.eye(4), self._probes)
-        self._own = _surroundings(self._probes, self._flat, own)
+        self._probes = probes.xyz
+        self._flat = probes.flat
+        self._is_upright = probes.is_upright
+        self._own = _surroundings(probes.xyz, probes.flat, probes.index)
         self._weights = np.where(movers.contain(newest, self._probes), np.float32(_MOVER_WEIGHT), np.float32(1))
-        self._is_upright, is_grazed = read_pattern(self._probes, newest.xyz)
         self._is_column = self._own[:, XX] + self._own[:, YY] < _COLUMN_M**2
-        self._weights[self._is_column & is_grazed] = 0
+        self._weights[self._is_column & probes.is_grazed] = 0
         self._found: dict[tuple[int, bytes, int], Float32] = {}
 
     def fit(self, start: Float64, is_near: bool = False) -> Fit:
@@ -164,16 +188,18 @@ class ScanMatcher:
         half = int(min(_SEARCH_SPEED_M_S * self._interval_s, _SEARCH_REACH_M) / _SEARCH_STEP_M)
         spaced = self._probes[first_in_voxels(self._probes, 2 * _SPACING_M)[: _MATCHES // 3]]
         even = np.ones(len(index.points), np.float32)
-        votes = agreement(ground.flatten(from_newest, spaced), index, 0, even, 0.0, 0.0, _SEARCH_STEP_M, half)
-        peaks = np.argwhere(votes == maximum_filter(votes, 3))
-        peaks = peaks[np.argsort(-votes[tuple(peaks.T)], kind="stable")[:count]]
-        shifts = [slide_of(x, y, 0.0) for x, y in (peaks - half) * _SEARCH_STEP_M @ from_newest[:2, :2]]
+
+        def vote() -> Float32:
+            return agreement(ground.flatten(from_newest, spaced), index, 0, even, 0.0, 0.0, _SEARCH_STEP_M, half)
 
         def overlap(turn: Float64) -> float:
             voters = ground.flatten(from_newest @ turn, spaced[: _MATCHES // 12])
             return float(agreement(voters, index, 0, even, 0.0, 0.0, _SEARCH_STEP_M, 0)[0, 0])
 
-        return [*shifts, max((slide_of(0.0, 0.0, yaw) for yaw in _SEARCH_TURNS), key=overlap)]
+        votes, turn = side_by_side(vote, lambda: max((slide_of(0.0, 0.0, yaw) for yaw in _SEARCH_TURNS), key=overlap))
+        peaks = np.argwhere(votes == maximum_filter(votes, 3))
+        peaks = peaks[np.argsort(-votes[tuple(peaks.T)], kind="stable")[:count]]
+        return [*(slide_of(x, y, 0.0) for x, y in (peaks - half) * _SEARCH_STEP_M @ from_newest[:2, :2]), turn]
 
     @cached_property
     def _ballot(self) -> Ballot:

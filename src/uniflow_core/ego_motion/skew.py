@@ -12,7 +12,7 @@ from enum import Enum
 import numpy as np
 
 from uniflow_core.common.arrays import Float64
-from uniflow_core.ego_motion.scan_matching import LEVER_M, ScanMatcher
+from uniflow_core.ego_motion.scan_matching import LEVER_M, ScanMatcher, probes_of
 from uniflow_core.ego_motion.source import EgoMotion
 from uniflow_core.preprocess.deskew import ScanMotion
 from uniflow_core.preprocess.prepared import Window
@@ -120,4 +120,4 @@ def _fit(pair: Window) -> float:
     """Return how many probes lie on the earlier sweep at the best pose."""
     if not all(len(sweep.xyz) for sweep in pair):
         return 0.0
-    return float(np.trace(ScanMatcher(pair, _PROBES).fit(np.eye(4)).support))
+    return float(np.trace(ScanMatcher(pair, probes_of(pair[0], _PROBES)).fit(np.eye(4)).support))

@@ -7,7 +7,7 @@ import numpy as np
 
 from uniflow_core.common.types import Sweep, SweepSource
 from uniflow_core.ego_motion.known_movers import NO_MOVERS
-from uniflow_core.ego_motion.scan_matching import ScanMatcher
+from uniflow_core.ego_motion.scan_matching import ScanMatcher, probes_of
 from uniflow_core.models.flow_model import NO_OBJECT, FlowModel, Motion
 from uniflow_core.ops.se3 import make_pose
 from uniflow_core.pipeline.point_flow import point_flow
@@ -35,7 +35,7 @@ def run_rare_stages(sweep: PreparedSweep, model: FlowModel) -> None:
     if sweep.is_planar:
         NO_MOVERS.contain(sweep, sweep.xyz)
     else:
-        matcher = ScanMatcher([sweep, sweep])
+        matcher = ScanMatcher([sweep, sweep], probes_of(sweep))
         matcher.weigh(*(matcher.fit(start) for start in matcher.search(1)))
     tracker = Tracker()
     ahead = replace(_at(sweep, 10), odom_from_level=make_pose((1, 0, 0), (0, 0, 0, 1)))

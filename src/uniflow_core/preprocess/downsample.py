@@ -18,18 +18,22 @@ _MAX_HEIGHT_M = 50.0  # Points further above or below the ground are not traffic
 _COUNT = 3  # The column after a voxel's sums of x, y and z.
 
 
-def select_points(xyz: Float32, height_m: Float32, range_m: float, downsample: bool) -> tuple[Float32, Int32]:
-    """Return the kept points, or their voxels' centroids, and for each given point its row, UNUSED or GROUND."""
-    rows, kept = _classify(xyz.ravel(), height_m, float(range_m))
+def classify_points(xyz: Float32, height_m: Float32, range_m: float) -> tuple[Int32, Int32]:
+    """Return UNUSED, GROUND or 0 for each point, and the points that have 0: those that are kept."""
+    return _classify(xyz.ravel(), height_m, float(range_m))
+
+
+def select_points(xyz: Float32, rows: Int32, kept: Int32, downsample: bool) -> Float32:
+    """Given `classify_points`, return the kept points or their voxels' centroids, and write those points' rows."""
     if not downsample:
         rows[kept] = np.arange(len(kept))
-        return xyz.take(kept, 0), rows
-    return _reduce(xyz, kept, *_places(xyz.ravel(), kept), rows), rows
+        return xyz.take(kept, 0)
+    return _reduce(xyz, kept, *_places(xyz.ravel(), kept), rows)
 
 
 @serial
 def _classify(coordinates: Float32, height_m: Float32, range_m: float) -> tuple[Int32, Int32]:
-    """Return UNUSED, GROUND or 0 for each point, given as x, y, z, x, y, z and so on; and the points that have 0."""
+    """Points are given as x, y, z, x, y, z and so on: a known stride lets the loop vectorise."""
     rows, kept, count = np.empty(len(height_m), np.int32), np.empty(len(height_m) + 1, np.int32), 0
     for i in range(len(rows)):
         x, y = coordinates[unsigned(3 * i)], coordinates[unsigned(3 * i + 1)]

@@ -7,10 +7,11 @@ a patch, and a patch is solid if it holds more returns than a group of reflectio
 import math
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from uniflow_core.common.arrays import Bool, Float32, Int32
-from uniflow_core.common.jit import inline, serial, single, unsigned
+from uniflow_core.common.jit import inline, plain, prange, serial, single, threaded, unsigned
 
 HALF_WIDTH_M = 128
 CELLS = 2 * HALF_WIDTH_M
@@ -85,8 +86,8 @@ def cells_of(xyz: Float32) -> Int32:
 
 def find_floors(xyz: Float32) -> Floors:
     """Return the floors among (N, 3) points in a z-up frame, ignoring those that are not finite or off the grid."""
-    cell, starts, rows, heights_mm = _group_by_cell(xyz, cells_of(xyz))
-    (x_m, y_m, z_m), returns, is_upright = _floors(xyz, starts, rows, heights_mm)
+    parts = min(numba.get_num_threads(), 2)  # Each needs a table of all the cells, so a third would gain nothing.
+    cell, starts, (x_m, y_m, z_m), returns, is_upright = _floors(np.ascontiguousarray(xyz), parts)
     share = (returns / np.diff(starts)).astype(np.float32)
     return Floors(cell, x_m, y_m, z_m, returns, share, _support(x_m, y_m, returns, _openness(returns)), is_upright)
 
@@ -159,30 +160,67 @@ def _cells_of(coordinates: Float32) -> Int32:
     return cells
 
 
+@threaded
+def _floors(xyz: Float32, parts: int) -> tuple[Int32, Int32, Float32, Int32, Bool]:
+    """Return the occupied cells, where each one's run of points starts, and what `_describe_runs` finds there.
+
+    The points are sorted by cell, in one or two parts, and keep their order within a cell either way.
+    """
+    size = -(-len(xyz) // parts)
+    cells, ranks = np.empty(len(xyz), np.int32), np.empty(len(xyz), np.int32)
+    places = np.empty((parts, _OUTSIDE + 1), np.int32)
+    for part in prange(parts):
+        own = slice(plain(part) * size, (plain(part) + 1) * size)
+        _count_by_cell(xyz[own], cells[own], ranks[own], places[part])
+    occupied, starts = _start_runs(places)
+    rows, heights_mm = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.int32)
+    for part in prange(parts):
+        first = plain(part) * size
+        _fill_runs(xyz, first, cells[first : first + size], ranks[first : first + size], places[part], rows, heights_mm)
+    runs = len(occupied)
+    lowest, returns, is_upright = np.empty((3, runs), np.float32), np.empty(runs, np.int32), np.empty(runs, np.bool_)
+    for part in prange(parts):
+        span = plain(part) * runs // parts, (plain(part) + 1) * runs // parts
+        _describe_runs(xyz, starts, rows, heights_mm, span, lowest, returns, is_upright)
+    return occupied, starts, lowest, returns, is_upright
+
+
 @serial
-def _group_by_cell(xyz: Float32, cells: Int32) -> tuple[Int32, Int32, Int32, Int32]:
-    """Return the occupied cells and where each one's run starts, then the points' rows and heights in those runs."""
-    places, ranks = np.zeros(_OUTSIDE + 1, np.int32), np.empty(len(cells), np.int32)
-    for i in range(len(cells)):
-        rank = places[unsigned(cells[i])]
-        ranks[i] = rank
-        places[unsigned(cells[i])] = rank + 1
+def _count_by_cell(xyz: Float32, cells: Int32, ranks: Int32, counts: Int32) -> None:
+    """Write each point's cell and its rank there, and each cell's count."""
+    counts[:] = 0
+    for i, cell in enumerate(_cells_of(xyz.ravel())):
+        rank = counts[unsigned(cell)]
+        cells[i], ranks[i] = cell, rank
+        counts[unsigned(cell)] = rank + 1
+
+
+@serial
+def _start_runs(places: Int32) -> tuple[Int32, Int32]:
+    """Return the occupied cells and where their runs start. Each part's counts become where its share starts."""
     occupied, starts = np.empty(_OUTSIDE + 1, np.int32), np.empty(_OUTSIDE + 1, np.int32)
+    first, last = places[0], places[-1]
     count = total = 0
     for cell in range(_OUTSIDE):
-        size = places[cell]
-        if size > 0:
-            occupied[unsigned(count)], starts[unsigned(count)], places[cell] = cell, total, total
+        if first[cell] | last[cell]:
+            occupied[unsigned(count)], starts[unsigned(count)] = cell, total
             count += 1
-            total += size
+            for part in range(len(places)):
+                places[part, cell], total = total, total + places[part, cell]
     starts[count] = total
-    rows, heights_mm = np.empty(total, np.int32), np.empty(total, np.int32)
+    return occupied[:count], starts[: count + 1]
+
+
+@serial
+def _fill_runs(
+    xyz: Float32, first: int, cells: Int32, ranks: Int32, places: Int32, rows: Int32, heights_mm: Int32
+) -> None:
+    """Write the rows and heights of a part's points, which start at `first`, into their runs."""
     for i in range(len(cells)):
         if cells[i] != _OUTSIDE:
             place = unsigned(places[unsigned(cells[i])] + ranks[i])
-            rows[place] = i
-            heights_mm[place] = int(xyz[i, 2] * single(_MM_PER_M))
-    return occupied[:count], starts[: count + 1], rows, heights_mm
+            rows[place] = first + i
+            heights_mm[place] = int(xyz[unsigned(first + i), 2] * single(_MM_PER_M))
 
 
 @inline
@@ -251,11 +289,18 @@ def _has_rise(xyz: Float32, rows: Int32, heights_mm: Int32, start: int, end: int
 
 
 @serial
-def _floors(xyz: Float32, starts: Int32, rows: Int32, heights_mm: Int32) -> tuple[Float32, Int32, Bool]:
-    """Return each run's floor: (3, M) coordinates of its lowest point, `Floors.returns` and `Floors.is_upright`."""
-    runs = len(starts) - 1
-    lowest, returns, is_upright = np.empty((3, runs), np.float32), np.empty(runs, np.int32), np.empty(runs, np.bool_)
-    for run in range(runs):
+def _describe_runs(
+    xyz: Float32,
+    starts: Int32,
+    rows: Int32,
+    heights_mm: Int32,
+    span: tuple[int, int],
+    lowest: Float32,
+    returns: Int32,
+    is_upright: Bool,
+) -> None:
+    """Write some runs' floors: (3, M) coordinates of the lowest point, `Floors.returns` and `Floors.is_upright`."""
+    for run in range(span[0], span[1]):
         start, end = starts[run], starts[run + 1]
         bottom_mm, count = _floor_layer(heights_mm, start, end)
         foot = start
@@ -265,7 +310,6 @@ def _floors(xyz: Float32, starts: Int32, rows: Int32, heights_mm: Int32) -> tupl
             lowest[axis, run] = xyz[unsigned(rows[foot]), axis]
         returns[run] = count
         is_upright[run] = count < end - start and _has_rise(xyz, rows, heights_mm, start, end, foot)
-    return lowest, returns, is_upright
 
 
 @inline

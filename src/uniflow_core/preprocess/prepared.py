@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from uniflow_core.common.arrays import Bool, Float32, Float64, Int32
+from uniflow_core.common.side_by_side import side_by_side
 from uniflow_core.ops.se3 import invert
-from uniflow_core.preprocess.downsample import GROUND, UNUSED, select_points
+from uniflow_core.preprocess.downsample import GROUND, UNUSED, classify_points, select_points
 from uniflow_core.preprocess.ground import GroundSurface
 from uniflow_core.preprocess.scan_image import Outline
 from uniflow_core.preprocess.sites import MAX_APART_M, find_sites, fit_ground_at, ranges_m
@@ -127,20 +129,24 @@ def prepare_sweep(
     if len(sites_m) > 1:
         height_m[~(ranges_m(sites_m, cloud.xyz).min(0) < range_m)] = np.nan
         range_m += 2 * MAX_APART_M
-    xyz, rows = select_points(cloud.xyz, height_m, range_m, spec.downsample)
+    rows, kept = classify_points(cloud.xyz, height_m, range_m)
+    select = partial(select_points, cloud.xyz, rows, kept, spec.downsample)
+    if spec.visibility:
+        xyz, images = side_by_side(select, partial(_range_images, cloud, rows == GROUND, ground))
+    else:
+        xyz, images = select(), ()
     if len(xyz) < _MIN_POINTS and np.count_nonzero(rows != UNUSED) < _MIN_POINTS:
         xyz = xyz[:0]
         rows = np.full_like(rows, UNUSED)
-    images = _range_images(cloud, rows, ground) if spec.visibility else ()
     return PreparedSweep(cloud, ground, xyz, rows, odom_from_level, images)
 
 
-def _range_images(cloud: LevelCloud, rows: Int32, ground: GroundSurface) -> tuple[RangeImage, ...]:
+def _range_images(cloud: LevelCloud, is_ground: Bool, ground: GroundSurface) -> tuple[RangeImage, ...]:
     images = []
     start = 0
     for (size, _), origin_m in zip(cloud.parts, cloud.viewpoints_m, strict=True):
         own = slice(start, start + size)
-        images.append(range_image(cloud.xyz[own], rows[own] == GROUND, origin_m, ground))
+        images.append(range_image(cloud.xyz[own], is_ground[own], origin_m, ground))
         start += size
     return tuple(images)
 

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from uniflow_core.models.lite.matching import own_neighbourhoods
 from uniflow_core.ops import neighbours, se3
 from uniflow_core.ops.pillars import make_pillars
-from uniflow_core.preprocess.downsample import GROUND, UNUSED, select_points
+from uniflow_core.preprocess.downsample import GROUND, UNUSED, classify_points, select_points
 
 
 def test_poses_agree_with_scipy():
@@ -43,7 +43,8 @@ def test_each_voxel_becomes_its_points_centroid():
     voxels = rng.integers(-12, 12, (20_000, 3)) + rng.choice([0, 400, -1200], (20_000, 1)) * (1, 1, 0)
     xyz = (0.1 * (voxels + rng.uniform(0.05, 0.95, voxels.shape))).astype(np.float32)
     xyz[::50] = np.nan
-    centroids, rows = select_points(xyz, xyz[:, 2] + 1, 100.0, True)
+    rows, kept = classify_points(xyz, xyz[:, 2] + 1, 100.0)
+    centroids = select_points(xyz, rows, kept, True)
     is_used = np.hypot(xyz[:, 0], xyz[:, 1]) < 100
     np.testing.assert_array_equal(rows == UNUSED, ~is_used)
     np.testing.assert_array_equal(rows == GROUND, is_used & (xyz[:, 2] + 1 < 0.25))

@@ -14,6 +14,7 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Bool, Float32, Float64, Int32
 from uniflow_core.common.jit import serial, single, unsigned
+from uniflow_core.common.side_by_side import side_by_side
 from uniflow_core.models.flow_model import NO_OBJECT, FlowModel, Forecast, Motion
 from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.prepared import PreparedSweep, Window
@@ -60,9 +61,8 @@ class Focus:
         sweep, last = window[0], self._last
         grid_from_level = _flat(last.grid_from_odom @ sweep.odom_from_level) if last else np.eye(4)
         grid_from_odom = grid_from_level @ invert(sweep.odom_from_level)
-        tiles = [_tiles(grid_from_odom @ each.odom_from_level, each.xyz.ravel()) for each in window]
         own = [ignored(each) for each in window[:2]]
-        points, change = _survey(window, tiles, own)
+        tiles, points, change = _survey(window, grid_from_odom, own)
         occupied = np.flatnonzero((points > 0) | (change > 0))
         x_m, y_m = _offsets_m(occupied, grid_from_level)
         change[occupied] *= np.clip(np.hypot(x_m, y_m) / _SPARSE_M, 1, _MAX_WEIGHT)
@@ -115,21 +115,29 @@ def _flat(pose: Float64) -> Float64:
     return flat
 
 
-def _survey(window: Window, tiles: list[Int32], ignored: list[Array]) -> tuple[Float32, Float32]:
-    """Return how many of the newest points each tile holds, and its surprise at what has come and gone."""
+def _survey(window: Window, grid_from_odom: Float64, ignored: list[Array]) -> tuple[list[Int32], Float32, Float32]:
+    """Return each sweep's tiles, the newest points' count in each tile, and its surprise at what has come and gone."""
 
     def seen_by(seer: PreparedSweep, seen: PreparedSweep, hidden: float = 0.0) -> Float32:
         return surprise(seer.images, invert(seer.odom_from_level) @ seen.odom_from_level, seen.xyz, hidden)
 
-    come, gone = seen_by(window[1], window[0], _UNCOVERED), seen_by(window[0], window[1])
-    if len(window) > 2:  # Slow things show only over a longer time.
-        np.maximum(come, seen_by(window[-1], window[0]), out=come)
+    def find_come() -> Float32:
+        come = seen_by(window[1], window[0], _UNCOVERED)
+        if len(window) > 2:  # Slow things show only over a longer time.
+            np.maximum(come, seen_by(window[-1], window[0]), out=come)
+        return come
+
+    def find_gone() -> tuple[list[Int32], Float32]:
+        tiles = [_tiles(grid_from_odom @ each.odom_from_level, each.xyz.ravel()) for each in window]
+        return tiles, seen_by(window[0], window[1])
+
+    come, (tiles, gone) = side_by_side(find_come, find_gone)
     come[ignored[0]] = gone[ignored[1]] = 0
     points, change = np.zeros((2, _TILES), np.float32)
     _tally(tiles[0], np.ones_like(come), points)
     _tally(tiles[0], come, change)
     _tally(tiles[1], gone, change)
-    return points, change
+    return tiles, points, change
 
 
 def _offsets_m(tiles: Array, grid_from_level: Float64) -> tuple[Float64, Float64]:
