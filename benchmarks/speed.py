@@ -6,8 +6,8 @@ Each BAG has one cloud topic, and TF from `odom`. Needs `pip install pypatchwork
 every core that it can use, and each one's round with the best median counts. KISS-ICP has 1 m voxels and does not
 deskew. Run it once beforehand, or the peak memory will be the compiler's.
 
-A made-up street is then timed as it is, with 300 walkers, and with so many small movers that the model measures its
-limit of 512.
+A made-up street is then timed as it is and with 300 walkers, and an open square with 900 small movers, which fill the
+model's limit of 512 objects. If a scene used only about one core, the system kept both threads on one: run it again.
 
 Each method has a process of its own: KISS-ICP's first instance, which would be ours, limits the threads of all others.
 """
@@ -60,27 +60,31 @@ def read(path: Path) -> Iterator[Sweep]:
             yield Sweep(cloud.columns("x", "y", "z"), cloud.stamp_ns, pose, mount)
 
 
-def crowd(count: int, size_m: tuple[float, float, float]) -> list[Box]:
-    """Return movers that walk both ways along the street, in lanes, and never touch."""
+def crowd(count: int, size_m: tuple[float, float, float], lanes_m: list[float], length_m: float) -> list[Box]:
+    """Return movers that walk both ways along x, in lanes, and never touch."""
     rng = np.random.default_rng(0)
-    lanes_m = [y for y in np.arange(-12, 12.1, 1.2) if all(abs(y - box[1]) > 1.3 for box in STREET) and abs(y) > 1]
     speeds_m_s = rng.uniform(1, 1.8, len(lanes_m)) * (-1) ** np.arange(len(lanes_m))
     rows = -(-count // len(lanes_m))
     places = (divmod(number, len(lanes_m)) for number in range(count))
     return [
-        (90 * ((row + rng.uniform(0, 0.3)) / rows - 0.5), lanes_m[lane], size_m, speeds_m_s[lane])
+        (length_m * ((row + rng.uniform(0, 0.3)) / rows - 0.5), lanes_m[lane], size_m, speeds_m_s[lane])
         for row, lane in places
     ]
 
 
-SCENES = {"a street": [], "300 walkers": crowd(300, (0.4, 0.5, 1.7)), "512 objects": crowd(1200, (0.15, 0.15, 1.0))}
+FREE_LANES_M = [y for y in np.arange(-12, 12.1, 1.2) if all(abs(y - box[1]) > 1.3 for box in STREET) and abs(y) > 1]
+SCENES = {
+    "a street": STREET,
+    "300 walkers": [*STREET, *crowd(300, (0.4, 0.5, 1.7), FREE_LANES_M, 90)],
+    "512 objects": crowd(900, (0.3, 0.3, 0.7), [*range(-29, 30, 2)], 60),
+}
 
 
 @cache
 def made_up(scene: str) -> list[Sweep]:
     """Return sweeps of about 120,000 points from a sensor that stands."""
     rng = np.random.default_rng(0)
-    clouds = (scan([*STREET, *SCENES[scene]], number / 10, rng, 2000) for number in range(CROWD_SWEEPS))
+    clouds = (scan(SCENES[scene], number / 10, rng, 2000) for number in range(CROWD_SWEEPS))
     return [Sweep(xyz, number * 10**8, np.eye(4)) for number, xyz in enumerate(clouds)]
 
 
@@ -126,22 +130,23 @@ def play(start: Callable[[], Series], bag: Path, sweeps: int) -> Round:
     return Round(1e3 * np.array(seconds[1:]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
-def play_scene(model: str | None, scene: str) -> tuple[float, int]:
-    """Return the median milliseconds once the tracks have begun, and the number of objects at the end."""
-    seconds = []
-    for call in map(ours(model, True), made_up(scene)):
+def play_scene(model: str | None, scene: str) -> tuple[float, int, float]:
+    """Return the median milliseconds once the tracks have begun, the objects at the end, and the busy cores."""
+    calls = list(map(ours(model, True), made_up(scene)))
+    seconds, start_cpu_s = [], time.process_time()
+    for call in calls:
         before = time.perf_counter()
         flow = call()
         seconds.append(time.perf_counter() - before)
-    return 1e3 * np.median(seconds[3:]), len(flow.objects)
+    return 1e3 * np.median(seconds[3:]), len(flow.objects), (time.process_time() - start_cpu_s) / sum(seconds)
 
 
-def report_scenes(rounds: dict[str, list[tuple[float, int]]], first_bag_ms: float) -> None:
-    print(f"\n{'':18}median, ms  over the street's  over the first bag's  objects")
-    street_ms, _ = min(rounds["a street"])
+def report_scenes(rounds: dict[str, list[tuple[float, int, float]]], first_bag_ms: float) -> None:
+    print(f"\n{'':18}median, ms  over the street's  over the first bag's  objects  cores")
+    street_ms, *_ = min(rounds["a street"])
     for scene, own in rounds.items():
-        median, objects = min(own)
-        print(f"{scene:18}{median:10.1f}{median / street_ms:19.2f}{median / first_bag_ms:22.2f}{objects:9}")
+        median, objects, cores = min(own)
+        print(f"{scene:18}{median:10.1f}{median / street_ms:19.2f}{median / first_bag_ms:22.2f}{objects:9}{cores:7.1f}")
 
 
 def report(rounds: dict[str, list[Round]]) -> None:
@@ -179,7 +184,7 @@ def main() -> None:
             print(f"\n{bag}")
             report(rounds)
             with_poses_ms.append(min(np.median(each.times_ms) for each in rounds["ours, with poses"]))
-        scenes: dict[str, list[tuple[float, int]]] = {scene: [] for scene in SCENES}
+        scenes: dict[str, list[tuple[float, int, float]]] = {scene: [] for scene in SCENES}
         for scene in [*SCENES] * options.rounds:
             scenes[scene].append(processes["ours, with poses"].submit(play_scene, options.model, scene).result())
         report_scenes(scenes, with_poses_ms[0])
