@@ -85,7 +85,7 @@ class IcpSource:
         stood = self._odom_from_lidar @ invert(sweep.level_from_lidar)
         self._was_standing = distance_m(invert(pose) @ stood, np.eye(4)) < _STANDING_M
         self._twist = twist_of(invert(self._odom_from_lidar) @ (pose @ sweep.level_from_lidar)) / interval_s
-        self._remember(replace(sweep, odom_from_level=pose), probes.index)
+        self._remember(replace(sweep, odom_from_level=pose), probes.pillars)
         weakest, strongest = np.linalg.eigvalsh(fit.support)
         is_lost = weakest < max(NOISE_SHARE * strongest, _MIN_SUPPORT)
         return EgoMotion(pose, self._motion, fit.support, bool(is_lost))

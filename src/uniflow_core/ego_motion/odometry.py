@@ -134,7 +134,7 @@ class OdometrySource:
             has_searched = False
         else:
             probes = probes_of(sweep, _PROBES)
-            now = now._replace(pillars=probes.index)
+            now = now._replace(pillars=probes.pillars)
             matcher = ScanMatcher([sweep, last.sweep], probes, [last.pillars or index_of(last.sweep)], movers)
             may_search = is_rested or step.is_sudden or bool(last.contradiction)
             fit, has_searched = _match(matcher, now, last, step, interval_s, may_search)

@@ -82,7 +82,7 @@ class Probes(NamedTuple):
     """With the height above the ground in place of z."""
     is_upright: Bool
     is_grazed: Bool
-    index: Pillars
+    pillars: Pillars
     """The whole sweep's `index_of`."""
 
 
@@ -132,7 +132,7 @@ class ScanMatcher:
         self._probes = probes.xyz
         self._flat = probes.flat
         self._is_upright = probes.is_upright
-        self._own = _surroundings(probes.xyz, probes.flat, probes.index)
+        self._own = _surroundings(probes.xyz, probes.flat, probes.pillars)
         self._weights = np.where(movers.contain(newest, self._probes), np.float32(_MOVER_WEIGHT), np.float32(1))
         self._is_column = self._own[:, XX] + self._own[:, YY] < _COLUMN_M**2
         self._weights[self._is_column & probes.is_grazed] = 0

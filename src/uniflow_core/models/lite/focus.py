@@ -131,7 +131,8 @@ def _survey(window: Window, grid_from_odom: Float64, ignored: list[Array]) -> tu
         tiles = [_tiles(grid_from_odom @ each.odom_from_level, each.xyz.ravel()) for each in window]
         return tiles, seen_by(window[0], window[1])
 
-    come, (tiles, gone) = side_by_side(find_come, find_gone)
+    come, tiles_and_gone = side_by_side(find_come, find_gone)
+    tiles, gone = tiles_and_gone
     come[ignored[0]] = gone[ignored[1]] = 0
     points, change = np.zeros((2, _TILES), np.float32)
     _tally(tiles[0], np.ones_like(come), points)
