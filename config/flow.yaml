@@ -2,6 +2,7 @@
 /**:
   ros__parameters:
     cloud_topics: [points]
+    scan_topics: ""
     input_reliability: best_effort
     publish_tf: false
     ego_motion: auto
@@ -10,6 +11,7 @@
     base_frame: base_link
     tf_timeout_s: 0.5
     min_confidence: 0.0
+    scan_frame: ""
     sync_window_s: 0.06
     sync_timeout_s: 0.3
     robot_radius_m: 0.25
@@ -27,4 +29,5 @@
     range_m: 0.0
     moving_speed_m_s: 0.5
     min_range_m: 0.5
+    min_scan_range_m: 0.1
     max_gap_s: 0.5

@@ -18,6 +18,7 @@ PROFILE = OLD_PROFILE if os.environ.get("ROS_DISTRO", "jazzy") in ("humble", "ir
 VIEWED = ("points", "moving", "markers", "odometry", "predicted_occupancy")
 ARGUMENTS = (
     ("points", "points", "The LiDAR's PointCloud2 topic."),
+    ("scan", "", "A planar scanner's LaserScan topic, or several with commas, to read in place of points."),
     ("tf", "/tf", "The transforms' topic. The static ones' has `_static` after it."),
     ("params_file", str(CONFIG / "flow.yaml"), "The node's parameters."),
     ("namespace", "", "The node's namespace."),
@@ -55,7 +56,7 @@ def processes(context: LaunchContext) -> list[Action]:
         executable="flow_node",
         name="flow_node",
         namespace=LaunchConfiguration("namespace"),
-        parameters=parameters,
+        parameters=[*parameters, *([{"scan_topics": given["scan"]}] if given["scan"] else [])],
         remappings=[("points", given["points"]), *transforms],
         on_exit=Shutdown() if bag else None,  # Or the bag would loop for ever, with no node to hear it.
         **shared,

@@ -4,12 +4,13 @@ from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from geometry_msgs.msg import Point, Pose, Quaternion, Transform, TransformStamped, Twist, Vector3
 from nav_msgs.msg import MapMetaData, OccupancyGrid, Odometry
-from sensor_msgs.msg import PointCloud2, PointField
+from sensor_msgs.msg import LaserScan, PointCloud2, PointField
 from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
 
 from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.io.cloud import Cloud
+from uniflow_core.io.laser_scan import ScanCloud
 from uniflow_core.io.results import StampedOccupancy, StampedOdometry
 from uniflow_core.ops.se3 import quaternion_of
 from uniflow_core.tracking.objects import CENTRE, ORIENTATION, SIZE, vectors
@@ -29,6 +30,16 @@ def cloud_message(cloud: Cloud) -> PointCloud2:
         is_dense=cloud.is_dense,
     )
     message.data.frombytes(cloud.data.data)  # Setting it would copy it twice more, or check it byte by byte.
+    return message
+
+
+def scan_message(cloud: ScanCloud) -> LaserScan:
+    """Return a scan as a message."""
+    fields = cloud.scan._asdict()
+    ranges, intensities = fields.pop("ranges"), fields.pop("intensities")
+    message = LaserScan(header=header_message(cloud.stamp_ns, cloud.frame_id), **fields)
+    message.ranges.frombytes(ranges.tobytes())
+    message.intensities.frombytes(intensities.tobytes())
     return message
 
 

@@ -18,7 +18,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
-from sensor_msgs.msg import PointCloud2
+from sensor_msgs.msg import LaserScan, PointCloud2
 from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 
@@ -26,31 +26,34 @@ from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.health.device_check import describe_check
 from uniflow_core.io.cloud import Cloud, stamp_ns
+from uniflow_core.io.laser_scan import ScanCloud
+from uniflow_core.models.planar.model import PLANAR
 from uniflow_core.pipeline.compiling import compiling
 from uniflow_core.stream.dropped import Drop
 from uniflow_core.stream.flow_stream import Annotated, FlowStream
-from uniflow_core.stream.merging import flow_topics
+from uniflow_core.stream.merging import flow_topics, static_scan_topics
 from uniflow_core.stream.rate_monitor import RateMonitor
 from uniflow_core.stream.records import ReceivedCloud
 from uniflow_ros.broadcaster import Broadcaster
 from uniflow_ros.health import Health
 from uniflow_ros.heap import Heap
 from uniflow_ros.inbox import Inbox
-from uniflow_ros.messages import diagnostics_message
+from uniflow_ros.messages import diagnostics_message, scan_message
 from uniflow_ros.outputs import Outputs
 from uniflow_ros.parameter_files import check_parameter_files
 from uniflow_ros.parameters import declare_settings, explain_arguments, follow_changes, misspelt_parameters
-from uniflow_ros.qos import advertise, subscribe, unused_overrides
+from uniflow_ros.qos import advertise, is_wanted, subscribe, unused_overrides
 from uniflow_ros.settings import NodeSettings
 from uniflow_ros.signals import endings
 from uniflow_ros.silence import explain_silence
 from uniflow_ros.worker import Worker
 
 _LOG_PERIOD_S = 10.0
+_CLOUD_DEPTH, _SCAN_DEPTH = 5, 20  # Messages. A multi-layer scanner sends up to 16 at once.
 
 
 class FlowNode(Node):  # type: ignore[misc]
-    """PointCloud2 and TF in, every point's velocity out."""
+    """PointCloud2 or LaserScan, and TF, in, every point's velocity out."""
 
     def __init__(self, on_joined: Callable[[Node], None] = lambda _: None) -> None:
         """`on_joined` is called once the node is on the network, before the slow part of its start."""
@@ -68,11 +71,16 @@ class FlowNode(Node):  # type: ignore[misc]
             self.get_logger().warning(line)
         self.get_logger().info("loading the model")
         self._logged_s: dict[str, float] = {}
+        self._scans = settings.scans(sys.argv)
+        inputs = self._scans or settings.cloud_topics
         try:
-            self._topics = [self.resolve_topic_name(topic) for topic in settings.cloud_topics]
+            self._topics = [self.resolve_topic_name(topic) for topic in inputs]
         except Exception as error:  # rclpy has several, and Humble's differ from Jazzy's.
-            raise UniflowError(f"cloud_topics cannot be {settings.cloud_topics}: give ROS topic names") from error
-        outputs = flow_topics(settings.cloud_topics)
+            name = "scan_topics" if self._scans else "cloud_topics"
+            raise UniflowError(f"{name} cannot be {inputs}: give ROS topic names") from error
+        outputs = flow_topics(inputs)
+        if self._scans:
+            settings = settings.model_copy(update={"model": PLANAR})
         self._stream = self._open_stream(settings)
         runtime = self._stream.pipeline.runtime
         for line in describe_check(runtime):
@@ -121,21 +129,25 @@ class FlowNode(Node):  # type: ignore[misc]
         subscribe(self, TFMessage, "/tf_static", on_static, depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         subscribe(self, TFMessage, "/tf", on_moving, depth=100)
         reliability = ReliabilityPolicy[settings.input_reliability.upper()]
+        kind, depth = (LaserScan, _SCAN_DEPTH) if self._scans else (PointCloud2, _CLOUD_DEPTH)
         inputs = [
-            subscribe(self, PointCloud2, topic, self._listener(sensor), depth=5, reliability=reliability)
-            for sensor, topic in enumerate(settings.cloud_topics)
+            subscribe(self, kind, topic, self._listener(sensor), depth=depth, reliability=reliability)
+            for sensor, topic in enumerate(self._scans or settings.cloud_topics)
         ]
+        self._static_scans = [advertise(self, LaserScan, topic) for topic in static_scan_topics(self._scans)]
         self._is_reliable = [each.qos_profile.reliability == ReliabilityPolicy.RELIABLE for each in inputs]
         self.create_service(Trigger, "~/reset", self._on_reset)
         self.create_timer(1.0, self._report, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
-    def _listener(self, sensor: int) -> Callable[[PointCloud2], None]:
-        def on_cloud(message: PointCloud2) -> None:
+    def _listener(self, sensor: int) -> Callable[[PointCloud2 | LaserScan], None]:
+        decode = (ScanCloud if self._scans else Cloud).from_message
+
+        def on_cloud(message: PointCloud2 | LaserScan) -> None:
             self._health.received(sensor)
             if lost := self._rates[sensor].follow(stamp_ns(message.header.stamp)):
                 self._on_loss(sensor, lost)
             try:
-                self._inbox.put(ReceivedCloud(Cloud.from_message(message), sensor, time.monotonic_ns()))
+                self._inbox.put(ReceivedCloud(decode(message), sensor, time.monotonic_ns()))
             except UniflowError as error:
                 self._on_drop(Drop.BAD_MESSAGE, str(error))
 
@@ -189,16 +201,23 @@ class FlowNode(Node):  # type: ignore[misc]
         self._outputs.publish_points(step)
         self._health.published(arrival_s, len(step), step[0].quality)
         try:
+            self._publish_static_scans(step)
             self._outputs.publish_derived(step, self._stream.settings)
         except Exception as error:  # The step is published and counted, and its history is sound.
             self._on_fault("derived", f"publishing the odometry, the objects or the split clouds raised {error!r}")
+
+    def _publish_static_scans(self, step: list[Annotated]) -> None:
+        for each in step:
+            scan, sensor, _ = each.posed.received
+            if isinstance(scan, ScanCloud) and is_wanted(self._static_scans[sensor]):
+                self._static_scans[sensor].publish(scan_message(scan.static(each.flow.states)))
 
     def _report(self) -> None:
         if not self._thread.is_alive():
             raise UniflowError("the worker ended with the error above: restart the node")
         silence = ""
         for sensor in reversed(self._health.silent_sensors()):
-            silence = explain_silence(self, self._topics[sensor], self._is_reliable[sensor])
+            silence = explain_silence(self, self._topics[sensor], self._is_reliable[sensor], bool(self._scans))
             self._warn(f"silence {sensor}", silence)
         name = self.get_fully_qualified_name()
         now = self.get_clock().now().to_msg()

@@ -50,3 +50,8 @@ def test_a_parameter_file_is_found_in_the_home_or_refused(tmp_path):
 def test_the_node_ends_the_launch_only_with_a_bag(tmp_path):
     assert launched_node({}, bag=str(tmp_path))["on_exit"]
     assert launched_node({})["on_exit"] is None  # The real launch fails on an empty list.
+
+
+def test_scans_are_read_only_if_asked_for():
+    assert launched_node({}, scan="/front,/rear")["parameters"][-1] == {"scan_topics": "/front,/rear"}
+    assert len(launched_node({})["parameters"]) == 1

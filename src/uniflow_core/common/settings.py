@@ -12,7 +12,7 @@ Self = TypeVar("Self", bound="EstimatorSettings")
 EgoMotion = Literal["auto", "tf", "icp", "none"]
 
 TUNABLE = (
-    *("moving_speed_m_s", "min_range_m", "max_gap_s", "body_box_m", "min_confidence"),
+    *("moving_speed_m_s", "min_range_m", "min_scan_range_m", "max_gap_s", "body_box_m", "min_confidence"),
     *("tf_timeout_s", "sync_window_s", "sync_timeout_s"),
     *("robot_radius_m", "robot_speed_m_s", "prediction_horizon_s"),
 )
@@ -44,7 +44,8 @@ class EstimatorSettings(BaseModel):
     )
     range_m: float = Field(0.0, ge=0, le=500, description="How far from the sensor to estimate. 0: the model's own.")
     moving_speed_m_s: float = Field(0.5, gt=0, description="Points this fast, or faster, are moving.")
-    min_range_m: float = Field(0.5, gt=0, description="Points nearer than this to the sensor are not estimated.")
+    min_range_m: float = Field(0.5, gt=0, description="Points nearer than this to a 3D LiDAR are not estimated.")
+    min_scan_range_m: float = Field(0.1, gt=0, description="The same for a planar scanner.")
     max_gap_s: float = Field(0.5, ge=0.05, description="A longer gap between two sweeps starts the history afresh.")
     body_box_m: list[float] = Field(
         [0.0] * 6,
@@ -100,6 +101,9 @@ class Settings(EstimatorSettings):
     )
     min_confidence: float = Field(
         0.0, ge=0, le=1, description="Less confident objects, markers and points of `flow/moving` are left out."
+    )
+    scan_frame: str = Field(
+        "", description="The frame id of the layer to use, of a multi-layer scanner. Empty: the first heard."
     )
     sync_window_s: float = Field(
         0.06, gt=0, le=1, description="Sweeps of several LiDARs are joined if their stamps are this close."

@@ -14,6 +14,8 @@ from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.preprocess.scan_image import BIN_RAD, bin_of, dot, length, wrapped
 
 NO_SLIDE = np.zeros(3)
+FREE = np.array([0.5, 0.5, 0.5])
+"""The standard deviations, in metres and radians, of a start that says little."""
 
 _SPACING_M, _MAX_PROBES = 0.15, 160  # A probe stands for this much of the outline, or more where it is long.
 _NOISE_M, _NOISE_SHARE = 0.02, 0.003  # Of a return's distance from its surface: this, plus this share of its range.

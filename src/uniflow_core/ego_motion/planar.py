@@ -8,7 +8,7 @@ import numpy as np
 
 from uniflow_core.common.arrays import Float64
 from uniflow_core.ego_motion.known_movers import KnownMovers
-from uniflow_core.ego_motion.line_matching import NO_SLIDE, LineFit, LineMatcher
+from uniflow_core.ego_motion.line_matching import FREE, NO_SLIDE, LineFit, LineMatcher
 from uniflow_core.ego_motion.scan_matching import NOISE_SHARE, Fit, slide_of
 from uniflow_core.ego_motion.source import EgoMotion, Prediction, is_reference
 from uniflow_core.ops.se3 import invert, pose_of, twist_of
@@ -22,7 +22,6 @@ _LEVER_M = 3.0  # The range at which a turn is measured as a distance: a room's.
 _STANDING_M, _STANDING_M_S = 0.015, 0.02  # At the lever's end: less is scan matching's noise, and odometry's.
 _ODOMETRY_SHARE, _ODOMETRY_M = 0.2, 0.002  # Odometry errs in a step by this share of it, plus this.
 _STEADY_M_S = 0.5  # By how much a robot's speed may differ from the one that was last measured.
-_FREE = np.array([0.5, 0.5, 0.5])  # Metres and radians, where the start says little.
 _GOOD_SHARE, _POOR_SHARE = 0.75, 0.5  # Of the probes. If fewer fit, a free fit is tried, and then other starts.
 _OTHER_STARTS = np.array([[0, 0, 0.15], [0, 0, -0.15], [0, 0, 0.3], [0, 0, -0.3], [0.4, 0, 0], [-0.4, 0, 0]])
 _MIN_SUPPORT = 1.0
@@ -66,7 +65,7 @@ class KeyScans:
         sigmas = (_ODOMETRY_SHARE * step_m + _ODOMETRY_M) / np.array([1, 1, _LEVER_M])
         fit = matcher.judge(NO_SLIDE) if stands else matcher.fit(NO_SLIDE, sigmas, is_near=True)
         if stands or is_doubted or matcher.share(fit) < _GOOD_SHARE:
-            free = _best(matcher, [NO_SLIDE, *map(_vector, steady)], _FREE)
+            free = _best(matcher, [NO_SLIDE, *map(_vector, steady)], FREE)
             if matcher.refutes(free, fit) or (is_doubted and free.score > fit.score + 1):
                 fit = free
         return Fit(slide_of(*fit.slide), fit.support, _NO_HOLDS)
@@ -102,7 +101,7 @@ class PlanarIcpSource:
         matcher = self._keys.matcher(sweep, last, movers)
         standing = _vector(invert(sweep.odom_from_level) @ last.odom_from_level)
         has_stood = self._keys.has_stood(last)
-        sigmas = _FREE if has_stood else _STEADY_M_S * interval_s * np.array([1, 1, 2])
+        sigmas = FREE if has_stood else _STEADY_M_S * interval_s * np.array([1, 1, 2])
         fit = matcher.fit(NO_SLIDE, sigmas, is_near=not has_stood)
         if matcher.share(fit) < _GOOD_SHARE:
             fit = max(fit, _best(matcher, [NO_SLIDE, standing], sigmas), key=lambda each: each.score)
@@ -126,7 +125,7 @@ def _best(matcher: LineMatcher, starts: Sequence[Float64], sigmas: Float64) -> L
     """Fit from some starts, and if the scan then fits poorly, from around them too."""
     best = max((matcher.fit(start, sigmas) for start in starts), key=lambda fit: fit.score)
     for start in _OTHER_STARTS:
-        if matcher.share(best) < _POOR_SHARE and matcher.refutes(other := matcher.fit(start, _FREE), best):
+        if matcher.share(best) < _POOR_SHARE and matcher.refutes(other := matcher.fit(start, FREE), best):
             best = other
     return best
 

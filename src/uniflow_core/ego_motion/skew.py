@@ -12,6 +12,8 @@ from enum import Enum
 import numpy as np
 
 from uniflow_core.common.arrays import Float64
+from uniflow_core.ego_motion.known_movers import NO_MOVERS
+from uniflow_core.ego_motion.line_matching import FREE, NO_SLIDE, LineMatcher
 from uniflow_core.ego_motion.scan_matching import LEVER_M, ScanMatcher, probes_of
 from uniflow_core.ego_motion.source import EgoMotion
 from uniflow_core.preprocess.deskew import ScanMotion
@@ -26,6 +28,12 @@ _CHANCE_SIGMAS = 1.0  # By how many standard deviations of a count two fits of e
 _CLEAR_SIGMAS = 2.0  # What another way must lead by beyond that, summed over the tests.
 _PROBES = 600
 
+SCAN_PAIR_S = 0.4
+"""Long enough for a robot's turn rate to change, and short enough for it to see the same room."""
+_SCAN_TELLING_RAD = 0.025  # Turned during a scan. At a room's range, less is hidden by the noise.
+_SCAN_CHANCE_SIGMAS = 0.2  # The same probes are counted each time, so the counts differ by little.
+_SCAN_HASTE = 8  # A scan's test is cheap, so the waits are this much shorter.
+
 
 class Timing(Enum):
     """When a cloud's points are taken to have been measured."""
@@ -38,6 +46,9 @@ class Timing(Enum):
     AFTER_STAMP = 0.0
     AROUND_STAMP = 0.5
     BEFORE_STAMP = 1.0
+    # A planar scan's, in the order of its rays or against it. Some drivers reverse the array, and do not say so.
+    IN_ORDER = "in_order"
+    REVERSED = "reversed"
 
     @property
     def is_guessed(self) -> bool:
@@ -48,11 +59,15 @@ class Timing(Enum):
         """Return a group, given with its own point times, with those that it is to be deskewed by."""
         if isinstance(self.value, float):
             return group if group.has_times else group.with_guessed_times(period_s, self.value)
+        if self in (Timing.IN_ORDER, Timing.REVERSED):
+            return group.with_ray_times(period_s, self is Timing.REVERSED)
         return group.without_times() if self is Timing.DESKEWED else group
 
 
 class Skew:
     """Follows one series of sweeps."""
+
+    _chance_sigmas = _CHANCE_SIGMAS
 
     def __init__(self) -> None:
         self.timing = Timing.AS_GIVEN
@@ -68,7 +83,11 @@ class Skew:
             return [Timing.AS_GIVEN if self.timing is Timing.DESKEWED else Timing.DESKEWED]
         if not self.timing.is_guessed:
             return [Timing.AROUND_STAMP]
-        return [timing for timing in Timing if timing not in (self.timing, Timing.DESKEWED)]
+        return [
+            timing
+            for timing in Timing
+            if timing is not self.timing and (timing.is_guessed or timing is Timing.AS_GIVEN)
+        ]
 
     def is_due(self, group: SweepGroup, ego: EgoMotion, previous: ScanMotion | None, period_s: float) -> bool:
         """Say whether to test a step, and if so count it as tested."""
@@ -93,11 +112,11 @@ class Skew:
 
     def test(self, pair: Window, rivals: Mapping[Timing, Window]) -> bool:
         """Take the last two sweeps as they were prepared, and in other ways. Say whether the choice has changed."""
-        fits = {timing: _fit(other) for timing, other in rivals.items()}
+        fits = {timing: self._fit(other) for timing, other in rivals.items()}
         best = max(fits, key=fits.__getitem__)
-        own = _fit(pair)
+        own = self._fit(pair)
         lead_sigmas = (fits[best] - own) / math.sqrt(fits[best] + own + 1)
-        self._doubt = max(self._doubt + lead_sigmas - _CHANCE_SIGMAS, 0)
+        self._doubt = max(self._doubt + lead_sigmas - self._chance_sigmas, 0)
         if self._doubt < _CLEAR_SIGMAS:
             return False
         self.timing = best
@@ -105,6 +124,38 @@ class Skew:
         self._doubt = 0.0
         self._next_test_ns = 0
         return True
+
+    def _fit(self, pair: Window) -> float:
+        """Return how many probes lie on the earlier sweep at the best pose."""
+        if not all(len(sweep.xyz) for sweep in pair):
+            return 0.0
+        return float(np.trace(ScanMatcher(pair, probes_of(pair[0], _PROBES)).fit(np.eye(4)).support))
+
+
+class ScanSkew(Skew):
+    """Follows one series of planar scans. Each has few points, so it is tested against one `SCAN_PAIR_S` earlier."""
+
+    _chance_sigmas = _SCAN_CHANCE_SIGMAS
+
+    def rivals(self, group: SweepGroup) -> list[Timing]:
+        other = Timing.DESKEWED if group.has_times else Timing.IN_ORDER
+        return [timing for timing in (Timing.AS_GIVEN, Timing.REVERSED, other) if timing is not self.timing]
+
+    def is_due(self, group: SweepGroup, ego: EgoMotion, previous: ScanMotion | None, period_s: float) -> bool:
+        """Only turning bends a scan enough. Even a steady turn tells, as it carries the scan's ends round the room."""
+        if ego.motion is None or previous is None:
+            return False
+        turn_rad_s = max(math.hypot(*motion.twist[3:]) for motion in (ego.motion, previous))
+        if turn_rad_s * period_s < _SCAN_TELLING_RAD or not (
+            self._doubt or group.primary.stamp_ns >= self._next_test_ns
+        ):
+            return False
+        self._next_test_ns = group.primary.stamp_ns + round(1e9 * self._wait_s / _SCAN_HASTE)
+        self._wait_s = min(2 * self._wait_s, _LONGEST_WAIT_S)
+        return True
+
+    def _fit(self, pair: Window) -> float:
+        return LineMatcher(pair[0], pair[1:], NO_MOVERS).fit(NO_SLIDE, FREE).score
 
 
 def bends_otherwise(motion: ScanMotion, other: ScanMotion, period_s: float) -> bool:
@@ -114,10 +165,3 @@ def bends_otherwise(motion: ScanMotion, other: ScanMotion, period_s: float) -> b
 
 def _speed_m_s(twist: Float64) -> float:
     return math.hypot(*twist[:3]) + LEVER_M * math.hypot(*twist[3:])
-
-
-def _fit(pair: Window) -> float:
-    """Return how many probes lie on the earlier sweep at the best pose."""
-    if not all(len(sweep.xyz) for sweep in pair):
-        return 0.0
-    return float(np.trace(ScanMatcher(pair, probes_of(pair[0], _PROBES)).fit(np.eye(4)).support))

@@ -16,7 +16,7 @@ from uniflow_core.ego_motion.icp import IcpSource
 from uniflow_core.ego_motion.known_movers import NO_MOVERS
 from uniflow_core.ego_motion.odometry import OdometrySource
 from uniflow_core.ego_motion.planar import PlanarIcpSource
-from uniflow_core.ego_motion.skew import Skew, Timing, bends_otherwise
+from uniflow_core.ego_motion.skew import SCAN_PAIR_S, ScanSkew, Skew, Timing, bends_otherwise
 from uniflow_core.ego_motion.source import EgoMotion, EgoMotionSource, Prediction, is_reference
 from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.deskew import ScanMotion, deskew
@@ -77,7 +77,9 @@ class Frontend:
         self.movers = NO_MOVERS
         """Set this after each estimate, so that scan matching leaves them out."""
         self._gravity = Gravity(self._spec.is_planar)
-        self._skew = Skew()
+        self._skew = ScanSkew() if self._spec.is_planar else Skew()
+        self._paired: _Scan | None = None
+        """The earlier planar scan with which the next test of the skew is made."""
         self._source: EgoMotionSource = FixedSource()
         self._last: _Scan | None = None
         """The step that the next one's motion is measured from."""
@@ -100,7 +102,10 @@ class Frontend:
             choices.append(Choice("up", f"({x:g}, {y:g}, {z:g}) in the cloud's frame", "no mount says otherwise"))
         if self._has_sites:
             choices.append(Choice("LiDARs", "each is estimated around itself, where it stands", "they are far apart"))
-        if self._last and self._last.group.has_times and self._skew.has_changed:
+        if self._skew.timing in (Timing.IN_ORDER, Timing.REVERSED):
+            order = "last" if self._skew.timing is Timing.REVERSED else "first"
+            choices.append(Choice("deskewing", f"from the {order} ray on", "the scans fit each other better that way"))
+        elif self._last and self._last.group.has_times and self._skew.has_changed:
             choice = "off" if self._skew.timing is Timing.DESKEWED else "on"
             choices.append(Choice("deskewing", choice, "the sweeps fit each other better that way"))
         return choices
@@ -218,12 +223,25 @@ class Frontend:
 
     def _skew_changes(self, scan: _Scan, last: _Scan) -> bool:
         if self._spec.is_planar:
-            return False
+            return self._deskews and self._scan_skew_changes(scan)
         if not (self._deskews and self._skew.is_due(scan.group, scan.ego, last.ego.motion, self._period_s)):
             return False
         samples = [_one_point_per_row(each) for each in (scan, last)]
         rivals = {timing: [self._sketch(each, timing) for each in samples] for timing in self._skew.rivals(scan.group)}
         return self._skew.test([scan.sweep, last.sweep], rivals)
+
+    def _scan_skew_changes(self, scan: _Scan) -> bool:
+        earlier = self._paired
+        if earlier and scan.sweep.stamp_ns - earlier.sweep.stamp_ns < 1e9 * SCAN_PAIR_S:
+            return False
+        self._paired = scan._replace(group=scan.group.copy())
+        if not (earlier and self._skew.is_due(scan.group, scan.ego, earlier.ego.motion, self._period_s)):
+            return False
+        pairs = {
+            timing: [self._again(each, timing).sweep for each in (scan, earlier)]
+            for timing in (self._skew.timing, *self._skew.rivals(scan.group))
+        }
+        return self._skew.test(pairs.pop(self._skew.timing), pairs)
 
     def _sketch(self, scan: _Scan, timing: Timing) -> PreparedSweep:
         """Deskew a thinned step in another way, for scan matching alone. Its ground stays as it is."""
@@ -251,7 +269,7 @@ class Frontend:
         return group.at_mean_time() if self._source.uses_mean_time else group
 
     def _preprocess(self, group: SweepGroup, level_from_lidar: Float64, prediction: Prediction) -> PreparedSweep:
-        cloud = deskew(group, prediction.motion, level_from_lidar, self.settings)
+        cloud = deskew(group, prediction.motion, level_from_lidar, self.settings, self._spec.is_planar)
         odom_from_level = prediction.odom_from_lidar @ invert(level_from_lidar)
         if self._spec.is_planar:
             return prepare_scans(group, cloud, odom_from_level, self._spec.range_m)

@@ -65,7 +65,7 @@ class MotionStage:
             rows = np.setdiff1d(sweep.rows[unmatched], sweep.rows[~unmatched])
             motion = motion.without(rows[rows >= 0])
         movers = find_movers(sweep, motion, settings.moving_speed_m_s)
-        if not any(settings.body_box_m) and len(own := self._body.find(sweep, other, movers)):
+        if not (sweep.is_planar or any(settings.body_box_m)) and len(own := self._body.find(sweep, other, movers)):
             motion = motion.without(own)
             movers = find_movers(sweep, motion, settings.moving_speed_m_s)
             self._tracker.dismiss(sweep.ground.flatten(np.eye(4), sweep.xyz[own]), movers)

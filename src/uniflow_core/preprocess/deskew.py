@@ -12,6 +12,8 @@ from uniflow_core.preprocess.prepared import LevelCloud, LidarPart
 from uniflow_core.preprocess.sweep_group import Lidar, PointTimes, SweepGroup
 
 _MAX_RANGE_M = 1e4
+_KNOTS = 9  # Evenly spaced poses describe the sensor's path during a scan.
+_SCAN_KNOTS = 3  # A planar scan's path bends little, and its near returns forgive more.
 _JUMP_M, _JUMP_RAD = 0.5, 0.3  # A path this far from a steady one holds a jump of the odometry.
 
 
@@ -34,20 +36,25 @@ class _Mask(NamedTuple):
 
 
 def deskew(
-    group: SweepGroup, motion: ScanMotion | None, level_from_primary: Float64, settings: EstimatorSettings
+    group: SweepGroup,
+    motion: ScanMotion | None,
+    level_from_primary: Float64,
+    settings: EstimatorSettings,
+    is_planar: bool = False,
 ) -> LevelCloud:
     """Move each point by the pose for its time. Missing returns and the robot's own body become NaN."""
     base_from_primary = group.primary.base_from_lidar
     body_box_m = np.array(settings.body_box_m, float).reshape(3, 2)
+    min_range_m = settings.min_scan_range_m if is_planar else settings.min_range_m
     clouds, parts = [], []
     for lidar in group.lidars:
         mount, base_from_lidar = lidar.primary_from_lidar, lidar.sweep.base_from_lidar
         if base_from_lidar is None:
             base_from_lidar = mount if base_from_primary is None else base_from_primary @ mount
         xyz = lidar.sweep.xyz
-        path = _scan_path(lidar, motion.twist if motion else None)
+        knots_s = lidar.times.knots_s(_SCAN_KNOTS if is_planar else _KNOTS)
+        path = _scan_path(lidar, knots_s, motion.twist if motion else None)
         if motion and motion.slip.any():
-            knots_s = lidar.times.knots_s()
             path = np.stack([pose_of(motion.slip * time_s) for time_s in knots_s - knots_s.mean()]) @ path
         path = level_from_primary @ path
         if lidar.viewpoint_m.any():
@@ -55,9 +62,9 @@ def deskew(
             path, base_from_lidar = path @ lidar_from_near, base_from_lidar @ lidar_from_near
         xyz = np.require(xyz, np.float32, ["C", "A", "W", "E"])
         if len(lidar.times.seconds) or any(settings.body_box_m):
-            clouds.append(_move(xyz, path, lidar.times, _Mask(settings.min_range_m, base_from_lidar, body_box_m)))
+            clouds.append(_move(xyz, path, lidar.times, _Mask(min_range_m, base_from_lidar, body_box_m)))
         else:
-            clouds.append(_move_rigidly(xyz.ravel(), path[0].astype(np.float32), settings.min_range_m).reshape(-1, 3))
+            clouds.append(_move_rigidly(xyz.ravel(), path[0].astype(np.float32), min_range_m).reshape(-1, 3))
         parts.append(LidarPart(len(xyz), level_from_primary @ mount))
     joined = clouds[0] if len(clouds) == 1 else np.concatenate(clouds)
     viewpoints_m = group.viewpoints_m() @ level_from_primary[:3, :3].T + level_from_primary[:3, 3]
@@ -72,14 +79,14 @@ def _around(xyz: Array, base_m: Float64) -> tuple[Float64, Float64]:
     return np.where(xyz.any(1, keepdims=True), xyz - lidar_from_near[:3, 3], np.nan), lidar_from_near
 
 
-def _scan_path(lidar: Lidar, twist: Float64 | None) -> Float64:
+def _scan_path(lidar: Lidar, knots_s: Float64, twist: Float64 | None) -> Float64:
     """Return (K, 4, 4) `primary_from_lidar` at the knots: measured where it is known, and steady from there on."""
     if not len(lidar.times.seconds) and not lidar.delay_s:
         return lidar.primary_from_lidar[None]
-    times_s = lidar.times.knots_s() + lidar.delay_s
+    times_s = knots_s + lidar.delay_s
     mount = lidar.primary_from_lidar
     steady = np.stack([(np.eye(4) if twist is None else pose_of(twist * time_s)) @ mount for time_s in times_s])
-    measured = [lidar.source.odom_from_lidar_after(time_s) for time_s in lidar.times.knots_s()]
+    measured = [lidar.source.odom_from_lidar_after(time_s) for time_s in knots_s]
     if lidar.sweep.odom_from_lidar is None or not len(lidar.times.seconds) or all(pose is None for pose in measured):
         return steady
     primary_from_odom = mount @ invert(lidar.sweep.odom_from_lidar)

@@ -8,7 +8,7 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Float32, Float64
 from uniflow_core.common.jit import serial
-from uniflow_core.ops.se3 import invert, transform
+from uniflow_core.ops.se3 import transform
 from uniflow_core.preprocess.downsample import UNUSED
 from uniflow_core.preprocess.ground import GroundSurface
 from uniflow_core.preprocess.ground_cells import CELLS
@@ -33,27 +33,24 @@ class Views(NamedTuple):
     steps_rad: Float64
     ages_s: Float64
     """Without a sign."""
+    viewpoints_m: Array
+    """Each scanner's place on the robot."""
 
     @classmethod
     def of(cls, sweep: PreparedSweep, others: Sequence[PreparedSweep]) -> "Views":
         """Gather some sweeps' images, in their order."""
-        ranges_m, turns, shifts_m, steps_rad, ages_s = [], [], [], [], []
+        rows = []
         for other in others:
             turn, shift_m = turn_and_shift(other, sweep)
-            for image in outline_of(other).images:
-                ranges_m.append(image.ranges_m)
-                turns.append(turn)
-                shifts_m.append(shift_m - image.viewpoint_m)
-                steps_rad.append(image.step_rad)
-                ages_s.append(abs(sweep.stamp_ns - other.stamp_ns) / 1e9)
-        return cls(np.array(ranges_m), np.array(turns), np.array(shifts_m), np.array(steps_rad), np.array(ages_s))
+            age_s = abs(sweep.stamp_ns - other.stamp_ns) / 1e9
+            for viewpoint_m, step_rad, ranges_m, _ in outline_of(other).images:
+                rows.append((ranges_m, turn, shift_m - viewpoint_m, step_rad, age_s, viewpoint_m))
+        return cls(*map(np.array, zip(*rows, strict=True)))
 
 
 def turn_and_shift(target: PreparedSweep, source: PreparedSweep) -> tuple[complex, complex]:
     """Return what takes a place from one sweep's level frame to another's."""
-    (cosine, _, _, x_m), (sine, _, _, y_m) = (invert(target.odom_from_level)[:2] @ source.odom_from_level).tolist()
-    turn = complex(cosine, sine)
-    return turn / (abs(turn) or 1), complex(x_m, y_m)
+    return _turn_and_shift(target.odom_from_level, source.odom_from_level)
 
 
 def outline_of(sweep: PreparedSweep) -> Outline:
@@ -102,6 +99,16 @@ def prepare_scans(group: SweepGroup, cloud: LevelCloud, odom_from_level: Float64
 @lru_cache(maxsize=4)
 def _floor(depth_m: float) -> GroundSurface:
     return GroundSurface(np.full((CELLS + 1, CELLS + 1), -depth_m, np.float32))
+
+
+@serial
+def _turn_and_shift(odom_from_target: Float64, odom_from_source: Float64) -> tuple[complex, complex]:
+    turn = shift_m = 0j
+    for k in range(3):
+        axis = complex(odom_from_target[k, 0], odom_from_target[k, 1])
+        turn += axis * odom_from_source[k, 0]
+        shift_m += axis * (odom_from_source[k, 3] - odom_from_target[k, 3])
+    return turn * (1 / max(abs(turn), 1e-9)), shift_m
 
 
 @serial

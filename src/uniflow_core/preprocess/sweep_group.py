@@ -15,7 +15,6 @@ from uniflow_core.ops.se3 import invert, transform
 from uniflow_core.preprocess.prepared import LevelCloud
 from uniflow_core.preprocess.world_frame import viewpoint_m
 
-_KNOTS = 9  # Evenly spaced poses describe the sensor's path during a scan.
 _MAX_POINT_TIME_S = 1.0  # No scan takes longer.
 _NO_TIMES = np.empty(0, np.float32)
 
@@ -41,9 +40,9 @@ class PointTimes(NamedTuple):
             return cls()
         return cls(values, first_s, last_s)
 
-    def knots_s(self) -> Float64:
+    def knots_s(self, count: int) -> Float64:
         """Return the times at which the sensor's pose is needed."""
-        return np.linspace(self.first_s, self.last_s, _KNOTS if len(self.seconds) else 1)
+        return np.linspace(self.first_s, self.last_s, count if len(self.seconds) else 1)
 
 
 @dataclass(frozen=True)
@@ -133,6 +132,17 @@ class SweepGroup:
         period_s = min(period_s, _MAX_POINT_TIME_S)
         times = (PointTimes.of((_turned(each.sweep.xyz) - stamp_share) * period_s) for each in self.lidars)
         return SweepGroup(tuple(replace(each, times=own) for each, own in zip(self.lidars, times, strict=True)))
+
+    def with_ray_times(self, period_s: float, is_reversed: bool) -> "SweepGroup":
+        """Take planar scans' rays to have been measured in their order, or against it. Own times give the duration."""
+        lidars = []
+        for lidar in self.lidars:
+            seconds, first_s, last_s = lidar.times
+            if not len(seconds):
+                last_s = min(period_s, _MAX_POINT_TIME_S) * float(np.fmax.reduce(_turned(lidar.sweep.xyz), initial=0))
+                seconds = np.linspace(0, last_s, len(lidar.sweep.xyz), dtype=np.float32)
+            lidars.append(replace(lidar, times=PointTimes.of(first_s + last_s - seconds if is_reversed else seconds)))
+        return SweepGroup(tuple(lidars))
 
     def without_times(self) -> "SweepGroup":
         """Take every point to be from its sweep's stamp."""

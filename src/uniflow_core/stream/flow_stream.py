@@ -1,5 +1,6 @@
 """From clouds and transforms, as messages bring them, to annotated clouds. The node and `predict` both drive it."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from uniflow_core.stream.anchor import Anchor
 from uniflow_core.stream.catching_up import needed
 from uniflow_core.stream.cloud_source import CloudDecoder, CloudSource
 from uniflow_core.stream.dropped import DroppedCloud
+from uniflow_core.stream.layers import LayerFilter
 from uniflow_core.stream.records import PosedCloud, ReceivedCloud
 from uniflow_core.stream.retiming import Retimer
 from uniflow_core.stream.scheduler import Scheduler
@@ -91,6 +93,8 @@ class FlowStream:
         self._retimer = Retimer()
         self.pipeline = Pipeline(settings, self._retimer.estimate)
         self._scheduler = Scheduler(self.pipeline)
+        self._layers = LayerFilter()
+        self._refused: deque[DroppedCloud] = deque()
         self._synchronizer = Synchronizer(topics, self._reporter)
         self._tf_filter = TfFilter(self.transforms, self._reporter)
         self._sectors = SectorAssembler(self._reporter)
@@ -129,6 +133,9 @@ class FlowStream:
 
     def put(self, received: ReceivedCloud) -> None:
         """Add a cloud that has come."""
+        if dropped := self._layers.refuse(received, self.settings):
+            self._refused.append(dropped)
+            return
         stamp_ns = received.cloud.stamp_ns
         if stamp_ns < self._stamps_ns.get(received.sensor, stamp_ns) - _OUT_OF_ORDER_NS:
             self.transforms.rewind(stamp_ns)
@@ -137,6 +144,8 @@ class FlowStream:
 
     def ready(self, now_ns: float) -> Iterator[list[PosedCloud] | DroppedCloud]:
         """Yield, in order, the steps that can be estimated and the clouds that never can. Infinity ends all waits."""
+        while self._refused:
+            yield self._refused.popleft()
         for group in self._synchronizer.take(now_ns, self.settings):
             if isinstance(group, DroppedCloud):
                 yield group

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.settings import Settings
+from uniflow_core.io.laser_scan import ScanCloud
 from uniflow_core.stream.dropped import Drop, DroppedCloud
 from uniflow_core.stream.rate_monitor import RateMonitor
 from uniflow_core.stream.records import ReceivedCloud
@@ -13,6 +14,7 @@ CAPACITY = 64
 """A cloud with more than this many behind it stops waiting."""
 
 _SAME_CLOCK_NS = 10**9
+_SCAN_WINDOW, _SLOWEST_SCAN_NS = 0.6, 2 * 10**8  # Periods, so that any phase is within it; and the period at first.
 
 
 class Synchronizer:
@@ -44,7 +46,7 @@ class Synchronizer:
 
     def take(self, now_ns: float, settings: Settings) -> Iterator[list[ReceivedCloud] | DroppedCloud]:
         """Yield the groups that are complete or overdue, the primary's cloud first, and the clouds that fit none."""
-        window_ns, patience_ns = settings.sync_window_s * 1e9, settings.sync_timeout_s * 1e9
+        patience_ns = settings.sync_timeout_s * 1e9
         while primary := next((queue[0] for queue in self._queues if queue), None):
             is_overdue = now_ns - primary.time_ns >= patience_ns or len(self._queues[primary.sensor]) > CAPACITY
             if ahead := [sensor for sensor in range(primary.sensor) if sensor not in self._silent]:
@@ -54,6 +56,9 @@ class Synchronizer:
                     yield self._drop(primary.sensor, ahead[0])
                     continue
                 self._silent.update(ahead)
+            window_ns = settings.sync_window_s * 1e9
+            if isinstance(primary.cloud, ScanCloud):  # Scanners run freely, so at 5 Hz they can be 0.1 s apart.
+                window_ns = max(window_ns, _SCAN_WINDOW * (self._rates[primary.sensor].period_ns or _SLOWEST_SCAN_NS))
             others = range(primary.sensor + 1, len(self._queues))
             found = {sensor: self._nearest(primary, sensor, window_ns) for sensor in others}
             awaited = [sensor for sensor in others if self._is_awaited(primary, sensor, found[sensor], window_ns)]

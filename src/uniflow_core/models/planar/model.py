@@ -1,5 +1,6 @@
 """Motion in planar scans, from free space and from each object's path over the last half second."""
 
+from itertools import pairwise
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -8,7 +9,7 @@ import numpy as np
 from uniflow_core.common.arrays import Array, Bool, Float64
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.models.flow_model import NO_OBJECT, Forecast, Motion
-from uniflow_core.models.planar.free_space import field_of_view, survey
+from uniflow_core.models.planar.free_space import field_of_view, is_carried, survey
 from uniflow_core.models.planar.grouping import foreground, group
 from uniflow_core.models.planar.paths import Earlier, Paths, follow
 from uniflow_core.preprocess.planar import Views, outline_of, turn_and_shift
@@ -29,7 +30,8 @@ _OWN_M = 0.6  # A forecast whose centre is as near as this, or within the box, g
 _PROOF_POINTS = 3.0  # Returns in free space that make it 63% sure that something has moved.
 _PROOF_SHARE = 0.1  # A long wall needs more: as many again, for each of its returns.
 _JITTER_M = 0.04  # By how much the centroid of a thing that stands wanders.
-_LEAST_CONFIDENCE = 0.1
+_BEND_SHARE = 0.25  # Of the change in the turn per scan: how far deskewing with the last turn rate misplaces a return.
+_LEAST_CONFIDENCE = 0.3
 
 
 def is_planar(settings: EstimatorSettings) -> bool:
@@ -82,7 +84,8 @@ class PlanarModel:
             places_m, normals, objects, guesses, earlier, own.ranges_m, own.shifts_m, own.steps_rad, is_in_view
         )
 
-        chance = _chance(paths, np.bincount(objects, entered), sizes)
+        jitter_m = _JITTER_M + _bend_rad(views) * np.bincount(objects, abs(places_m)) / sizes
+        chance = _chance(paths, np.bincount(objects, entered), sizes, jitter_m)
         moves = (chance >= _LEAST_CONFIDENCE)[objects]
         confidence[rows] = np.where(moves, chance[objects], 1 - chance[objects])
         rows, objects = rows[moves], objects[moves]
@@ -130,6 +133,8 @@ def _find_foreground(sweep: PreparedSweep, views: Views, is_in_view: Bool) -> _F
         outline.places_m, views.ranges_m, views.turns, views.shifts_m, views.steps_rad, is_old, is_in_view
     )
     rows = np.flatnonzero(foreground(outline.segments, free, taken))
+    sweeps = len(set(views.ages_s.tolist()))
+    rows = rows[~is_carried(outline.places_m[rows], views.ranges_m, views.viewpoints_m, sweeps)]
     return _Foreground(rows, np.clip(free[rows] - taken[rows], 0, 1), outline.places_m[rows])
 
 
@@ -143,11 +148,19 @@ def _guesses(places_m: Array, objects: Array, sizes: Array, centres_m: Array, si
     return np.where(apart_m.min(1) < np.maximum(sizes_m.real[nearest] / 2, _OWN_M), speeds[nearest], np.nan)
 
 
-def _chance(paths: Paths, entered: Array, sizes: Array) -> Float64:
+def _bend_rad(views: Views) -> float:
+    """Return by how much the last scans may be bent, because the robot's turn rate has been changing."""
+    yaws = {0.0: 0.0} | dict(zip(views.ages_s.tolist(), np.angle(views.turns).tolist(), strict=True))
+    ages_s = sorted(yaws)
+    rates = [(yaws[older] - yaws[age]) / (older - age) for age, older in pairwise(ages_s) if age < _PATH_S]
+    return _BEND_SHARE * (max(rates) - min(rates)) * ages_s[1]
+
+
+def _chance(paths: Paths, entered: Array, sizes: Array, jitter_m: Array) -> Float64:
     """Return the probability that each object moves. It must have changed the free space, and have travelled."""
     speeds_m_s = np.where(paths.span_s > 0, abs(paths.velocities), 0)
     proof = (entered + paths.vacated) / (_PROOF_POINTS + _PROOF_SHARE * sizes)
-    travel = speeds_m_s * paths.span_s / (2 * (_JITTER_M + paths.scatter_m))
+    travel = speeds_m_s * paths.span_s / (2 * (jitter_m + paths.scatter_m))
     is_candidate = (speeds_m_s >= _SLOWEST_M_S) & (sizes >= _MIN_POINTS)
     return np.asarray(np.expm1(-proof) * np.expm1(-(travel**2)) * is_candidate)
 

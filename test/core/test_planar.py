@@ -1,0 +1,119 @@
+"""Planar scans: decoding each driver's, and the motion that is found in a simulated room."""
+
+import numpy as np
+import pytest
+
+from planar_world import DRIVERS, Cart, Scanner, Walker, World, driving
+from uniflow_core import FlowEstimator, State, Sweep, UniflowError
+from uniflow_core.common.settings import Settings
+from uniflow_core.io.laser_scan import ScanCloud
+from uniflow_core.stream.layers import LayerFilter
+from uniflow_core.stream.records import ReceivedCloud
+from uniflow_train.recordings.messages import CLOUD, SCAN, scan_message
+from uniflow_train.recordings.reader import open_bag
+from uniflow_train.results.predict import predict
+
+MOVERS = [Walker(4 + 2.5j, -1.1), Walker(-3 - 2.2j, 1.2 + 0.1j), Cart(-3 + 1.6j, 0.9)]
+
+
+@pytest.fixture(scope="module")
+def planar():
+    return FlowEstimator("planar")
+
+
+def score(estimator, world, scanner, has_tf=True, seconds=3.5):
+    estimator.reset()
+    sweeps = (world.sweep(scanner, number, has_tf) for number in range(round(seconds * scanner.rate_hz)))
+    return world.score([(sweep.stamp_ns, estimator.step(sweep).objects) for sweep in sweeps], scanner)
+
+
+def message(**fields):
+    scan = scan_message(World().scan(Scanner(rays=8), 0)[0])
+    vars(scan).update(fields)
+    return scan
+
+
+def test_only_a_range_within_the_limits_is_a_return():
+    ranges = np.array([2, np.inf, -np.inf, np.nan, 0, 12, 13, 0.05], np.float32)
+    cloud = ScanCloud.from_message(message(ranges=ranges, angle_min=np.pi / 2))
+    xyz = cloud.columns("x", "y", "z")
+    np.testing.assert_allclose(xyz[0], (0, 2, 0), atol=1e-6)
+    assert np.isnan(xyz[1:]).all()
+    static = cloud.static(np.array([State.MOVING] + [State.NOT_ESTIMATED] * 7)).scan.ranges
+    np.testing.assert_array_equal(static, [np.nan, *ranges[1:]])
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"angle_increment": 0.0}, "angle_increment 0"),
+        ({"angle_min": np.nan}, "angle_min is nan"),
+        ({"angle_increment": 45.0}, "degrees"),
+        ({"range_max": 0.0}, "no range is valid"),
+    ],
+)
+def test_a_malformed_scan_is_refused_with_its_cause(fields, cause):
+    with pytest.raises(UniflowError, match=cause):
+        ScanCloud.from_message(message(**fields))
+
+
+@pytest.mark.parametrize(("named", "used"), [("", "a"), ("b", "b")])
+def test_one_layer_of_several_is_used(named, used):
+    layers = LayerFilter()
+    scans = [World().scan(Scanner(rays=8, frame=frame), number)[0] for number in range(9) for frame in "abc"]
+    kept = [each.frame_id for each in scans if not layers.refuse(ReceivedCloud(each, 0, 0), Settings(scan_frame=named))]
+    assert kept[-9:] == [used] * 9
+
+
+@pytest.mark.parametrize(
+    ("scanner", "has_tf"),
+    [*((each, True) for each in DRIVERS.values()), (DRIVERS["rplidar"], False), (Scanner(rate_hz=50), False)],
+    ids=[*DRIVERS, "rplidar-icp", "50-hz-icp"],
+)
+def test_a_moving_robot_finds_walkers_and_a_cart(planar, scanner, has_tf):
+    figures = score(planar, World(MOVERS, driving), scanner, has_tf)
+    assert figures["found"] >= 0.9
+    assert figures["error_m_s"] <= 0.2
+    assert figures["ids"] == 1
+
+
+@pytest.mark.parametrize(
+    "world",
+    [
+        World([Walker(5 + 1.3j, -1), Walker(5.2 + 2j, -1)], driving),
+        World([Walker(-0.8 + 0j, 0.55)], driving),
+        World(MOVERS[:2], walls=[], poles=[]),
+        World([], driving, carried=[(0.2 + 0.2j, 0.02), (-0.25 - 0.1j, 0.05), (0.1 - 0.4j, 0.1)]),
+    ],
+    ids=["side-by-side", "followed", "no-background", "own-posts"],
+)
+def test_each_person_is_one_object_and_nothing_else_is(planar, world):
+    figures = score(planar, world, Scanner())
+    assert figures["found"] >= 0.9
+    assert figures["phantoms"] <= 0.1
+
+
+def test_a_flat_cloud_chooses_the_planar_model_by_itself(_shared_estimator):
+    estimator = FlowEstimator()
+    assert score(estimator, World(MOVERS[:1]), Scanner(), has_tf=False)["found"] == 1
+    estimator.step(Sweep(np.random.default_rng(0).uniform(-9, 9, (3000, 3)), 0))
+    assert "some clouds are flat" in estimator.restart_cause
+
+
+def test_predict_joins_a_front_and_a_rear_scanner(tmp_path):
+    front = Scanner(360, np.pi, 5, place=0.3, frame="front")
+    rear = Scanner(361, np.pi, 5, place=-0.3, yaw=np.pi, phase_s=0.09, frame="rear")
+    world = World(MOVERS[:2])
+    bag = world.record(tmp_path / "bag", [front, rear], 4)
+    with pytest.raises(UniflowError, match="several scan topics"):
+        predict(bag, tmp_path / "out", Settings())
+    assert not predict(bag, tmp_path / "out", Settings(), ["front", "rear"]).warnings()
+    with open_bag(tmp_path / "out") as out:
+        assert {"/flow/front", "/flow/rear", "/flow/objects"} <= set(out.topics_of(CLOUD))
+        for scanner in (front, rear):
+            topic = f"/flow/static_scan/{scanner.frame}"
+            assert out.topics[topic] == (SCAN, 20)
+            is_removed = np.concatenate([np.isnan(each.message.ranges) for each in out.read([topic])][3:])
+            is_mover = np.concatenate([world.scan(scanner, number)[1] >= 0 for number in range(3, 20)])
+            assert is_removed[is_mover].mean() > 0.9
+            assert is_removed[~is_mover].mean() < 0.005
