@@ -93,7 +93,7 @@ def test_each_person_is_one_object_and_nothing_else_is(planar, world):
     assert figures["phantoms"] <= 0.1
 
 
-def test_a_flat_cloud_chooses_the_planar_model_by_itself(_shared_estimator):
+def test_a_flat_cloud_chooses_the_planar_model_by_itself():
     estimator = FlowEstimator()
     assert score(estimator, World(MOVERS[:1]), Scanner(), has_tf=False)["found"] == 1
     estimator.step(Sweep(np.random.default_rng(0).uniform(-9, 9, (3000, 3)), 0))

@@ -152,8 +152,8 @@ def test_it_filters_resets_names_faults_and_splits_every_sector(data, start, sho
     for name, state in (("ground", State.GROUND), ("moving", State.MOVING), ("unestimated", State.NOT_ESTIMATED)):
         assert float(shares[f"share_{name}"]) == pytest.approx(np.mean(points["flow_state"] == state), abs=0.02)
     assert 0 < float(shares["share_aligned"]) < 1
-    for scale, cause in (((1000, 1000, 1000), "cannot be metres"), ((1, 1, 0), "as a 2D scanner's do")):
-        play([shot._replace(xyz=shot.xyz * np.float32(scale)) for shot in shots[:2]])
+    for scale, depth_m, cause in (((1000, 1000, 1000), 0, "cannot be metres"), ((1, 1, 0), 1, "lies in one plane")):
+        play([shot._replace(xyz=shot.xyz * np.float32(scale) - np.float32((0, 0, depth_m))) for shot in shots[:2]])
         assert session.says(cause).level == WARN
 
     halves = [
