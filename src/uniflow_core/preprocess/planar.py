@@ -35,6 +35,8 @@ class Views(NamedTuple):
     """Without a sign."""
     viewpoints_m: Array
     """Each scanner's place on the robot."""
+    scanners: Array
+    """Each one's number within its sweep."""
 
     @classmethod
     def of(cls, sweep: PreparedSweep, others: Sequence[PreparedSweep]) -> "Views":
@@ -43,8 +45,8 @@ class Views(NamedTuple):
         for other in others:
             turn, shift_m = turn_and_shift(other, sweep)
             age_s = abs(sweep.stamp_ns - other.stamp_ns) / 1e9
-            for viewpoint_m, step_rad, ranges_m, _ in outline_of(other).images:
-                rows.append((ranges_m, turn, shift_m - viewpoint_m, step_rad, age_s, viewpoint_m))
+            for scanner, (viewpoint_m, step_rad, ranges_m, _) in enumerate(outline_of(other).images):
+                rows.append((ranges_m, turn, shift_m - viewpoint_m, step_rad, age_s, viewpoint_m, scanner))
         return cls(*map(np.array, zip(*rows, strict=True)))
 
 

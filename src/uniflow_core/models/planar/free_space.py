@@ -39,23 +39,24 @@ def look(ranges_m: Float32, view: int, step_rad: float, arm_m: complex, seen_at_
     if closest_m < _SAME_M + _SAME_SHARE * range_m:
         return TAKEN
     if nearest_m == np.inf:
-        return _MISS if is_in_view[middle] and range_m < seen_at_m + _NEARER_M else 0.0
+        return _MISS if is_in_view[view, middle] and range_m < seen_at_m + _NEARER_M else 0.0
     return 1.0 if nearest_m > range_m + _BEYOND_M + _BEYOND_SHARE * range_m else 0.0
 
 
 @serial
-def field_of_view(ranges_m: Float32, steps_rad: Float64) -> Bool:
-    """Mark the bearings along which any of some images has a return. Elsewhere the scanner may be blind."""
-    is_in_view = np.zeros(BINS, np.bool_)
-    half = math.ceil(steps_rad.min() / BIN_RAD / 2)
-    nearest_m = ranges_m[0].copy()
-    for view in range(1, len(ranges_m)):
+def field_of_view(ranges_m: Float32, scanners: Array, step_rad: float) -> Bool:
+    """Mark for each scanner the bearings along which any of its images has a return. Elsewhere it may be blind."""
+    has_return = np.zeros((scanners.max() + 1, BINS), np.bool_)
+    for view, scanner in enumerate(scanners):
         for bearing in range(BINS):
-            nearest_m[bearing] = min(nearest_m[bearing], ranges_m[view, bearing])
-    for bearing in range(BINS):
-        if nearest_m[bearing] < np.inf:
-            for beside in range(bearing - half, bearing + half + 1):
-                is_in_view[wrapped(beside)] = True
+            has_return[scanner, bearing] |= ranges_m[view, bearing] < np.inf
+    is_in_view = np.zeros_like(has_return)
+    half = math.ceil(step_rad / BIN_RAD / 2)
+    for scanner in range(len(has_return)):
+        for bearing in range(BINS):
+            if has_return[scanner, bearing]:
+                for beside in range(bearing - half, bearing + half + 1):
+                    is_in_view[scanner, wrapped(beside)] = True
     return is_in_view
 
 

@@ -62,7 +62,8 @@ class PlanarModel:
         """Find the returns that may move, group them, and follow each group back in time."""
         sweep, looks = window[0], _spread(window[0], window[1:])
         views, own = Views.of(sweep, looks), Views.of(sweep, [sweep])
-        is_in_view = field_of_view(np.vstack([own.ranges_m, views.ranges_m]), own.steps_rad)
+        scanners = np.append(own.scanners, views.scanners)
+        is_in_view = field_of_view(np.vstack([own.ranges_m, views.ranges_m]), scanners, own.steps_rad.min())
         rows, entered, places_m = self._foregrounds[sweep] = _find_foreground(sweep, views, is_in_view)
         velocity = np.zeros_like(sweep.xyz)
         confidence = np.ones(len(velocity), np.float32)
@@ -81,7 +82,15 @@ class PlanarModel:
         guesses = _guesses(places_m, objects, sizes, centres_m, sizes_m, speeds)
         earlier = self._earlier(sweep, looks, is_in_view)
         paths = follow(
-            places_m, normals, objects, guesses, earlier, own.ranges_m, own.shifts_m, own.steps_rad, is_in_view
+            places_m,
+            normals,
+            objects,
+            guesses,
+            earlier,
+            own.ranges_m,
+            own.shifts_m,
+            own.steps_rad,
+            is_in_view[own.scanners],
         )
 
         jitter_m = _JITTER_M + _bend_rad(views) * np.bincount(objects, abs(places_m)) / sizes
@@ -130,7 +139,13 @@ def _find_foreground(sweep: PreparedSweep, views: Views, is_in_view: Bool) -> _F
     outline = outline_of(sweep)
     is_old = views.ages_s >= min(_OLD_S, views.ages_s.max())
     free, taken = survey(
-        outline.places_m, views.ranges_m, views.turns, views.shifts_m, views.steps_rad, is_old, is_in_view
+        outline.places_m,
+        views.ranges_m,
+        views.turns,
+        views.shifts_m,
+        views.steps_rad,
+        is_old,
+        is_in_view[views.scanners],
     )
     rows = np.flatnonzero(foreground(outline.segments, free, taken))
     sweeps = len(set(views.ages_s.tolist()))
