@@ -18,6 +18,7 @@ _SIZE_QUANTILE = 0.75  # Most views show only a part of an object, and a few tak
 _SPEED_QUANTILE = 0.9  # Of the sweeps in which it moves: its top speed, without a bad sweep's.
 _LEAST_SHARE = 2 / 3  # Of its class's typical size, as the smallest cars have. What seems smaller was seen in part.
 _STRIDE_M = (0.8, 0.7)  # The length and width in which a walker's legs and arms swing.
+_WALKS_M_S = 2.2  # A brisk walk.
 _STILL_THERE = 0.5  # Of its points, which the box of an object that waits must hold.
 _RANGE_NOISE_M = 0.1
 
@@ -101,6 +102,8 @@ def _class_and_size(sightings: Float64, is_planar: bool) -> tuple[int, Float64]:
     typical_m = TYPICAL_SIZE_M[kind]
     if kind == PointClass.PEDESTRIAN:
         seen_m[:2] = np.maximum(seen_m[:2], _STRIDE_M)
+    elif top_speed < _WALKS_M_S:  # It may be a group of people, whatever its size suggests.
+        return int(kind), np.fmax(seen_m, TYPICAL_SIZE_M[PointClass.BACKGROUND])
     least_m = typical_m * (_LEAST_SHARE if kind else 1)
     return int(kind), np.where(seen_m >= least_m, seen_m, typical_m)
 
