@@ -7,6 +7,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
+import numba
 import pytest
 import torch
 
@@ -58,6 +59,12 @@ def triton(request):
 @pytest.fixture(scope="session")
 def spconv(request):
     _require(request, "spconv")
+
+
+@pytest.fixture(scope="session")
+def two_threads(request):
+    if numba.config.NUMBA_NUM_THREADS < 2:
+        _lacking(request, "Numba has only one thread")
 
 
 @pytest.fixture(scope="session")

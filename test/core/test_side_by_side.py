@@ -9,10 +9,8 @@ import pytest
 from helpers import town_sweeps
 from uniflow_core.common.side_by_side import side_by_side
 
-pytestmark = pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="there is one thread")
 
-
-def test_both_run_at_once():
+def test_both_run_at_once(two_threads):
     meeting = threading.Barrier(2, timeout=60)
     assert side_by_side(lambda: ("a", meeting.wait())[0], lambda: ("b", meeting.wait())[0]) == ("a", "b")
 
@@ -23,12 +21,12 @@ def test_an_error_reaches_the_caller(order):
         side_by_side(*(lambda: 1, lambda: 1 / 0)[::order])
 
 
-def test_an_interrupt_reaches_the_caller():
+def test_an_interrupt_reaches_the_caller(two_threads):
     with pytest.raises(KeyboardInterrupt):
         side_by_side(lambda: threading.Event().wait(60), lambda: os.kill(os.getpid(), signal.SIGINT))
 
 
-def test_one_thread_gives_the_same_flow_to_the_bit(estimator):
+def test_one_thread_gives_the_same_flow_to_the_bit(two_threads, estimator):
     def flows():
         estimator.reset()
         return [estimator.step(sweep) for sweep in town_sweeps()[0]]
