@@ -9,6 +9,7 @@ import numpy as np
 from uniflow_core.common.arrays import Array, Float64, Int32
 from uniflow_core.common.jit import inline, serial
 from uniflow_core.ego_motion.known_movers import KnownMovers
+from uniflow_core.ops.elimination import eliminate
 from uniflow_core.preprocess.planar import Views, outline_of
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.preprocess.scan_image import BIN_RAD, bin_of, dot, length, wrapped
@@ -181,11 +182,8 @@ def _solve(
                 support[0, 0] += best * x * x + alike
                 support[1, 1] += best * y * y + alike
                 support[0, 1] = support[1, 0] = support[0, 1] + best * x * y
-        for a in range(0 if is_last else 3):  # Gauss-Jordan. The prior keeps the pivots positive.
-            for other in range(3):
-                factor = equations[other, a] / equations[a, a] * (other != a)
-                for b in range(4):
-                    equations[other, b] -= factor * equations[a, b]
-        for a in range(0 if is_last else 3):
-            slide[a] += equations[a, 3] / equations[a, a]
+        if not is_last:
+            eliminate(equations)  # The prior keeps the pivots positive.
+            for a in range(3):
+                slide[a] += equations[a, 3] / equations[a, a]
     return slide, support, fits

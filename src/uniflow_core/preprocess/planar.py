@@ -95,7 +95,7 @@ def prepare_scans(group: SweepGroup, cloud: LevelCloud, odom_from_level: Float64
     mount = group.primary.base_from_lidar
     floor = _floor(round(mount[2, 3], 2) if mount is not None and mount[2, 3] > 0.01 else _USUAL_HEIGHT_M)
     xyz = cloud.xyz.take(kept, 0)
-    return PreparedSweep(cloud, floor, xyz, rows, odom_from_level, is_planar=True, outline=joined(parts))
+    return PreparedSweep(cloud, floor, xyz, rows, odom_from_level, outline=joined(parts))
 
 
 @lru_cache(maxsize=4)

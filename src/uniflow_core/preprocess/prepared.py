@@ -81,10 +81,13 @@ class PreparedSweep:
     odom_from_level: Float64
     images: tuple[RangeImage, ...] = ()
     """One for each LiDAR, if the model reads them."""
-    is_planar: bool = False
-    """Whether it comes from planar scanners. Its ground is then assumed, and nothing is known of any height."""
     outline: Outline | None = None
     """What planar scanners saw of the M points."""
+
+    @property
+    def is_planar(self) -> bool:
+        """Whether it comes from planar scanners. Its ground is then assumed, and nothing is known of any height."""
+        return self.outline is not None
 
     @property
     def stamp_ns(self) -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Arrays, Float32, Float64
+from uniflow_core.common.arrays import Array, Arrays, Float32
 from uniflow_core.common.jit import inline, plain, prange, serial, threaded, unsigned
 from uniflow_core.models.lite.config import HIDDEN, WIDTH, LiteConfig
 from uniflow_core.models.lite.dense import Layers, add, linear, pack_layers, put, relu
@@ -18,6 +18,7 @@ from uniflow_core.models.lite.matching import RESIDUALS, Past, match_object, own
 from uniflow_core.models.lite.objects import Objects
 from uniflow_core.models.lite.proposal import Proposal
 from uniflow_core.models.lite.search import IS_NEAR_GUESS, START_FEATURES, STARTS, Search, make_search, search_object
+from uniflow_core.ops.elimination import eliminate
 from uniflow_core.ops.pillars import Pillars
 from uniflow_core.preprocess.prepared import FlatWindow
 from uniflow_core.preprocess.visibility import Visibility
@@ -265,16 +266,6 @@ def _move(
         pull = 3 * _positive(advice[WIDTH]) if a < 2 else 100 * _positive(advice[WIDTH + 1])
         equations[a, a] += pull + 1e-4 * equations[a, a]
         equations[a, 3] += pull * (guess[a] - motion[a])
-    _eliminate(equations)
+    eliminate(equations)
     for a in range(3):
         motion[a] += equations[a, 3] / equations[a, a]
-
-
-@inline
-def _eliminate(equations: Float64) -> None:
-    """Make a positive definite system diagonal."""
-    for a in range(3):
-        for b in range(3):
-            factor = equations[b, a] / equations[a, a] if b != a else 0.0
-            for c in range(4):
-                equations[b, c] -= factor * equations[a, c]
