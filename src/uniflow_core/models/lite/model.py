@@ -8,7 +8,6 @@ from uniflow_core.common.arrays import Array, Arrays, Float32
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.models.flow_model import NO_OBJECT, Forecast, Motion
 from uniflow_core.models.lite.config import LiteConfig
-from uniflow_core.models.lite.floating import displaced_floaters
 from uniflow_core.models.lite.measurement import Measurer
 from uniflow_core.models.lite.objects import Objects, find_objects
 from uniflow_core.models.lite.proposal import Proposer, RunUNet
@@ -30,8 +29,6 @@ class Shifts(NamedTuple):
     confidence: Float32
     """For all the sweep's points."""
     candidates: Objects
-    unknown: Array
-    """The rows that it can say neither to move nor to stand still."""
 
 
 class LiteModel:
@@ -54,7 +51,7 @@ class LiteModel:
         interval_ns, most = sweep.stamp_ns - previous.stamp_ns, self.spec.history + 0.5
         older = [old for old in window if 1.45 < (sweep.stamp_ns - old.stamp_ns) / interval_ns < most]
         flat = flatten_window([sweep, previous, *older[-1:]], self.spec.visibility)
-        movers, shift_m, owners, confidence, candidates, unknown = self._shifts(flat, forecast)
+        movers, shift_m, owners, confidence, candidates = self._shifts(flat, forecast)
         velocity, objects = np.zeros((len(sweep.xyz), 3), np.float32), np.full(len(sweep.xyz), NO_OBJECT, np.int32)
         velocity[movers, :2], objects[movers] = -shift_m / flat.ages_s[1], owners
         # The network works in heights above the ground, so a mover climbs as the ground under it does.
@@ -62,7 +59,7 @@ class LiteModel:
         place, ahead = sweep.xyz[movers], velocity[movers] * (_SLOPE_BASE_M / speed[:, None])
         rise_m = sweep.ground.height_above(place - ahead) - sweep.ground.height_above(place + ahead)
         velocity[movers, 2] = speed * rise_m / (2 * _SLOPE_BASE_M)
-        velocity[unknown], confidence[unknown] = np.nan, 0
+        velocity[candidates.left_out], confidence[candidates.left_out] = np.nan, 0
         return Motion(velocity, None, confidence if self.has_confidence else None, objects, candidates.left_out_objects)
 
     def _shifts(self, window: FlatWindow, forecast: Forecast) -> Shifts:
@@ -79,9 +76,7 @@ class LiteModel:
         confidence = _chance(-proposal.logit)
         confidence[objects.members] = np.where(is_moving, if_moving, _chance(measured.trust_still))
         rows, owners = objects.members[is_moving], objects.member_object[is_moving]
-        missed = np.setdiff1d(displaced_floaters(pillars, window.ages_s), rows, assume_unique=True)
-        unknown = np.concatenate([objects.left_out, missed])
-        return Shifts(rows, measured.shift_m[is_moving], owners, confidence, objects, unknown)
+        return Shifts(rows, measured.shift_m[is_moving], owners, confidence, objects)
 
 
 def _chance(logits: Float32) -> Float32:
