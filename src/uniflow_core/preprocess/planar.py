@@ -12,7 +12,7 @@ from uniflow_core.ops.se3 import transform
 from uniflow_core.preprocess.downsample import UNUSED
 from uniflow_core.preprocess.ground import GroundSurface
 from uniflow_core.preprocess.ground_cells import CELLS
-from uniflow_core.preprocess.prepared import LevelCloud, PreparedSweep
+from uniflow_core.preprocess.prepared import MIN_POINTS, LevelCloud, PreparedSweep
 from uniflow_core.preprocess.scan_image import Outline, joined, trace
 from uniflow_core.preprocess.sweep_group import SweepGroup
 
@@ -63,16 +63,16 @@ def outline_of(sweep: PreparedSweep) -> Outline:
 
 @np.errstate(invalid="ignore", over="ignore")  # Any bytes may come.
 def is_flat(xyz: Array) -> bool | None:
-    """Say whether (N, 3) points are a planar scan's: all at one z. None if they hold no return.
+    """Say whether (N, 3) points are a planar scan's: all at one z. None if they hold too few returns to tell.
 
     Under the origin they are rather a 3D LiDAR's, which sees nothing but a simulator's floor.
     """
     stride = 1 + 2 * (len(xyz) // 100)
     for points in (xyz[::stride], xyz):  # The sample settles it for nearly every 3D cloud.
-        low_m, high_m = _heights_m(np.array(points, np.float32, order="C"))
-        if high_m - low_m > FLAT_M:
+        returns, low_m, high_m = _heights_m(np.array(points, np.float32, order="C"))
+        if returns >= MIN_POINTS and high_m - low_m > FLAT_M:
             return False
-    return bool(low_m > -FLAT_M) if low_m <= high_m else None
+    return bool(low_m > -FLAT_M) if returns >= MIN_POINTS else None
 
 
 def prepare_scans(group: SweepGroup, cloud: LevelCloud, odom_from_level: Float64, range_m: float) -> PreparedSweep:
@@ -114,14 +114,16 @@ def _turn_and_shift(odom_from_target: Float64, odom_from_source: Float64) -> tup
 
 
 @serial
-def _heights_m(xyz: Float32) -> tuple[float, float]:
-    """Return the least and the greatest z of the returns."""
+def _heights_m(xyz: Float32) -> tuple[int, float, float]:
+    """Return the number of returns, and their least and greatest z."""
+    returns = 0
     low_m = np.inf
     high_m = -np.inf
     for i in range(len(xyz)):
         if 0 < abs(xyz[i, 0]) + abs(xyz[i, 1]) + abs(xyz[i, 2]) < np.inf:
             low_m, high_m = min(low_m, xyz[i, 2]), max(high_m, xyz[i, 2])
-    return low_m, high_m
+            returns += 1
+    return returns, low_m, high_m
 
 
 @serial

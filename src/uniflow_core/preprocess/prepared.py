@@ -16,7 +16,7 @@ from uniflow_core.preprocess.scan_image import Outline
 from uniflow_core.preprocess.sites import MAX_APART_M, find_sites, fit_ground_at, ranges_m
 from uniflow_core.preprocess.visibility import BLIND, RangeImage, Visibility, make_visibility, range_image
 
-_MIN_POINTS = 10  # A cloud with fewer is as good as empty, and the next must not be compared with it.
+MIN_POINTS = 10  # A cloud with fewer is as good as empty, and the next must not be compared with it.
 
 
 class InputSpec(NamedTuple):
@@ -138,7 +138,7 @@ def prepare_sweep(
         xyz, images = side_by_side(select, partial(_range_images, cloud, rows == GROUND, ground))
     else:
         xyz, images = select(), ()
-    if len(xyz) < _MIN_POINTS and np.count_nonzero(rows != UNUSED) < _MIN_POINTS:
+    if len(xyz) < MIN_POINTS and np.count_nonzero(rows != UNUSED) < MIN_POINTS:
         xyz = xyz[:0]
         rows = np.full_like(rows, UNUSED)
     return PreparedSweep(cloud, ground, xyz, rows, odom_from_level, images)
