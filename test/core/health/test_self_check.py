@@ -61,7 +61,7 @@ FAULTS = {
     "millimetres": (lambda s: replace(s, xyz=s.xyz * 1000), "cannot be metres"),
     "centimetres": (lambda s: replace(s, xyz=s.xyz * 100), "cannot be metres"),
     "kilometres": (lambda s: replace(s, xyz=s.xyz / 1000), "cannot be metres"),
-    "planar": (lambda s: planar(s, 0), "2D scanner"),
+    "planar": (lambda s: replace(s, xyz=planar(s, 0).xyz - (0, 0, 0.7)), "2D scanner"),
     "planar and tilted": (lambda s: planar(s, 10), "2D scanner"),
     "world frame": (lambda s: Sweep(s.xyz + (150, 0, 0), s.stamp_ns, np.eye(4)), "15. m from the origin.*base_frame"),
     "UTM": (lambda s: Sweep(s.xyz + np.array([4e5, 5e6, 0]), s.stamp_ns, np.eye(4)), "base_frame"),

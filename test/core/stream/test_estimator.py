@@ -199,5 +199,5 @@ def test_bad_arguments_name_their_cause(build, cause):
 def test_the_core_imports_no_sibling_and_no_ros():
     code = "import sys, uniflow_core.stream.flow_stream; print(*{m.split('.')[0] for m in sys.modules})"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "torch" in loaded
-    assert not loaded & {"uniflow_ros", "uniflow_train", "rclpy", "rosbags", "lightning", "h5py", "matplotlib"}
+    assert "numba" in loaded
+    assert not loaded & {"torch", "uniflow_ros", "uniflow_train", "rclpy", "rosbags", "lightning", "h5py", "matplotlib"}

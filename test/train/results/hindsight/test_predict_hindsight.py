@@ -57,6 +57,19 @@ def test_the_first_sweep_is_estimated_and_all_else_is_as_live(bags):
     )
 
 
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="a track's one size is too short for some of its sweeps")
+def test_no_point_lies_outside_its_objects_box(bags):
+    for cloud, objects in zip(clouds_in(bags[1]), map(points_of, clouds_in(bags[1], "/flow/objects")), strict=True):
+        points = points_of(cloud)
+        for each in objects[objects["points"] > 50]:
+            assert (outside_box_m(points[points["flow_object_id"] == each["id"]], each) < 0.3).all()
+
+
+def outside_box_m(points, box):
+    offset_m = (points["x"] - box["x"] + 1j * (points["y"] - box["y"])) / (box["qw"] + 1j * box["qz"]) ** 2
+    return np.maximum(abs(offset_m.real) - box["length"] / 2, abs(offset_m.imag) - box["width"] / 2)
+
+
 def test_objects_hold_their_points_and_share_their_velocity(bags):
     for cloud, objects in zip(clouds_in(bags[1]), map(points_of, clouds_in(bags[1], "/flow/objects")), strict=True):
         points = points_of(cloud)
@@ -64,9 +77,7 @@ def test_objects_hold_their_points_and_share_their_velocity(bags):
         assert objects["points"].sum() == np.count_nonzero(points["flow_object_id"]) > 0
         for each in objects[objects["points"] > 50]:
             own = points[points["flow_object_id"] == each["id"]]
-            offset_m = (own["x"] - each["x"] + 1j * (own["y"] - each["y"])) / (each["qw"] + 1j * each["qz"]) ** 2
-            outside_m = np.maximum(abs(offset_m.real) - each["length"] / 2, abs(offset_m.imag) - each["width"] / 2)
-            assert np.mean(outside_m < 0.3) > 0.95  # A box has one size, and does not swell for a sweep's strays.
+            assert np.mean(outside_box_m(own, each) < 0.3) > 0.95
             assert (own["flow_vx"].mean(), own["flow_vy"].mean()) == pytest.approx((each["vx"], each["vy"]), abs=0.5)
 
 
