@@ -141,12 +141,7 @@ def whole_and_split(estimator):
     return whole, joined
 
 
-OTHER_CONTEXT = pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="two viewpoints focus on other tiles, and a car's speed differs a little"
-)
-
-
-@pytest.mark.parametrize("is_focused", [False, pytest.param(True, marks=OTHER_CONTEXT)])
+@pytest.mark.parametrize("is_focused", [False, True])
 def test_two_lidars_are_estimated_as_one(estimator, is_focused, monkeypatch):
     if not is_focused:
         monkeypatch.setattr(focus, "_FEW_POINTS", np.inf)
@@ -155,7 +150,7 @@ def test_two_lidars_are_estimated_as_one(estimator, is_focused, monkeypatch):
 
 
 def test_two_lidars_are_as_accurate_as_one_with_the_focus(estimator):
-    """The known failure above would excuse a difference of any size. The limit is that of the docs for a split."""
+    """The test above allows a few points a difference of any size. The limit is that of the docs for a split."""
     (whole, joined), (sweeps, truths) = whole_and_split(estimator), town_sweeps()
     one, two = (errors(flow, sweeps[-1], truths[-1])[0] for flow in (whole, replace(whole, velocities=joined)))
     assert two < one + 0.02
