@@ -57,7 +57,7 @@ def play(pipeline: Pipeline, drives: list[list[Sweep]], rounds: int) -> tuple[li
             scheduler.reset()
             for sweep in sweeps:
                 start_s = time.perf_counter()
-                results.append(scheduler.step([SweepSource(sweep)]).result)
+                results.append(scheduler.step([SweepSource(sweep)]))
                 steps_s.append(time.perf_counter() - start_s)
         medians_s.append((np.median(estimates_s), np.median(steps_s)))
     del model.estimate

@@ -85,10 +85,5 @@ class Inbox:
 
     def _keep_newest(self, count: int) -> None:
         while len(self._steps) > count:
-            for _ in filter(is_due, self._steps.pop(0)):
+            for _ in (posed for posed in self._steps.pop(0) if posed.is_due):
                 self._drop(Drop.SKIPPED, self._skip_reason)
-
-
-def is_due(posed: PosedCloud) -> bool:
-    """Say whether a cloud is published or counted with this step. A sector can be in two."""
-    return not (posed.is_published or posed.goes_on)

@@ -9,7 +9,7 @@ from uniflow_core.common.errors import brief, is_out_of_memory
 from uniflow_core.stream.dropped import Drop
 from uniflow_core.stream.flow_stream import Annotated, FlowStream
 from uniflow_core.stream.records import PosedCloud
-from uniflow_ros.inbox import Job, is_due
+from uniflow_ros.inbox import Job
 
 
 class Worker:
@@ -70,7 +70,7 @@ class Worker:
 
 
 def _identities(clouds: Iterable[PosedCloud]) -> set[int]:
-    return {id(posed.received) for posed in clouds if is_due(posed)}
+    return {id(posed.received) for posed in clouds if posed.is_due}
 
 
 def _explain(error: Exception) -> str:

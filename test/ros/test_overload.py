@@ -34,8 +34,8 @@ class Rig:
         self.stream = FlowStream(Settings(device="cpu", **settings), topics, reporter)
         self.inbox = Inbox(self.stream, lambda *drop: self.drops.append(drop))
         self.worker = Worker(self.stream, lambda step, _: self.steps.append(step), lambda *d: self.drops.append(d))
-        skip = self.stream._scheduler.skip
-        self.stream._scheduler.skip = lambda sources: self.prepared.append(sources[0].sweep.stamp_ns) or skip(sources)
+        skip = self.stream._skip
+        self.stream._skip = lambda clouds: self.prepared.append(clouds[0].start_ns) or skip(clouds)
 
     def send(self, shots, odometry=True):
         for topic, _, message in records(shots, odometry):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from uniflow_core.common.arrays import Float64
+from uniflow_core.common.diagnostics import Restart, RestartCause
 from uniflow_core.ego_motion.scan_matching import distance_m
 
 _HARMLESS_M = 0.07  # At the lever's end, in 0.1 s. Wheel odometry is often this far off.
@@ -13,10 +14,9 @@ _FROZEN = 0.005  # No entry of a frozen odometry's step is further from the iden
 _SIDEWAYS = math.radians(10)
 
 
-def jump(apart_m: float, apart_rad: float) -> str:
+def jump(apart_m: float, apart_rad: float) -> RestartCause:
     """Describe a step that leaves the steady path."""
-    size = f"{apart_m:.2f} m and {math.degrees(apart_rad):.1f} degrees"
-    return f"the odometry jumped by {size}: choose an odom_frame that never jumps, or set ego_motion to icp"
+    return RestartCause(Restart.ODOMETRY_JUMPED, (apart_m, math.degrees(apart_rad)))
 
 
 def contradiction(told: Float64, seen: Float64, interval_s: float, is_fixed: bool, is_corrected: bool) -> str:

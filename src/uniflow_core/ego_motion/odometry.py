@@ -166,7 +166,7 @@ class OdometrySource:
                     cause = ""
             elif self._refines:
                 corrected = corrected._replace(motion=ScanMotion(twist, np.zeros(6)))
-                cause = jump(step.apart_m, step.apart_rad)
+                cause = str(jump(step.apart_m, step.apart_rad))
                 has_jumped = True
             else:
                 return self._restart(now.sweep, step)

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from uniflow_core.common.arrays import Float64
+from uniflow_core.common.diagnostics import RestartCause
 from uniflow_core.ego_motion.known_movers import KnownMovers
 from uniflow_core.preprocess.deskew import ScanMotion
 from uniflow_core.preprocess.prepared import PreparedSweep
@@ -33,8 +34,8 @@ class EgoMotion(NamedTuple):
     """2 x 2: how many probes of the cloud hold the pose along the ground, by direction. None if none were asked."""
     is_lost: bool = False
     """Whether nothing fixes the motion in some direction."""
-    jump: str = ""
-    """Why the pose cannot be compared with earlier ones, with the remedy; else empty."""
+    jump: RestartCause | None = None
+    """Why the pose cannot be compared with earlier ones."""
     contradiction: str = ""
     """How the clouds contradict the motion that the user stated, with the remedy; else empty."""
     is_corrected: bool = False

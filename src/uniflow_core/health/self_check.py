@@ -11,10 +11,10 @@ from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.types import Flow, State, SweepSource
 from uniflow_core.ego_motion.source import WEAK_SUPPORT, EgoMotion
 from uniflow_core.health.plausibility import alignment, cloud_fault, mount_fault, scan_fault
-from uniflow_core.io.views import RecentViews, view_of
 from uniflow_core.models.flow_model import Motion
 from uniflow_core.preprocess.ceiling import find_furniture, is_indoors
 from uniflow_core.preprocess.prepared import PreparedSweep, Window
+from uniflow_core.preprocess.views import RecentViews, binned, return_angles
 
 _DOUBTED = 0.2  # What is left of the confidence while a fault lasts.
 # The costly checks run only on suspicion, and their verdict stands for this long.
@@ -182,7 +182,7 @@ class SelfCheck:
         """A stream joins sectors itself, so this is for callers of `FlowEstimator`."""
         if len(sources) > 1:
             return False
-        return self._views.add(view_of(np.asarray(sources[0].sweep.xyz)[:, :2])) and not aligned > _SECTOR_ALIGNED
+        return self._views.add(binned(return_angles(sources[0].sweep.xyz))) and not aligned > _SECTOR_ALIGNED
 
     def _check_mount(self, sweep: PreparedSweep, is_guessed: bool) -> str:
         """One sweep may hide a wrong mount, so after a fault the checks grow rare again only by degrees."""

@@ -10,10 +10,10 @@ from uniflow_core.common.arrays import Float32, UInt8
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.types import State, check_size
 from uniflow_core.io.cloud import Cloud, stamp_ns
+from uniflow_core.io.point_times import LONGEST_SCAN_S, SHORTEST_SCAN_S
 
 STATIC_SCAN_TOPIC = "flow/static_scan"
 
-_SHORTEST_S, _LONGEST_S = 0.002, 0.6  # Of a scan. Old RPLIDAR drivers give the time that it took them to read it.
 _MAX_SPAN_RAD = 2.2 * math.pi  # Some drivers' last rays overlap their first.
 
 
@@ -56,7 +56,8 @@ class ScanCloud(Cloud):
         columns = {"x": ranges_m * np.cos(angles), "y": ranges_m * np.sin(angles), "z": ranges_m * 0}
         if len(scan.intensities) == len(rays):
             columns["intensity"] = scan.intensities
-        if _SHORTEST_S < abs(scan.time_increment) * len(rays) < _LONGEST_S:
+        # Old RPLIDAR drivers give the time that it took them to read the scan.
+        if SHORTEST_SCAN_S < abs(scan.time_increment) * len(rays) < LONGEST_SCAN_S:
             columns["time"] = rays * scan.time_increment
         packed = {name: values.astype(np.float32) for name, values in columns.items()}
         return cls(**vars(Cloud.from_columns(stamp, message.header.frame_id, packed)), scan=scan)

@@ -35,7 +35,7 @@ _SPLIT = (  # Times in two fields, with the seconds in a unit of each.
     {"timestamp_0": 1e-9, "timestamp_1": 2**32 * 1e-9},  # Isaac Sim's two halves, once NumPy has named them.
 )
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
-_SHORTEST_S, _LONGEST_S = 0.002, 0.6  # Of a scan. They are under a thousandfold apart, so one unit at most fits.
+SHORTEST_SCAN_S, LONGEST_SCAN_S = 0.002, 0.6  # They are under a thousandfold apart, so one unit at most fits.
 _NEAR_S = 0.25  # Absolute times further from the stamp than a slow scan lasts come from another clock.
 _ORIGINS = {
     "stamp": "from the stamp",
@@ -90,9 +90,9 @@ def _read(cloud: Cloud, xyz: Float32, name: str, values: Float64, unit: str, ori
         values = np.maximum(values, low)
     if not low < high:
         return Reading(None, f"not deskewed, as its field {name} is the same for all points")
-    fitting = [each for each, scale in _SECONDS.items() if _SHORTEST_S < (high - low) * scale < _LONGEST_S]
+    fitting = [each for each, scale in _SECONDS.items() if SHORTEST_SCAN_S < (high - low) * scale < LONGEST_SCAN_S]
     is_coarse = cloud.has(name) and cloud.column(name).dtype.str[1:] == "f4" and max(-low, high) > 1e6 * (high - low)
-    if is_coarse or not (fitting if unit == "auto" else (high - low) * _SECONDS[unit] < _LONGEST_S):
+    if is_coarse or not (fitting if unit == "auto" else (high - low) * _SECONDS[unit] < LONGEST_SCAN_S):
         raise UniflowError(
             f"its field {name} runs from {low:.12g} to {high:.12g}, which is no scan's duration"
             f"{'' if unit == 'auto' else f' in {unit}'}: set point_time_field and point_time_unit, or turn deskew off"
@@ -134,5 +134,5 @@ def _extremes(values: Float64, xyz: Float32) -> tuple[float, float]:
 def _scaled(values: Float64, zero: float, scale: float) -> Float32:
     with np.errstate(over="ignore", invalid="ignore"):
         seconds = ((values - zero) * scale).astype(np.float32)
-        seconds[abs(seconds) > _LONGEST_S + _NEAR_S] = np.nan
+        seconds[abs(seconds) > LONGEST_SCAN_S + _NEAR_S] = np.nan
     return seconds

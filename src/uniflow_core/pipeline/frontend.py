@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Float64
-from uniflow_core.common.diagnostics import Choice
+from uniflow_core.common.diagnostics import Choice, Restart, RestartCause
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.common.types import SweepSource, check_size
@@ -36,8 +36,8 @@ class Prepared(NamedTuple):
 
     sweep: PreparedSweep
     ego: EgoMotion
-    restart_cause: str
-    """What parts it from the earlier sweeps, with the remedy; else empty."""
+    restart_cause: RestartCause | None
+    """What parts it from the earlier sweeps."""
     revised: PreparedSweep | None
     """The previous sweep, if it had to be deskewed anew. Those before it are then of no use."""
     delay_s: float
@@ -144,21 +144,21 @@ class Frontend:
     def _has_odometry(self, group: SweepGroup) -> bool:
         return group.primary.odom_from_lidar is not None and self.settings.ego_motion in ("tf", "auto")
 
-    def _break_before(self, group: SweepGroup) -> str:
+    def _break_before(self, group: SweepGroup) -> RestartCause | None:
         if self._last is None:
-            return ""
+            return None
         gap_s = (group.primary.stamp_ns - self._last.sweep.stamp_ns) / 1e9
         if gap_s < 0:
-            return f"the stamp went back by {-gap_s:.3f} s: unless a bag loops, check the driver's clock"
+            return RestartCause(Restart.STAMP_WENT_BACK, (-gap_s,))
         if gap_s > self.settings.max_gap_s:
-            return f"{gap_s:.3f} s passed between two sweeps: look for lost clouds, or raise max_gap_s"
+            return RestartCause(Restart.GAP, (gap_s,))
         if self._has_odometry(group) != self._has_odometry(self._last.group):
-            return "only some sweeps have odometry: give it with all or none"
+            return RestartCause(Restart.PARTIAL_ODOMETRY)
         if self._gravity.is_refuted:
-            return "the ceiling had been taken for the floor: publish the LiDAR's mount in TF"
+            return RestartCause(Restart.UPSIDE_DOWN)
         if self._has_sites != _has_sites(group) and len(group.lidars) >= self._lidars:
-            return "the distance between the LiDARs has changed: start them together, and check their mounts in TF"
-        return ""
+            return RestartCause(Restart.LIDARS_MOVED)
+        return None
 
     def _start(self, group: SweepGroup) -> None:
         """LiDARs that stand far apart are on no robot, and a fit around the first would swing the others about."""

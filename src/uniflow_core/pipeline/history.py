@@ -2,6 +2,7 @@
 
 from collections import deque
 
+from uniflow_core.common.diagnostics import Restart, RestartCause
 from uniflow_core.pipeline.frontend import Prepared
 from uniflow_core.preprocess.prepared import InputSpec, PreparedSweep, Window
 
@@ -18,7 +19,7 @@ class History:
     def __len__(self) -> int:
         return len(self._sweeps)
 
-    def add(self, prepared: Prepared) -> tuple[Window, str]:
+    def add(self, prepared: Prepared) -> tuple[Window, RestartCause | None]:
         """Return the newest sweep's window, which may be empty, and why it is if the input is to blame."""
         sweep = prepared.sweep
         if prepared.restart_cause:
@@ -34,7 +35,7 @@ class History:
         earlier = [old for old in self._sweeps if sweep.stamp_ns - old.stamp_ns >= self._spec.min_interval_ns]
         if repeats > 1 and self._sweeps and (not earlier or repeats == self._stamps_ns.maxlen):
             self._sweeps[0] = sweep
-            return [], f"the stamp stays at {sweep.stamp_ns / 1e9:.3f} s: have the driver stamp each sweep"
+            return [], RestartCause(Restart.STAMP_STAYS, (sweep.stamp_ns / 1e9,))
         if len(earlier) == len(self._sweeps):
             self._sweeps.appendleft(sweep)
         elif self._sweeps[0].stamp_ns == sweep.stamp_ns:  # Once may be a repeated message.

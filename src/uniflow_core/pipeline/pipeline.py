@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Bool
-from uniflow_core.common.diagnostics import Choice
+from uniflow_core.common.diagnostics import Choice, Restart, RestartCause
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.common.types import Flow, SweepSource
 from uniflow_core.ego_motion.known_movers import KnownMovers
@@ -29,7 +29,6 @@ from uniflow_core.preprocess.prepared import Window
 from uniflow_core.tracking.tracker import Tracked
 
 _ON_CPU = Runtime("cpu", "numba", None)
-_SWITCHED = "some clouds are flat, as a planar scanner's are, and some are not: give each sensor its own topic"
 
 
 class Step(NamedTuple):
@@ -41,8 +40,8 @@ class Step(NamedTuple):
     """The primary LiDAR's, at its stamp."""
     window: Window
     """Its sweep and the earlier ones. Empty if there are none to compare it with."""
-    restart_cause: str
-    """Why there are none, if the input is to blame; else empty."""
+    restart_cause: RestartCause | None
+    """Why there are none, if the input is to blame."""
 
 
 class Intermediates(NamedTuple):
@@ -101,7 +100,8 @@ class Pipeline:
 
         # Choose the earlier sweeps to compare with.
         window, restart_cause = self._history.add(prepared)
-        return Step(sources, prepared, odometry, window, _SWITCHED if has_switched else restart_cause)
+        restart_cause = RestartCause(Restart.OTHER_MODEL) if has_switched else restart_cause
+        return Step(sources, prepared, odometry, window, restart_cause)
 
     def model_for(self, sources: Sequence[SweepSource]) -> FlowModel:
         """Return the planar model if all of a step's sweeps are flat, and otherwise the one that the settings name."""

@@ -13,8 +13,13 @@ def is_return(xyz: Array) -> Bool:
     return np.asarray((abs(xyz) < 1e12).all(1) & xyz.any(1))
 
 
+def sample_rows(count: int) -> Array:
+    """Return some hundreds of a cloud's rows, in steps of the golden ratio, which fall in with no scan's period."""
+    return np.arange(count) if count <= _SAMPLE else (np.arange(_SAMPLE) * 0.6180339887 % 1 * count).astype(int)
+
+
 @np.errstate(invalid="ignore")
 def sample_returns(xyz: Array) -> Float64:
-    """Return some hundreds of a cloud's returns. The stride is odd, so that it does not fall in with the beams."""
-    sample = np.asarray(np.asarray(xyz)[:: 1 + 2 * (len(xyz) // (2 * _SAMPLE))], np.float64)
+    """Return the returns among those rows."""
+    sample = np.asarray(xyz)[sample_rows(len(xyz))].astype(np.float64)
     return np.asarray(sample[is_return(sample)])

@@ -34,7 +34,7 @@ class CloudDecoder:
             xyz = np.stack([cloud.column(name).ravel() for name in "xyz"], 1, dtype=np.float64)  # Such as UTM's.
         if posed.rows is not None:
             xyz[~posed.rows] = np.nan
-        sweep = Sweep(xyz, cloud.stamp_ns - posed.lateness_ns, posed.odom_from_lidar, posed.base_from_lidar)
+        sweep = Sweep(xyz, posed.start_ns, posed.odom_from_lidar, posed.base_from_lidar)
         return CloudSource(sweep, posed.primary_from_lidar, posed=posed, decoder=self)
 
 

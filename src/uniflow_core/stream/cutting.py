@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Bool, Float64
-from uniflow_core.io.views import Arc, angles_of, sampled_angles, spin_of
+from uniflow_core.preprocess.views import Arc, angles_of, sampled_angles, spin_of
 from uniflow_core.stream.records import PosedCloud
 
 _SLIVER = 3 / 360  # No cloud is cut for less than this.

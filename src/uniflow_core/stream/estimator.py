@@ -21,24 +21,27 @@ class FlowEstimator:
         self.model_path = pipeline.runtime.path
         self._pipeline = pipeline
         self._describe_model()
-        self.restart_cause = ""
-        """What kept the last step from being compared with earlier ones, if the input is to blame; else empty."""
         self.warnings: tuple[str, ...] = ()
         """What is wrong with the last step's input, each with a remedy."""
+
+    @property
+    def restart_cause(self) -> str:
+        """What kept the last step from being compared with earlier ones, if the input is to blame; else empty."""
+        return str(self._scheduler.restart_cause or "")
 
     def step(self, *sweeps: Sweep) -> Flow | None:
         """Take the newest sweep of each LiDAR and return their flow, under the first one's stamp.
 
         A model that `is_late` returns the previous step's flow instead, and None at first.
         """
-        result, self.restart_cause = self._scheduler.step([SweepSource(sweep) for sweep in sweeps])
+        result = self._scheduler.step([SweepSource(sweep) for sweep in sweeps])
         self._describe_model()
         self.warnings = tuple(result.quality.warnings.values()) if result and result.quality else ()
         return result.flow if result else None
 
     def skip(self, *sweeps: Sweep) -> None:
         """Take sweeps into the history without running the network, to catch up and keep the interval short."""
-        self.restart_cause = self._scheduler.skip([SweepSource(sweep) for sweep in sweeps])
+        self._scheduler.add([SweepSource(sweep) for sweep in sweeps])
 
     def reset(self) -> Flow | None:
         """Forget the earlier sweeps. Return the one that a late model still held, with only its ground known."""

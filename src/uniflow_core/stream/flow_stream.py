@@ -8,18 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Bool, Float32, Float64
-from uniflow_core.common.diagnostics import Issue, Reporter
+from uniflow_core.common.diagnostics import Issue, Reporter, Restart, RestartCause
 from uniflow_core.common.errors import is_out_of_memory
 from uniflow_core.common.settings import Settings
-from uniflow_core.common.types import OBJECT, Flow, State
+from uniflow_core.common.types import Flow, State
 from uniflow_core.health.self_check import Quality
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.flow_fields import annotate
 from uniflow_core.io.point_times import read_point_times
-from uniflow_core.io.results import Odometry, StampedObjects
+from uniflow_core.io.results import Odometry
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.pipeline.pipeline import Intermediates, Pipeline, Result
-from uniflow_core.prediction.occupancy import OccupancyPredictor
 from uniflow_core.stream.anchor import Anchor
 from uniflow_core.stream.catching_up import needed
 from uniflow_core.stream.cloud_source import CloudDecoder, CloudSource
@@ -109,7 +108,6 @@ class FlowStream:
         self._held: list[list[_Held]] = []  # One step at most, between calls.
         cloud = Cloud.from_columns(0, "", dict.fromkeys("xyzt", np.array([0.1, 0.2], np.float32)))
         read_point_times(cloud, self.unestimated(ReceivedCloud(cloud, 0, 0)).xyz, Settings())  # Both compile now.
-        OccupancyPredictor().predict(StampedObjects(0, "", np.zeros(0, OBJECT)), np.zeros(3), settings)  # So does this.
 
     @property
     def ego_motion(self) -> str:
@@ -162,34 +160,30 @@ class FlowStream:
     def process(self, clouds: Sequence[PosedCloud]) -> list[list[Annotated]]:
         """Return the steps that are now annotated: this one, or for a late model the last."""
         change = self._change_of_primary(clouds[0])
-        sources = [self._decoder.decode(posed) for posed in clouds]
-        done = self.finish() if change or clouds[0].is_published or self._strands_held(sources) else []
-        self._hold(clouds, sources)
-        result, restart_cause = self._scheduler.step(sources, self._unmatched())
-        self._report(clouds[0], result, change or restart_cause)
+        done = self._admit(clouds, change)
+        result = self._scheduler.step([each.source for each in self._held[-1]], self._unmatched())
+        self._report_restart(change)
+        self._report(clouds[0], result)
         return done + self._release(result)
 
     def catch_up(self, skipped: Sequence[Sequence[PosedCloud]], clouds: Sequence[PosedCloud]) -> None:
         """Take into the history only those skipped steps that `clouds`, which come next, will be compared with."""
         skipped = [step for step in skipped if _sensors_of(step)]
-        now_ns = _stamp_ns(clouds)
+        now_ns = clouds[0].start_ns
         is_known = _Primary.of(clouds[0]) == self._primary and self._sensors and self._sensors >= _sensors_of(clouds)
         if is_known:  # A step that lacks a LiDAR would cost that one its result.
             skipped = [step for step in skipped if _sensors_of(step) >= _sensors_of(clouds)] or skipped
-        ages_ns = [now_ns - _stamp_ns(step) for step in skipped]
+        ages_ns = [now_ns - step[0].start_ns for step in skipped]
         known_age_ns = now_ns - self._known_ns if is_known else None
         for index in needed(ages_ns, known_age_ns, self.pipeline.model.spec, 1e9 * self.settings.max_gap_s):
-            self.skip(skipped[index])
+            self._skip(skipped[index])
 
-    def skip(self, clouds: Sequence[PosedCloud]) -> None:
+    def _skip(self, clouds: Sequence[PosedCloud]) -> None:
         """Take a step into the history only. A late model now holds it in place of the last."""
-        sources = [self._decoder.decode(posed) for posed in clouds]
-        if (change := self._change_of_primary(clouds[0])) or clouds[0].is_published or self._strands_held(sources):
-            self.finish()
-        self._hold(clouds, sources)
-        restart_cause = self._scheduler.skip(sources)
-        if cause := change or restart_cause:
-            self._reporter.warn(Issue.NO_HISTORY, cause)
+        change = self._change_of_primary(clouds[0])
+        self._admit(clouds, change)
+        self._scheduler.add([each.source for each in self._held[-1]])
+        self._report_restart(change)
         self._pass_over()
 
     def unestimated(self, received: ReceivedCloud) -> Annotated:
@@ -230,38 +224,40 @@ class FlowStream:
             return None
         return np.repeat([each.has_rejoined for each in due], [len(each.source.sweep.xyz) for each in due])
 
-    def _change_of_primary(self, posed: PosedCloud) -> str:
+    def _change_of_primary(self, posed: PosedCloud) -> RestartCause | None:
         """Say why the history must start afresh, if the primary is another sensor or its poses have another source."""
-        cloud, last = posed.received.cloud, self._primary
-        if not len(cloud):
-            return ""
-        self._primary = now = _Primary.of(posed)
-        if last is None:
-            return ""
+        if not len(posed.received.cloud):
+            return None
+        now = _Primary.of(posed)
+        last = self._primary or now
+        self._primary = now
         if last.sensor != now.sensor:
-            return f"{self._topics[now.sensor]} is now the primary LiDAR, in place of {self._topics[last.sensor]}"
+            return RestartCause(Restart.OTHER_PRIMARY, (self._topics[now.sensor], self._topics[last.sensor]))
         if last.frame_id != now.frame_id:
-            return f"the frame id changed from {last.frame_id!r} to {now.frame_id!r}: give each LiDAR its own topic"
+            return RestartCause(Restart.OTHER_FRAME, (last.frame_id, now.frame_id))
         if last.has_odometry != now.has_odometry and self.settings.ego_motion != "none":
-            return f"the ego motion now comes from {'TF' if now.has_odometry else 'ICP'}"
-        return ""
+            return RestartCause(Restart.OTHER_EGO_MOTION, ("TF" if now.has_odometry else "ICP",))
+        return None
 
-    def _strands_held(self, sources: Sequence[CloudSource]) -> bool:
-        """Say whether a step takes the place of a late model, which still owes a result."""
-        return self._scheduler.is_late and self.pipeline.model_for(sources) is not self.pipeline.model
-
-    def _hold(self, clouds: Sequence[PosedCloud], sources: Sequence[CloudSource]) -> None:
+    def _admit(self, clouds: Sequence[PosedCloud], change: RestartCause | None) -> list[list[Annotated]]:
+        """Decode a step and hold it. If it cannot follow the last, return what a late model still owed."""
+        sources = [self._decoder.decode(posed) for posed in clouds]
+        replaces_model = self._scheduler.is_late and self.pipeline.model_for(sources) is not self.pipeline.model
+        done = self.finish() if change or clouds[0].is_published or replaces_model else []
         self._retimer.note(clouds[0].turn_ns, [posed.received.cloud.stamp_ns for posed in clouds])
         known = self._sensors
         self._held.append([_Held(each, bool(known) and each.posed.received.sensor not in known) for each in sources])
         if sensors := _sensors_of(clouds):
             self._sensors = sensors
-            self._known_ns = _stamp_ns(clouds)
+            self._known_ns = clouds[0].start_ns
+        return done
 
-    def _report(self, primary: PosedCloud, result: Result | None, restart_cause: str) -> None:
+    def _report_restart(self, change: RestartCause | None) -> None:
+        if cause := change or self._scheduler.restart_cause:
+            self._reporter.warn(Issue.NO_HISTORY, str(cause))
+
+    def _report(self, primary: PosedCloud, result: Result | None) -> None:
         reporter, frame_id, base = self._reporter, primary.received.cloud.frame_id, self.settings.base_frame
-        if restart_cause:
-            reporter.warn(Issue.NO_HISTORY, restart_cause)
         if primary.base_from_lidar is None and self.transforms.joins(base, frame_id):
             line = f"TF has base_frame {base!r}, but not at the cloud's stamp: raise tf_timeout_s"
             reporter.warn(Issue.NO_BASE, line)
@@ -292,29 +288,23 @@ class FlowStream:
                     "that LiDAR: if it is the slowest, list it first",
                 )
             posed, xyz, part = self._stitcher.whole(source.posed, xyz, part)
-            annotated = Annotated(annotate(received.cloud, part), xyz, part, posed)
-            annotated = annotated._replace(intermediates=result.intermediates, parts=parts)
+            cloud = annotate(received.cloud, part)
+            annotated = Annotated(cloud, xyz, part, posed, intermediates=result.intermediates, parts=parts)
             start += len(xyz)
             if not results:
                 part = replace(part, objects=flow.objects, odom_from_lidar=flow.odom_from_lidar)
                 quality = own_shares(result.quality, parts)
-                annotated = annotated._replace(
-                    flow=part, quality=quality, odometry=result.odometry if quality else None
-                )
+                odometry = result.odometry if quality else None
                 own = result.odometry.odom_from_child
                 anchor = self._anchor.tf_from_odom(self.settings.odom_frame, source.posed, own)
-                annotated = annotated._replace(tf_from_odom=anchor)
+                annotated = annotated._replace(flow=part, quality=quality, odometry=odometry, tf_from_odom=anchor)
             results.append(annotated)
-        step = [each for each in results if not (each.posed.is_published or each.posed.goes_on)]
+        step = [each for each in results if each.posed.is_due]
         return [step] if step else []
 
 
 def _sensors_of(step: Sequence[PosedCloud]) -> set[int]:
     return {posed.received.sensor for posed in step if len(posed.received.cloud)}
-
-
-def _stamp_ns(step: Sequence[PosedCloud]) -> int:
-    return step[0].received.cloud.stamp_ns - step[0].lateness_ns
 
 
 def _withdraw(flow: Flow) -> None:

@@ -36,3 +36,13 @@ class PosedCloud(NamedTuple):
     """The points that belong to this turn, if the cloud was cut between two."""
     goes_on: bool = False
     """Whether the others belong to the next turn, with which the cloud is then published."""
+
+    @property
+    def start_ns(self) -> int:
+        """Its sweep's stamp."""
+        return self.received.cloud.stamp_ns - self.lateness_ns
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it is published or counted with this step. A sector can be in two."""
+        return not (self.is_published or self.goes_on)

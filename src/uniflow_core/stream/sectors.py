@@ -8,7 +8,7 @@ import numpy as np
 from uniflow_core.common.arrays import Array
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.settings import Settings
-from uniflow_core.io.views import (
+from uniflow_core.preprocess.views import (
     BINS,
     WHOLE,
     RecentViews,
@@ -164,8 +164,7 @@ class SectorAssembler:
             step = [step[0]._replace(lateness_ns=int(np.median(self._phase_ns[view]))), *step[1:]]
         self._turn += step
         if view is not None:
-            start_ns = self._turn[0].received.cloud.stamp_ns - self._turn[0].lateness_ns
-            self._phase_ns[view & ~self._covered] = step[0].received.cloud.stamp_ns - start_ns
+            self._phase_ns[view & ~self._covered] = step[0].received.cloud.stamp_ns - self._turn[0].start_ns
             self._covered |= view
             if not self._turn_views:
                 self._known_views.append(view)

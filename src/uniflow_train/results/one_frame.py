@@ -32,7 +32,7 @@ def _placed(steps: Iterable[Step], settings: Settings, report: Report) -> Iterat
         if found is None or step[0].odometry is None:
             continue
         if with_tf and found.prepared.ego.has_jumped:
-            jump = found.prepared.ego.jump or found.prepared.ego.contradiction
+            jump = str(found.prepared.ego.jump or found.prepared.ego.contradiction)
         if _follows_tf(step, settings):
             with_tf += 1
             yield step

@@ -9,6 +9,7 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.io.cloud import Cloud
+from uniflow_core.preprocess.returns import sample_returns, sample_rows
 
 BINS = 72
 """A view says for each of these whether the cloud has points there."""
@@ -17,7 +18,7 @@ WHOLE = 0.8
 LEAST_GAP = 4
 """A cloud that leaves no more bins than this unseen is a whole sweep in any case."""
 
-_SAMPLE, _MIN_SAMPLE = 700, 50
+_MIN_SAMPLE = 50  # Returns. Fewer say nothing of a view.
 _MIN_COUNT = 2  # In a bin, for the cloud to have looked that way.
 _ELSEWHERE = 0.4  # The share of one sector's bins that the next may have too.
 _TRIMMED = 0.01  # The share of points at each end of an arc that may be strays.
@@ -55,13 +56,14 @@ def angles_of(xy: Array) -> Float64:
 @np.errstate(invalid="ignore")  # Any bytes may come, signalling NaNs too.
 def sampled_angles(cloud: Cloud) -> Float64 | None:
     """Return the directions of some of a cloud's returns, or None if they are too few."""
-    rows = np.divmod(_sample(len(cloud)), max(cloud.width, 1))
-    return _of_returns(np.stack([cloud.column(name)[rows] for name in "xy"], 1)) if len(cloud) else None
+    rows = np.divmod(sample_rows(len(cloud)), max(cloud.width, 1))
+    return return_angles(np.stack([cloud.column(name)[rows] for name in "xy"], 1)) if len(cloud) else None
 
 
-def view_of(xy: Array) -> Array | None:
-    """Return which bins (N, 2) points lie in, or None if they are too few."""
-    return binned(_of_returns(np.asarray(xy)[_sample(len(xy))]))
+def return_angles(points: Array) -> Float64 | None:
+    """As `sampled_angles`, for (N, 2) or (N, 3) points."""
+    returns = sample_returns(points)
+    return angles_of(returns) if len(returns) >= _MIN_SAMPLE else None
 
 
 def binned(angles: Array | None) -> Array | None:
@@ -129,15 +131,3 @@ def spin_of(sectors: Sequence[Array]) -> int:
         misses[spin] = [min(abs((b.start - a.end + 0.5) % 1 - 0.5), 2 * _ADJOINS) for a, b in pairwise(arcs)]
     best = min(misses, key=lambda spin: sum(misses[spin]))
     return best if 2 * sum(miss < _ADJOINS for miss in misses[best]) >= max(len(misses[best]), 1) else 0
-
-
-def _sample(count: int) -> Array:
-    """Return rows in steps of the golden ratio, which fall in with no scan's period."""
-    return np.arange(count) if count <= _SAMPLE else (np.arange(_SAMPLE) * 0.6180339887 % 1 * count).astype(int)
-
-
-@np.errstate(invalid="ignore")
-def _of_returns(xy: Array) -> Float64 | None:
-    xy = xy.astype(np.float64)
-    xy = xy[np.isfinite(xy).all(1) & xy.any(1)]
-    return angles_of(xy) if len(xy) >= _MIN_SAMPLE else None
