@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from planar_world import DRIVERS, Cart, Scanner, Walker, World, driving
+from planar_world import DRIVERS, Cart, Scanner, Walker, World, box, driving
 from uniflow_core import FlowEstimator, State, Sweep, UniflowError
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.laser_scan import ScanCloud
@@ -117,3 +117,39 @@ def test_predict_joins_a_front_and_a_rear_scanner(tmp_path):
             is_mover = np.concatenate([world.scan(scanner, number)[1] >= 0 for number in range(3, 20)])
             assert is_removed[is_mover].mean() > 0.9
             assert is_removed[~is_mover].mean() < 0.005
+
+
+STREET = [*box(0, 70, 16), *box(9 - 7j, 2, 2), *box(-6 + 7j, 2, 2)]
+
+
+def states_of(estimator, world, scans):
+    """Return for each scan but the first the velocities and states of the movers' rays, and the others' states."""
+    estimator.reset()
+    scanner = Scanner(1440, range_m=40)
+    flows = [estimator.step(world.sweep(scanner, number)) for number in range(scans)]
+    hits = [world.scan(scanner, number)[1] >= 0 for number in range(scans)]
+    pairs = zip(flows[1:], hits[1:], strict=True)
+    return [(flow.velocities[hit], flow.states[hit], flow.states[~hit]) for flow, hit in pairs]
+
+
+@pytest.mark.parametrize("velocity", [6.0, -9.0], ids=["receding", "oncoming"])
+def test_a_van_is_measured_whole_from_its_second_scan(planar, velocity):
+    van = Cart(11 + 3j, complex(velocity), 4.5, 1.9)
+    for velocities, _, others in states_of(planar, World([van], walls=STREET, poles=[]), 5):
+        errors = np.linalg.norm(np.nan_to_num(velocities) - (velocity, 0, 0), axis=1)
+        assert errors.mean() < 0.2 * abs(velocity)
+        assert not (others == State.MOVING).any()
+
+
+@pytest.mark.parametrize(
+    "mover", [Cart(6 - 3j, 0.55j), Cart(-9 + 4j, 30 + 0j, 0.5, 0.5)], ids=["too-slow-to-tell-yet", "too-fast-to-follow"]
+)
+def test_a_mover_that_is_not_measured_is_not_called_static(planar, mover):
+    for _, states, _ in states_of(planar, World([mover], walls=STREET, poles=[]), 3):
+        assert not (states == State.STATIC).any()
+
+
+def test_the_walls_are_static_after_half_a_second(planar):
+    planar.reset()
+    flows = [planar.step(World([], driving).sweep(Scanner(), number)) for number in range(8)]
+    assert (flows[-1].states == State.STATIC).mean() > 0.9

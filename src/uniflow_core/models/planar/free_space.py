@@ -1,11 +1,13 @@
 """What other scans saw at a place: that it was free, that something stood there, or nothing at all."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Bool, Float32, Float64
 from uniflow_core.common.jit import inline, serial
+from uniflow_core.preprocess.planar import Views
 from uniflow_core.preprocess.scan_image import BIN_RAD, BINS, bin_of, length, wrapped
 
 # The errors of ranges and poses: so many metres, plus a share of the range.
@@ -19,12 +21,29 @@ _SURELY_STILL = 2  # Old scans that find a place taken, with none finding it fre
 _BODY_M = 1.0  # From a scanner. What keeps its place further off is rather a vehicle that keeps pace.
 _RIGID_M, _CARRIED_SHARE = 0.05, 0.7  # A part of the robot keeps its range this well, in this share of the scans.
 _SMEAR_RAD = 0.12  # Deskewing moves what the robot carries by as much as it turns during a scan.
-TAKEN = -1.0
+_RECEDED_M = 2.0  # How far a car in town gets between two scans.
+_CREEP_M_S = 0.5  # A return counts as still once a thing as slow as this would have left its place.
+TAKEN, JUST_BEHIND = -1.0, -2.0
+
+
+class Survey(NamedTuple):
+    """What some `Views` show of each of M places."""
+
+    free: Float64
+    """How many show it free."""
+    taken: Float64
+    """How many of the old ones show it taken. A foot rests for half a second with each step."""
+    is_behind: Bool
+    """Whether it is new, and just behind a return. That is all that shows of a thing that moves away."""
+    stood_s: Float64
+    """The age of the oldest view that shows it taken; 0 if none does."""
+    has_stood: Bool
+    """Whether a slow mover would have left it in that time."""
 
 
 @inline
 def look(ranges_m: Float32, view: int, step_rad: float, arm_m: complex, seen_at_m: float, is_in_view: Bool) -> float:
-    """Return how surely an image shows a place free, from 0 to 1, or else TAKEN.
+    """Return how surely an image shows a place free, from 0 to 1, or else TAKEN or JUST_BEHIND.
 
     `seen_at_m` is the range from which something was seen there at another time.
     """
@@ -40,6 +59,8 @@ def look(ranges_m: Float32, view: int, step_rad: float, arm_m: complex, seen_at_
         return TAKEN
     if nearest_m == np.inf:
         return _MISS if is_in_view[view, middle] and range_m < seen_at_m + _NEARER_M else 0.0
+    if nearest_m < range_m and closest_m < _RECEDED_M:
+        return JUST_BEHIND
     return 1.0 if nearest_m > range_m + _BEYOND_M + _BEYOND_SHARE * range_m else 0.0
 
 
@@ -79,26 +100,23 @@ def is_carried(places_m: Array, ranges_m: Float32, viewpoints_m: Array, sweeps: 
 
 
 @serial
-def survey(
-    places_m: Array,
-    ranges_m: Float32,
-    turns: Array,
-    shifts_m: Array,
-    steps_rad: Float64,
-    is_old: Bool,
-    is_in_view: Bool,
-) -> tuple[Float64, Float64]:
-    """Return for each place how many of some `Views` show it free, and how many of the old ones show it taken.
-
-    A foot rests for half a second with each step, so a place that was taken only lately may still be a mover's.
-    """
-    free, taken = np.zeros(len(places_m)), np.zeros(len(places_m))
+def survey(places_m: Array, views: Views, is_old: Bool, is_in_view: Bool) -> Survey:
+    """Look each place up in each view. `is_in_view` has a row for each."""
+    free, taken, stood_s = np.zeros(len(places_m)), np.zeros(len(places_m)), np.zeros(len(places_m))
+    is_behind, has_stood = np.zeros(len(places_m), np.bool_), np.zeros(len(places_m), np.bool_)
     for i in range(len(places_m)):
-        for view in range(len(turns) - 1, -1, -1):
-            arm_m = turns[view] * places_m[i] + shifts_m[view]
-            seen = look(ranges_m, view, steps_rad[view], arm_m, length(places_m[i]), is_in_view)
+        range_m = length(places_m[i])
+        for view in range(len(views.turns) - 1, -1, -1):
+            arm_m = views.turns[view] * places_m[i] + views.shifts_m[view]
+            seen = look(views.ranges_m, view, views.steps_rad[view], arm_m, range_m, is_in_view)
             free[i] += max(seen, 0.0)
-            taken[i] += is_old[view] and seen == TAKEN
+            is_behind[i] |= seen == JUST_BEHIND
+            if seen == TAKEN:
+                taken[i] += is_old[view]
+                stood_s[i] = max(stood_s[i], views.ages_s[view])
             if taken[i] >= _SURELY_STILL and not free[i]:
                 break
-    return free, taken
+        has_stood[i] = _CREEP_M_S * stood_s[i] > _SAME_M + _SAME_SHARE * range_m
+        is_behind[i] &= not has_stood[i]
+        taken[i] *= not is_behind[i]  # While the history is short, a mover's back may be where its front was.
+    return Survey(free, taken, is_behind, stood_s, has_stood)

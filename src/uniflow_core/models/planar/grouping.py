@@ -4,6 +4,7 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Bool, Float64, Int32
 from uniflow_core.common.jit import inline, serial
+from uniflow_core.models.planar.free_space import Survey
 from uniflow_core.preprocess.scan_image import dot, length
 
 NONE = -1
@@ -15,22 +16,82 @@ _WALKING_M_S = 0.4  # Slower, that way is not known.
 _OWN_M = 0.3  # Around a forecast's box, within which returns are taken for that object's.
 _APART_M = 0.4  # Two forecasts that are nearer than this are one person's legs.
 _TOUCH_M = 0.12  # Parts as near as this are two scanners' views of one thing, or lie either side of a lost ray.
+_LONGEST_M = 6.0  # Of a van. A longer side cannot be told from a wall.
+_GRAZED_M = 0.8  # The returns on a side that the rays graze lie up to this far apart.
+_ASKEW = 0.2  # Radians between a side and a first measurement of the velocity.
+_PARKED_S = 2.3  # What has stood for nearly the whole history is taken for furniture.
 _MAX_PARTS = 200  # Bounds the time in foliage or rain. The smallest of any more are left out.
 
 
 @serial
-def foreground(segments: Int32, free: Float64, taken: Float64) -> Bool:
-    """Mark the returns that may move. One whose place was never in view goes with the rest of its segment."""
-    lead = np.zeros(len(segments))
+def foreground(segments: Int32, seen: Survey) -> tuple[Bool, Bool]:
+    """Mark the returns that may move, and those that are known to stand.
+
+    One whose place was never in view goes with the rest of its segment.
+    """
+    free, taken = seen.free, seen.taken
+    lead, stands = np.zeros(len(segments)), np.zeros(len(segments), np.bool_)
     for i in range(len(segments)):
+        stands[segments[i]] |= seen.has_stood[i]
         if taken[i]:
             lead[segments[i]] += 1 if free[i] > taken[i] else -1
         else:
-            lead[segments[i]] += min(free[i], 1.0)
-    may_move = np.empty(len(segments), np.bool_)
+            lead[segments[i]] += 1 if seen.is_behind[i] else min(free[i], 1.0)
+    may_move, is_still = np.empty(len(segments), np.bool_), np.empty(len(segments), np.bool_)
     for i in range(len(segments)):
         may_move[i] = free[i] > taken[i] + 0.9 or (lead[segments[i]] >= 0 and free[i] >= taken[i])
-    return may_move
+        is_still[i] = seen.has_stood[i] if may_move[i] else stands[segments[i]]
+    return may_move, is_still
+
+
+@serial
+def add_sides(owners: Int32, velocities: Array, places_m: Array, normals: Array, stood_s: Float64) -> None:
+    """Give each mover that is no person the returns that run on from it, if those may be its sides."""
+    count = len(velocities)
+    straightness, spans_m = np.zeros(count), np.zeros(count)
+    firsts, fronts = np.full(count, NONE), np.full(count, NONE)
+    for i, k in enumerate(owners):
+        if k != NONE:
+            if firsts[k] == NONE:
+                firsts[k] = fronts[k] = i
+            straightness[k] += 1 if normals[i] != 0 else -1
+            spans_m[k] = max(spans_m[k], length(places_m[i] - places_m[firsts[k]]))
+            fronts[k] = i if dot(places_m[i] - places_m[fronts[k]], velocities[k]) > 0 else fronts[k]
+    for step in (1, -1):
+        for i, k in enumerate(owners):
+            if k == NONE or (straightness[k] <= 0 and spans_m[k] < _LONG_STRIDE_M):
+                continue
+            last = i
+            while (
+                0 <= last + step < len(owners)
+                and owners[last + step] == NONE
+                and length(places_m[last + step] - places_m[last]) < _GRAZED_M
+            ):
+                last += step
+            run = slice(min(i + step, last), max(i + step, last) + 1)
+            front_m = places_m[fronts[k]] - places_m[i]
+            if last != i and _is_side(velocities[k], front_m, places_m[run] - places_m[i], stood_s[run]):
+                owners[run] = k
+
+
+@serial
+def _is_side(velocity: complex, front_m: complex, arms_m: Array, stood_s: Float64) -> bool:
+    """A side that slides along itself keeps its places as a wall does, but only since its front came by.
+
+    The places count from where the side meets the mover.
+    """
+    way = velocity * (1 / length(velocity))
+    ahead_m = dot(front_m, way)
+    extent_m = 0.0
+    for arm_m in arms_m:
+        ahead_m = max(ahead_m, dot(arm_m, way))
+        extent_m = max(extent_m, length(arm_m))
+    ahead_m += 2 * _OWN_M + extent_m / len(arms_m)  # For the errors of ranges, and the gap up to the next ray.
+    for i, arm_m in enumerate(arms_m):
+        is_askew = abs(dot(arm_m, 1j * way)) > _OWN_M + _ASKEW * abs(dot(arm_m, way))
+        if is_askew or stood_s[i] > _PARKED_S or dot(arm_m, way) + length(velocity) * stood_s[i] > ahead_m:
+            return False
+    return extent_m < _LONGEST_M
 
 
 @inline

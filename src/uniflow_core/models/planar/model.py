@@ -10,7 +10,7 @@ from uniflow_core.common.arrays import Array, Bool, Float64
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.models.flow_model import NO_OBJECT, Forecast, Motion
 from uniflow_core.models.planar.free_space import field_of_view, is_carried, survey
-from uniflow_core.models.planar.grouping import foreground, group
+from uniflow_core.models.planar.grouping import add_sides, foreground, group
 from uniflow_core.models.planar.paths import Earlier, Paths, follow
 from uniflow_core.preprocess.planar import Views, outline_of, turn_and_shift
 from uniflow_core.preprocess.prepared import InputSpec, PreparedSweep, Window
@@ -46,6 +46,10 @@ class _Foreground(NamedTuple):
     entered: Float64
     """(R,): how surely each one's place was free before, from 0 to 1."""
     places_m: Array
+    is_still: Bool
+    """(M,): which of all its returns are known to stand."""
+    stood_s: Float64
+    """(M,): see `Survey`."""
 
 
 class PlanarModel:
@@ -64,9 +68,11 @@ class PlanarModel:
         views, own = Views.of(sweep, looks), Views.of(sweep, [sweep])
         scanners = np.append(own.scanners, views.scanners)
         is_in_view = field_of_view(np.vstack([own.ranges_m, views.ranges_m]), scanners, own.steps_rad.min())
-        rows, entered, places_m = self._foregrounds[sweep] = _find_foreground(sweep, views, is_in_view)
+        self._foregrounds[sweep] = _find_foreground(sweep, views, is_in_view)
+        rows, entered, places_m, is_still, stood_s = self._foregrounds[sweep]
         velocity = np.zeros_like(sweep.xyz)
-        confidence = np.ones(len(velocity), np.float32)
+        velocity[~is_still] = np.nan
+        confidence = is_still.astype(np.float32)
         owners = np.full(len(velocity), NO_OBJECT, np.int32)
         if not len(rows):
             return Motion(velocity, confidence=confidence, objects=owners)
@@ -95,11 +101,13 @@ class PlanarModel:
 
         jitter_m = _JITTER_M + _bend_rad(views) * np.bincount(objects, abs(places_m)) / sizes
         chance = _chance(paths, np.bincount(objects, entered), sizes, jitter_m)
-        moves = (chance >= _LEAST_CONFIDENCE)[objects]
-        confidence[rows] = np.where(moves, chance[objects], 1 - chance[objects])
-        rows, objects = rows[moves], objects[moves]
-        velocity[rows, 0], velocity[rows, 1] = paths.velocities.real[objects], paths.velocities.imag[objects]
-        owners[rows] = objects
+        confidence[rows] *= 1 - chance[objects]
+        owners[rows] = np.where(chance[objects] >= _LEAST_CONFIDENCE, objects, NO_OBJECT)
+        add_sides(owners, paths.velocities, outline.places_m, outline.normals, stood_s)
+        rows = np.flatnonzero(owners != NO_OBJECT)
+        moving = paths.velocities[owners[rows]]
+        velocity[rows] = np.column_stack([moving.real, moving.imag, np.zeros(len(rows))])
+        confidence[rows] = chance[owners[rows]]
         return Motion(velocity, confidence=confidence, objects=owners)
 
     def _earlier(self, sweep: PreparedSweep, looks: list[PreparedSweep], is_in_view: Bool) -> Earlier:
@@ -138,19 +146,15 @@ def _spread(sweep: PreparedSweep, earlier: Window) -> list[PreparedSweep]:
 def _find_foreground(sweep: PreparedSweep, views: Views, is_in_view: Bool) -> _Foreground:
     outline = outline_of(sweep)
     is_old = views.ages_s >= min(_OLD_S, views.ages_s.max())
-    free, taken = survey(
-        outline.places_m,
-        views.ranges_m,
-        views.turns,
-        views.shifts_m,
-        views.steps_rad,
-        is_old,
-        is_in_view[views.scanners],
-    )
-    rows = np.flatnonzero(foreground(outline.segments, free, taken))
+    seen = survey(outline.places_m, views, is_old, is_in_view[views.scanners])
+    may_move, is_still = foreground(outline.segments, seen)
+    rows = np.flatnonzero(may_move)
     sweeps = len(set(views.ages_s.tolist()))
-    rows = rows[~is_carried(outline.places_m[rows], views.ranges_m, views.viewpoints_m, sweeps)]
-    return _Foreground(rows, np.clip(free[rows] - taken[rows], 0, 1), outline.places_m[rows])
+    is_own = is_carried(outline.places_m[rows], views.ranges_m, views.viewpoints_m, sweeps)
+    is_still[rows[is_own]] = True
+    rows = rows[~is_own]
+    entered = np.clip(seen.free[rows] - seen.taken[rows], 0, 1)
+    return _Foreground(rows, entered, outline.places_m[rows], is_still, seen.stood_s)
 
 
 def _guesses(places_m: Array, objects: Array, sizes: Array, centres_m: Array, sizes_m: Array, speeds: Array) -> Array:

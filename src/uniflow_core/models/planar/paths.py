@@ -1,5 +1,6 @@
 """Following each object back through the last scans, for its velocity and for proof that it has come from elsewhere."""
 
+import cmath
 import math
 from typing import NamedTuple
 
@@ -12,8 +13,8 @@ from uniflow_core.preprocess.scan_image import dot, length
 
 _FASTEST_M_S = 4.0  # Of a small thing without a forecast. A longer thing overlaps itself, and may be faster.
 _GATE_M = 0.3  # Around an object's predicted outline, for a leg that is hidden now.
-_LINE_M = 0.1  # A straight surface is matched with returns this near to where the centroid's shift puts it.
-_CENTROID_POINTS = 1.0  # The centroid's shift counts as much as so many points on straight surfaces.
+_LINE_M = 0.1  # A straight surface is matched with returns this near to where the box's shift puts it.
+_BOX_POINTS = 1.0  # The box's shift counts as much as so many points on straight surfaces.
 _MAX_LINE_POINTS = 24
 _PASSES = 2
 
@@ -33,7 +34,7 @@ class Paths(NamedTuple):
     velocities: Array
     """Complex."""
     scatter_m: Float64
-    """The root mean square distance of an object's places from a steady path."""
+    """How far its centroids lie from a steady path, plus how far they may have slipped as its outline changed."""
     span_s: Float64
     """The age of the oldest scan in which it was found; 0 if in none."""
     vacated: Float64
@@ -95,6 +96,8 @@ def follow(
             left[k] += seen
         for k in range(count):
             vacated[k] = max(vacated[k], left[k])
+    for k in range(count):
+        scatter_m[k] += max(radii_m[k] - _GATE_M, 0.0) * (1 - weights[k].max())
     return Paths(velocities, scatter_m, span_s, vacated)
 
 
@@ -121,21 +124,27 @@ def _assign(old_m: Array, expected_m: Array, radii_m: Float64, gates_m: Float64)
 def _on_lines(
     places_m: Array, normals: Array, objects: Array, own: int, old_m: Array, owners: Array, way_m: complex
 ) -> complex:
-    """Correct a centroid's shift across an object's straight surfaces. A centroid also shifts as the view changes."""
+    """Improve on the centroid's shift for an object with straight faces. A centroid also shifts as the view changes.
+
+    The faces give the shift across them, and the box around them gives the rest.
+    """
     rows = np.empty(len(places_m), np.int64)
     lines = total = 0
+    squares = 0j
     for i in range(len(places_m)):
         if objects[i] == own:
             rows[lines] = i
             lines += normals[i] != 0
             total += 1
-    start_m = way_m
+            squares += (normals[i] * normals[i]) * (normals[i] * normals[i])  # The same for all of a box's faces.
+    if 2 * lines < total:
+        return way_m
+    axis = cmath.rect(1.0, cmath.phase(squares) / 4)
+    way_m = start_m = _box_centre(places_m, objects, own, axis) - _box_centre(old_m, owners, own, axis)
     for reach_m in (4 * _LINE_M, 2 * _LINE_M, _LINE_M):
-        if 2 * lines < total:
-            break
-        xx = yy = _CENTROID_POINTS
+        xx = yy = _BOX_POINTS
         xy = 0.0
-        pull_m = _CENTROID_POINTS * (start_m - way_m)
+        pull_m = _BOX_POINTS * (start_m - way_m)
         for i in rows[: lines : 1 + lines // _MAX_LINE_POINTS]:
             off_m = complex(np.inf, 0)
             for j in range(len(old_m)):
@@ -151,6 +160,18 @@ def _on_lines(
             1 / (xx * yy - xy**2)
         )
     return way_m
+
+
+@serial
+def _box_centre(places_m: Array, objects: Array, own: int, axis: complex) -> complex:
+    least_x = least_y = np.inf
+    most_x = most_y = -np.inf
+    for i in range(len(places_m)):
+        if objects[i] == own:
+            turned_m = places_m[i] * axis.conjugate()
+            least_x, most_x = min(least_x, turned_m.real), max(most_x, turned_m.real)
+            least_y, most_y = min(least_y, turned_m.imag), max(most_y, turned_m.imag)
+    return complex(least_x + most_x, least_y + most_y) * axis * 0.5
 
 
 @serial
