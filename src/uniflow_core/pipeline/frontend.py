@@ -74,10 +74,8 @@ class Frontend:
         """Forget the earlier steps."""
         self.movers = NO_MOVERS
         """Set this after each estimate, so that scan matching leaves them out."""
-        self._gravity = Gravity(self._spec.is_planar)
-        self._skew = ScanSkew() if self._spec.is_planar else Skew()
-        self._paired: _Scan | None = None
-        """The earlier planar scan with which the next test of the skew is made."""
+        self._gravity = Gravity()
+        self._skew = Skew()
         self._source: EgoMotionSource = FixedSource()
         self._last: _Scan | None = None
         """The step that the next one's motion is measured from."""
@@ -169,7 +167,10 @@ class Frontend:
             refines = self.settings.refine_odometry and self._spec.refine_odometry and not self._has_sites
             self._source = OdometrySource(refines)
         elif self.settings.ego_motion == "icp" or (self.settings.ego_motion == "auto" and not self._has_sites):
-            self._source = PlanarIcpSource() if self._spec.is_planar else IcpSource()
+            self._source = self._icp_source()
+
+    def _icp_source(self) -> EgoMotionSource:
+        return IcpSource()
 
     def _locate(self, group: SweepGroup, level_from_lidar: Float64) -> tuple[_Scan, float | None]:
         """Return a step with its corrected pose, and the seconds since the last."""
@@ -218,26 +219,11 @@ class Frontend:
         return self._timed(scan.group, self._skew.timing).needs_twist
 
     def _skew_changes(self, scan: _Scan, last: _Scan) -> bool:
-        if self._spec.is_planar:
-            return self._deskews and self._scan_skew_changes(scan)
         if not (self._deskews and self._skew.is_due(scan.group, scan.ego, last.ego.motion, self._period_s)):
             return False
         samples = [_one_point_per_row(each) for each in (scan, last)]
         rivals = {timing: [self._sketch(each, timing) for each in samples] for timing in self._skew.rivals(scan.group)}
         return self._skew.test([scan.sweep, last.sweep], rivals)
-
-    def _scan_skew_changes(self, scan: _Scan) -> bool:
-        earlier = self._paired
-        if earlier and scan.sweep.stamp_ns - earlier.sweep.stamp_ns < 1e9 * SCAN_PAIR_S:
-            return False
-        self._paired = scan._replace(group=scan.group.copy())
-        if not (earlier and self._skew.is_due(scan.group, scan.ego, earlier.ego.motion, self._period_s)):
-            return False
-        pairs = {
-            timing: [self._again(each, timing).sweep for each in (scan, earlier)]
-            for timing in (self._skew.timing, *self._skew.rivals(scan.group))
-        }
-        return self._skew.test(pairs.pop(self._skew.timing), pairs)
 
     def _sketch(self, scan: _Scan, timing: Timing) -> PreparedSweep:
         """Deskew a thinned step in another way, for scan matching alone. Its ground stays as it is."""
@@ -265,10 +251,8 @@ class Frontend:
         return group.at_mean_time() if self._source.uses_mean_time else group
 
     def _preprocess(self, group: SweepGroup, level_from_lidar: Float64, prediction: Prediction) -> PreparedSweep:
-        cloud = deskew(group, prediction.motion, level_from_lidar, self.settings, self._spec.is_planar)
+        cloud = deskew(group, prediction.motion, level_from_lidar, self.settings)
         odom_from_level = prediction.odom_from_lidar @ invert(level_from_lidar)
-        if self._spec.is_planar:
-            return prepare_scans(group, cloud, odom_from_level, self._spec.range_m)
         prior = None
         if self._last and self._spec.ground_prior:
             prior = GroundPrior(self._last.sweep.ground, invert(self._last.sweep.odom_from_level) @ odom_from_level)
@@ -283,6 +267,42 @@ class Frontend:
         self._gravity.test(scan.sweep)
         if self._source.is_moving:
             self._gravity.follow(scan.sweep)
+
+
+class _PlanarFrontend(Frontend):
+    """The same for planar scans, which have no ground, and too few points to be compared with only the last one."""
+
+    def reset(self) -> None:
+        super().reset()
+        self._gravity = Gravity(is_planar=True)
+        self._skew = ScanSkew()
+        self._paired: _Scan | None = None
+        """The earlier scan with which the next test of the skew is made."""
+
+    def _icp_source(self) -> EgoMotionSource:
+        return PlanarIcpSource()
+
+    def _preprocess(self, group: SweepGroup, level_from_lidar: Float64, prediction: Prediction) -> PreparedSweep:
+        cloud = deskew(group, prediction.motion, level_from_lidar, self.settings, is_planar=True)
+        return prepare_scans(group, cloud, prediction.odom_from_lidar @ invert(level_from_lidar), self._spec.range_m)
+
+    def _skew_changes(self, scan: _Scan, last: _Scan) -> bool:
+        earlier = self._paired
+        if not self._deskews or (earlier and scan.sweep.stamp_ns - earlier.sweep.stamp_ns < 1e9 * SCAN_PAIR_S):
+            return False
+        self._paired = scan._replace(group=scan.group.copy())
+        if not (earlier and self._skew.is_due(scan.group, scan.ego, earlier.ego.motion, self._period_s)):
+            return False
+        pairs = {
+            timing: [self._again(each, timing).sweep for each in (scan, earlier)]
+            for timing in (self._skew.timing, *self._skew.rivals(scan.group))
+        }
+        return self._skew.test(pairs.pop(self._skew.timing), pairs)
+
+
+def frontend_for(settings: EstimatorSettings, spec: InputSpec) -> Frontend:
+    """Return the front end that prepares what a model wants."""
+    return (_PlanarFrontend if spec.is_planar else Frontend)(settings, spec)
 
 
 def _has_sites(group: SweepGroup) -> bool:

@@ -19,7 +19,7 @@ from uniflow_core.models.loading import Runtime
 from uniflow_core.models.planar.model import PLANAR, PlanarModel, is_planar
 from uniflow_core.pipeline import warm_up
 from uniflow_core.pipeline.compiling import compiling
-from uniflow_core.pipeline.frontend import Frontend, Prepared
+from uniflow_core.pipeline.frontend import Prepared, frontend_for
 from uniflow_core.pipeline.history import History
 from uniflow_core.pipeline.motion_stage import ModelHook, MotionStage, unchanged
 from uniflow_core.pipeline.odometer import Odometer
@@ -75,7 +75,7 @@ class Pipeline:
             self.model, self.runtime = (self._planar, _ON_CPU) if is_planar(settings) else open_checked_model(settings)
             self._named = self.model
             """The one that the settings name. `model` is the one that suits the present input."""
-            self._frontend = Frontend(settings, self.model.spec)
+            self._frontend = frontend_for(settings, self.model.spec)
             self._history = History(self.model.spec)
             self._motion = MotionStage(self.model, hook)
             self._self_check = SelfCheck()
@@ -156,7 +156,7 @@ class Pipeline:
             return False
         had_history = bool(len(self._history))
         self.model = model
-        self._frontend = Frontend(self._frontend.settings, model.spec)
+        self._frontend = frontend_for(self._frontend.settings, model.spec)
         self._history = History(model.spec)
         self._motion.use(model)
         self._start_series()
