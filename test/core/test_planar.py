@@ -9,8 +9,10 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.io.laser_scan import ScanCloud
 from uniflow_core.stream.layers import LayerFilter
 from uniflow_core.stream.records import ReceivedCloud
+from uniflow_train.labelling.survey import survey
 from uniflow_train.recordings.messages import CLOUD, SCAN, scan_message
 from uniflow_train.recordings.reader import open_bag
+from uniflow_train.recordings.recording import Reading
 from uniflow_train.results.predict import predict
 
 MOVERS = [Walker(4 + 2.5j, -1.1), Walker(-3 - 2.2j, 1.2 + 0.1j), Cart(-3 + 1.6j, 0.9)]
@@ -117,6 +119,11 @@ def test_predict_joins_a_front_and_a_rear_scanner(tmp_path):
             is_mover = np.concatenate([world.scan(scanner, number)[1] >= 0 for number in range(3, 20)])
             assert is_removed[is_mover].mean() > 0.9
             assert is_removed[~is_mover].mean() < 0.005
+
+
+def test_label_refuses_scans(tmp_path):
+    with pytest.raises(UniflowError, match="planar scans"):
+        survey(World().record(tmp_path / "bag", [Scanner()], 0.3), Reading(Settings()), print)
 
 
 STREET = [*box(0, 70, 16), *box(9 - 7j, 2, 2), *box(-6 + 7j, 2, 2)]

@@ -13,6 +13,7 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.progress import progress
 from uniflow_train.recordings.recording import Event, Reading, Transforms, open_recording
+from uniflow_train.recordings.runner import is_scan
 
 SEGMENT_S = 15.0
 MARGIN_S = 2.0
@@ -77,11 +78,14 @@ def survey(path: Path, reading: Reading, warn: Callable[[str], None]) -> Survey:
     hashes = []
     points = hashlib.sha256()
     rest = hashlib.sha256()
+    is_planar: bool | None = None
     with open_recording(path, reading, warn) as recording:
         for event in progress(recording.events, f"Reading {path.name}", None):
             if isinstance(event, Transforms):
                 rest.update(str(event.message).encode())
             elif isinstance(event, ReceivedCloud):
+                if is_planar is None and is_primary(event) and (is_planar := is_scan(event)):
+                    raise UniflowError(f"{path} holds planar scans, for which nothing is trained: give 3D clouds")
                 stamps_ns += [event.cloud.stamp_ns] * is_primary(event)
                 (points if is_primary(event) else rest).update(event.cloud.data.data)
                 hashes.append(points.hexdigest()[:8])

@@ -63,6 +63,11 @@ def field_of(step: Step, name: str) -> Float32 | None:
         return None
 
 
+def is_scan(received: ReceivedCloud) -> bool | None:
+    """Say whether a cloud is a planar scanner's. None if it has too few returns to tell."""
+    return isinstance(received.cloud, ScanCloud) or is_flat(received.cloud.columns("x", "y", "z"))
+
+
 def _peek(events: Iterator[Event], sensors: int) -> tuple[Iterator[Event], bool]:
     """Return the same events, and whether each sensor's first cloud that has returns is a planar scan."""
     seen: list[Event] = []
@@ -72,7 +77,7 @@ def _peek(events: Iterator[Event], sensors: int) -> tuple[Iterator[Event], bool]
         seen.append(event)
         if isinstance(event, ReceivedCloud):
             clouds += 1
-            verdict = isinstance(event.cloud, ScanCloud) or is_flat(event.cloud.columns("x", "y", "z"))
+            verdict = is_scan(event)
             flat |= {} if verdict is None else {event.sensor: verdict}
         if len(flat) == sensors or not all(flat.values()) or clouds > _MAX_PEEKED:
             break
