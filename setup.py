@@ -45,7 +45,7 @@ setup(
         "rosbags>=0.11",
         "safetensors>=0.4.3",
         "scipy>=1.13",
-        "typer>=0.16",
+        "typer>=0.19",
         "zstandard>=0.22",
     ],
     extras_require={

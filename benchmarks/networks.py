@@ -23,7 +23,6 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer
 from uniflow_core.models.paper.common import Clouds, PaperConfig
-from uniflow_core.models.paper.flow4d import XL_WIDTH
 from uniflow_core.models.paper.model import make_clouds
 from uniflow_core.models.registry import ARCHITECTURES
 from uniflow_core.ops.se3 import invert, rotation_to_z, transform
@@ -36,7 +35,7 @@ from uniflow_train.recordings import messages
 NETWORKS = {
     "ssf": ("ssf", {}),
     "flow4d": ("flow4d", {}),
-    "flow4d-xl": ("flow4d", {"width": XL_WIDTH}),
+    "flow4d-xl": ("flow4d", {"width": 48}),
     "deltaflow": ("deltaflow", {}),
 }
 

@@ -105,8 +105,7 @@ class Skew:
         if telling_m < _TELLING_M or not (is_worse or self._doubt or stamp_ns >= self._next_test_ns):
             return False
         # A pair of sweeps that lies across a change fits in no way, so the next pair is tested too.
-        self._next_test_ns = stamp_ns if is_worse else stamp_ns + round(1e9 * self._wait_s)
-        self._wait_s = min(2 * self._wait_s, _LONGEST_WAIT_S)
+        self._back_off(stamp_ns, 0 if is_worse else 1)
         self._tested_support = support
         return True
 
@@ -124,6 +123,11 @@ class Skew:
         self._doubt = 0.0
         self._next_test_ns = 0
         return True
+
+    def _back_off(self, stamp_ns: int, share: float) -> None:
+        """Put the next test off by a share of the wait, and lengthen that."""
+        self._next_test_ns = stamp_ns + round(1e9 * share * self._wait_s)
+        self._wait_s = min(2 * self._wait_s, _LONGEST_WAIT_S)
 
     def _fit(self, pair: Window) -> float:
         """Return how many probes lie on the earlier sweep at the best pose."""
@@ -146,12 +150,10 @@ class ScanSkew(Skew):
         if ego.motion is None or previous is None:
             return False
         turn_rad_s = max(math.hypot(*motion.twist[3:]) for motion in (ego.motion, previous))
-        if turn_rad_s * period_s < _SCAN_TELLING_RAD or not (
-            self._doubt or group.primary.stamp_ns >= self._next_test_ns
-        ):
+        stamp_ns = group.primary.stamp_ns
+        if turn_rad_s * period_s < _SCAN_TELLING_RAD or not (self._doubt or stamp_ns >= self._next_test_ns):
             return False
-        self._next_test_ns = group.primary.stamp_ns + round(1e9 * self._wait_s / _SCAN_HASTE)
-        self._wait_s = min(2 * self._wait_s, _LONGEST_WAIT_S)
+        self._back_off(stamp_ns, 1 / _SCAN_HASTE)
         return True
 
     def _fit(self, pair: Window) -> float:

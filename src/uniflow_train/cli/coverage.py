@@ -2,12 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from uniflow_core.common.errors import UniflowError
-from uniflow_train.cli.choices import Points, Weighting
 from uniflow_train.cli.options import Force
 from uniflow_train.cli.printing import say, warn
 
@@ -17,10 +16,12 @@ def coverage(
     target: Annotated[Path, Option(help="The data whose motion they should cover, of the same kinds.")],
     output: Annotated[Path, Option("--output", "-o", help="The folder for the report.")],
     points: Annotated[
-        Points | None,
+        Literal["moving", "all"] | None,
         Option(case_sensitive=False, help="Which points are used.", show_default="moving; for images all"),
     ] = None,
-    weighting: Annotated[Weighting, Option(case_sensitive=False, help="What is weighted equally.")] = Weighting.VECTOR,
+    weighting: Annotated[
+        Literal["vector", "frame"], Option(case_sensitive=False, help="What is weighted equally.")
+    ] = "vector",
     half_width_m: Annotated[float | None, Option(help="Of the square around the vehicle.", show_default="50")] = None,
     height: Annotated[bool, Option("--height", help="Add height and vertical motion to LiDAR's vectors.")] = False,
     displacement_weight: Annotated[
@@ -46,8 +47,8 @@ def coverage(
 
     reading = Reading(size, seed, topic, (int(sides[1]), int(sides[2])) if sides else None, warn)
     options = command.Options(
-        points=points and points.value,
-        weighting=weighting.value,
+        points=points,
+        weighting=weighting,
         half_width_m=half_width_m,
         height=height,
         displacement_weight=displacement_weight,

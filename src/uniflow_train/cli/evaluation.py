@@ -2,18 +2,19 @@
 
 from enum import Enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import Settings
-from uniflow_train.cli.choices import Convention
 from uniflow_train.cli.options import Force
 from uniflow_train.cli.printing import counted, say, warn
 
 if TYPE_CHECKING:
     from uniflow_train.evaluation.predictions import Predictions
+
+Convention = Literal["av2", "bucketed", "opensceneflow", "uniflow"]
 
 
 class FlowKind(str, Enum):
@@ -34,7 +35,7 @@ def evaluate(
     ] = None,
     convention: Annotated[
         Convention, Option(case_sensitive=False, help="Whose regions, averaging and buckets to follow.")
-    ] = Convention.AV2,
+    ] = "av2",
     rate: Annotated[float | None, Option(min=0.1, help="Show the model only this many sweeps a second.")] = None,
     every_other_beam: Annotated[bool, Option("--every-other-beam", help="Remove the odd beams first.")] = False,
     range_m: Annotated[float, Option(help="Move the grid's sides to this distance. 0: the model's own.")] = 0.0,
@@ -77,7 +78,7 @@ def evaluate(
     from uniflow_train.evaluation.tables import print_report
 
     models: module.Models = [*saved, *(model or ())] or ["default"]
-    setup = module.Setup(settings, Options(rate, every_other_beam, every), convention.value, live)
+    setup = module.Setup(settings, Options(rate, every_other_beam, every), convention, live)
     if submit:
         count = module.submit(stores, models, setup, submit, leaderboard, not self_supervised, force, warn)
         say(f"Wrote {counted(count, 'sweep')} into {submit}")

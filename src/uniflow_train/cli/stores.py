@@ -1,15 +1,19 @@
 """The verbs that write stores, and turn their scenes into bags."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from uniflow_core.common.errors import UniflowError
-from uniflow_train.cli.choices import Ground, Profile, Source
 from uniflow_train.cli.options import Force, Shard, Workers, parse_shard
 from uniflow_train.cli.printing import counted, say, warn
 from uniflow_train.simulation.places import Place
+
+Source = Literal["av2", "waymo", "nuscenes", "truckscenes", "aeva"]
+"""The modules in `datasets/readers`. A new dataset needs its name here."""
+Ground = Literal["node", "linefit", "map"]
+Profile = Literal["default", "paper"]
 
 
 def simulate(
@@ -53,7 +57,7 @@ def convert(
     ] = None,
     profile: Annotated[
         Profile, Option(case_sensitive=False, help="paper: the frames, boxes, ranges and ground of the paper's code.")
-    ] = Profile.DEFAULT,
+    ] = "default",
     rate: Annotated[float, Option(help="Sweeps per second to keep: 10, 5 or 2, or 20 for nuScenes.")] = 10,
     lidar: Annotated[
         list[str] | None, Option(help="For truckscenes and aeva: a LiDAR to merge, or all. May be repeated.")
@@ -72,14 +76,14 @@ def convert(
         scenes=scene or (),
         lidars=lidar or (),
         masks=masks,
-        ground=ground and ground.value,
-        profile=profile.value,
+        ground=ground,
+        profile=profile,
         rate_hz=rate,
         shard=own,
         workers=workers,
         force=force,
     )
-    outcome = module.convert(dataset.value, root, output, options, warn)
+    outcome = module.convert(dataset, root, output, options, warn)
     already = f"; {outcome.finished} had been converted before" if outcome.finished else ""
     say(f"Wrote {counted(outcome.written, 'scene')} into {output}{already}")
     if outcome.failed:

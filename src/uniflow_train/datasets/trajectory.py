@@ -1,10 +1,10 @@
 """A vehicle's path between its recorded poses, for removing its motion from a scan."""
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 from scipy.spatial.transform import Rotation
 
 from uniflow_core.common.arrays import Array, Float32, Float64
-from uniflow_core.common.jit import serial
 from uniflow_core.ops.se3 import invert
 
 _KNOTS = 33
@@ -27,7 +27,9 @@ class Trajectory:
             return xyz
         knots_s = np.linspace(offsets_s.min(), offsets_s.max() + 1e-6, _KNOTS)
         poses = invert(world_from_frame) @ self._at(knots_s + (stamp_ns - self._start_ns) / 1e9)
-        return _blend(poses, xyz, (offsets_s - knots_s[0]) / (knots_s[1] - knots_s[0]))
+        # The two poses around a point are so close that blending their entries does not shrink it.
+        own = make_interp_spline(knots_s, poses[:, :3], k=1)(offsets_s).astype(np.float32)
+        return np.einsum("nij,nj->ni", own[:, :, :3], xyz) + own[:, :, 3]
 
     def _at(self, times_s: Float64) -> Float64:
         known_s = self._times_s
@@ -45,19 +47,3 @@ class Trajectory:
         poses[:, :3, :3] = start[:, :3, :3] @ Rotation.from_rotvec(share * turn * (after > before)[:, None]).as_matrix()
         poses[:, :3, 3] += share * (end - start)[:, :3, 3]
         return poses
-
-
-@serial
-def _blend(poses: Float64, xyz: Float32, position: Float64) -> Float32:
-    """Move each point by the two poses around its position among them. They are too close to shrink it."""
-    moved = np.empty_like(xyz)
-    for i in range(len(xyz)):
-        knot = min(int(position[i]), len(poses) - 2)
-        share = position[i] - knot
-        for axis in range(3):
-            total = 0.0
-            for k in range(4):
-                entry = poses[knot, axis, k] + share * (poses[knot + 1, axis, k] - poses[knot, axis, k])
-                total += entry * xyz[i, k] if k < 3 else entry
-            moved[i, axis] = total
-    return moved

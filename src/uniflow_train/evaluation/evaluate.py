@@ -9,22 +9,16 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
-from uniflow_core.common.devices import resolve_device
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import EstimatorSettings
-from uniflow_core.models.loading import find_backend
-from uniflow_core.models.registry import find_method
-from uniflow_core.models.weights import load_weights
-from uniflow_core.ops.sparse.conv import freeze
+from uniflow_core.models.loading import open_model
 from uniflow_train.evaluation import leaderboard, plots
 from uniflow_train.evaluation.live import LivePredictor
 from uniflow_train.evaluation.metrics import CONVENTIONS, DEFAULT_CONVENTION
 from uniflow_train.evaluation.mistakes import find_mistakes
-from uniflow_train.evaluation.networks import predictor_for
+from uniflow_train.evaluation.networks import predictor_of
 from uniflow_train.evaluation.predictions import Predictions
-from uniflow_train.evaluation.predictors import ModelPredictor, Predictor, ego_motion
+from uniflow_train.evaluation.predictors import Predictor, ego_motion
 from uniflow_train.evaluation.sweeps import Options, SweepRef, score, scored_sweeps
 from uniflow_train.evaluation.ways import way_of
 from uniflow_train.output import check_is_no_input, staged
@@ -126,16 +120,11 @@ def load_predictor(model: str, settings: EstimatorSettings, is_live: bool = Fals
     """Load anything that `model` takes, or the baseline."""
     if model.lower().replace("_", "-") == BASELINE:
         return ego_motion
+    settings = settings.model_copy(update={"model": model})
     if is_live:
-        return LivePredictor(settings.model_copy(update={"model": model}))
-    if method := find_method(model):
-        return ModelPredictor(method(settings), has_weights=False)
-    device = resolve_device(settings.device, settings.backend)
-    network = load_weights(model).network
-    # The predictor comes first, as it may copy weights that freezing would pack.
-    predictor = predictor_for(network.to(device), settings.range_m)
-    freeze(network, find_backend(settings.backend, device), torch.float32)
-    return predictor
+        return LivePredictor(settings)
+    opened, runtime = open_model(settings)
+    return predictor_of(opened, has_weights=runtime.path is not None)
 
 
 def _inputs(stores: Sequence[Path], models: Models) -> Iterator[Path]:

@@ -35,14 +35,8 @@ class LivePredictor:
             self._flows = {first: self._play(scene, first, stride, variation) for first in range(stride)}
             self._scene = scene
         flow = next(each for each in self._flows[index % stride] if each.stamp_ns == scene.stamps_ns[index])
-        rows = variation.rows(scene, index, count)
-        flow_m = np.zeros((count, 3), np.float32)
-        flow_m[rows] = np.nan_to_num(flow.velocities, posinf=np.inf, neginf=-np.inf) * scene.interval_s(index)
-        if flow.classes is None:
-            return Estimate(flow_m)
-        classes = np.zeros(count, np.uint8)
-        classes[rows] = flow.classes
-        return Estimate(flow_m, classes)
+        flow_m = np.nan_to_num(flow.velocities, posinf=np.inf, neginf=-np.inf) * scene.interval_s(index)
+        return Estimate.at(count, variation.rows(scene, index, count), flow_m, flow.classes)
 
     def _play(self, scene: Scene, first: int, stride: int, variation: Variation) -> Iterator[Flow]:
         max_gap_s = max(self._settings.max_gap_s, _GAP_INTERVALS * stride / scene.rate_hz)

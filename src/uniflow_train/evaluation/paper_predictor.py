@@ -57,11 +57,5 @@ class PaperPredictor:
         with torch.no_grad():
             (result,) = self.network([clouds])
         share = scene.interval_s(index) * 1e9 / (scene.stamps_ns[index + stride] - scene.stamps_ns[index])
-        flow_m = np.zeros((count, 3), np.float32)
-        inside, found_m, likeliest = result.arrays()
-        flow_m[rows[inside]] = transform(turn.T * share, found_m)
-        if likeliest is None:
-            return Estimate(flow_m)
-        classes = np.zeros(count, np.uint8)
-        classes[rows[inside]] = likeliest
-        return Estimate(flow_m, classes)
+        inside, flow_m, classes = result.arrays()
+        return Estimate.at(count, rows[inside], transform(turn.T * share, flow_m), classes)

@@ -35,9 +35,8 @@ class Predictions:
         xyz = scene.xyz(index)
         next_from_this = scene.next_from_this(index)
         rows, given_m = self.read(scene, index, xyz)
-        flow_m = np.zeros((count, 3), np.float32)
-        flow_m[rows] = (given_m - self.is_total * pose_flow(next_from_this, xyz[rows])) @ next_from_this[:3, :3]
-        return Estimate(flow_m)
+        flow_m = given_m - self.is_total * pose_flow(next_from_this, xyz[rows])
+        return Estimate.at(count, rows, flow_m @ next_from_this[:3, :3])
 
     def read(self, scene: Scene, index: int, xyz: Float32) -> Given:
         """Return a sweep's flow as its file has it. Ground, and points without a position, may be NaN."""

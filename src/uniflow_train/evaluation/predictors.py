@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from uniflow_core.common.arrays import Float32, UInt8
+from uniflow_core.common.arrays import Array, Float32, UInt8
 from uniflow_core.models.flow_model import NO_FORECAST, FlowModel
 from uniflow_train.stores.store import Scene
 from uniflow_train.stores.variation import Variation
@@ -18,6 +18,17 @@ class Estimate(NamedTuple):
     flow_m: Float32
     """(N, 3) until the store's next sweep, without ego motion, in the sweep's axes."""
     classes: UInt8 | None = None
+
+    @classmethod
+    def at(cls, count: int, rows: Array, flow_m: Array, classes: UInt8 | None = None) -> "Estimate":
+        """Take the flow and the classes of some of the points."""
+        all_flow_m = np.zeros((count, 3), np.float32)
+        all_flow_m[rows] = flow_m
+        if classes is None:
+            return cls(all_flow_m)
+        all_classes = np.zeros(count, np.uint8)
+        all_classes[rows] = classes
+        return cls(all_flow_m, all_classes)
 
 
 class Predictor(Protocol):
@@ -34,32 +45,23 @@ def ego_motion(scene: Scene, index: int, count: int, stride: int, variation: Var
 
 @dataclass(frozen=True)
 class ModelPredictor:
-    """Any `FlowModel`, on sweeps that are prepared as the node prepares them."""
+    """A `FlowModel` that looks back. It is shown the next sweeps, prepared as in the node, as if they were past."""
 
     model: FlowModel
     has_weights: bool = True
 
-    @property
-    def is_reversed(self) -> bool:
-        """Whether the model looks back, and so is shown the following sweeps as if they were the past."""
-        return not self.model.spec.is_late
-
     def __call__(self, scene: Scene, index: int, count: int, stride: int, variation: Variation) -> Estimate:
         spec = self.model.spec
-        indices = range(index, len(scene), stride) if self.is_reversed else range(index + stride, -1, -stride)
-        sweeps, rows = read_window(scene, indices[: spec.history + 1], spec, variation)
-        flow_m, classes = np.zeros((count, 3), np.float32), np.zeros(count, np.uint8)
-        if len(sweeps[0].xyz) and len(sweeps[1].xyz):
-            motion = self.model.estimate([sweep for sweep in sweeps if len(sweep.xyz)], NO_FORECAST)
-            own_rows = sweeps[spec.is_late].rows
-            seen = rows[own_rows >= 0]
-            source = own_rows[own_rows >= 0]
-            interval_s = -scene.interval_s(index) if self.is_reversed else scene.interval_s(index)
-            velocity = motion.velocity.take(source, 0)
-            # NaN marks a point that is left out. From a network, all NaN is a fault.
-            if not (self.has_weights and np.isnan(velocity).all()):
-                velocity[np.isnan(velocity)] = 0
-            flow_m[seen] = velocity * interval_s
-            if motion.classes is not None:
-                classes[seen] = motion.classes[source]
-        return Estimate(flow_m, classes if self.model.has_classes else None)
+        sweeps, rows = read_window(scene, range(index, len(scene), stride)[: spec.history + 1], spec, variation)
+        if not (len(sweeps[0].xyz) and len(sweeps[1].xyz)):
+            classes = np.zeros(count, np.uint8) if self.model.has_classes else None
+            return Estimate(np.zeros((count, 3), np.float32), classes)
+        motion = self.model.estimate([sweep for sweep in sweeps if len(sweep.xyz)], NO_FORECAST)
+        is_seen = sweeps[0].rows >= 0
+        source = sweeps[0].rows[is_seen]
+        velocity = motion.velocity.take(source, 0)
+        # NaN marks a point that is left out. From a network, all NaN is a fault.
+        if not (self.has_weights and np.isnan(velocity).all()):
+            velocity[np.isnan(velocity)] = 0
+        classes = None if motion.classes is None else motion.classes[source]
+        return Estimate.at(count, rows[is_seen], -velocity * scene.interval_s(index), classes)

@@ -2,7 +2,7 @@
 
 from uniflow_train.evaluation.live import LivePredictor
 from uniflow_train.evaluation.predictions import Predictions
-from uniflow_train.evaluation.predictors import Predictor, ego_motion
+from uniflow_train.evaluation.predictors import ModelPredictor, Predictor, ego_motion
 
 WAYS = {
     "backwards": "Run backwards in time, as it looks back and labels look ahead",
@@ -23,4 +23,4 @@ def way_of(predictor: Predictor) -> str:
         return "live"
     if predictor is ego_motion:
         return "none"
-    return "backwards" if getattr(predictor, "is_reversed", False) else "forwards"
+    return "backwards" if isinstance(predictor, ModelPredictor) else "forwards"

@@ -99,27 +99,13 @@ class Folder:
                 warn(f"{path} is malformed, and later scans may be: {line}")
             self._has_warned = True
 
-        columns, height = self._read(path, warn_of_rows)
+        columns, height = read_scan(path, warn_of_rows, self._width)
         if self._world_from_lidar is not None:
-            moved = in_lidar_frame(_xyz_of(columns), self._world_from_lidar[index])
+            moved = in_lidar_frame(xyz_of(columns), self._world_from_lidar[index])
             columns.update(zip(_axes_of(columns), moved.T, strict=True))
         # Humble's and Jazzy's PointField has no 64-bit integers.
         columns = {name: each.astype(float) if each.itemsize == 8 else each for name, each in columns.items()}
         return Cloud.from_columns(self.stamps_ns[index], LIDAR_FRAME, columns, height)
-
-    def _read(self, path: Path, warn: Callable[[str], None]) -> tuple[dict[str, Array], int]:
-        with parsing(path, "copy or save it again"):
-            if self._width:
-                columns = read_bin(path, self._width)
-                height = 1
-            elif path.suffix.lower() == ".pcd":
-                columns, height = read_pcd(path, warn)
-            else:
-                columns = read_ply(path, warn)
-                height = 1
-        if not all(_axes_of(columns)):
-            raise UniflowError(f"the fields are {', '.join(columns) or 'none'}: save the scan with x, y and z")
-        return columns, height
 
     def _find_registration(self) -> None:
         """Scans in the world's frame have their poses in the given file, or else in their own VIEWPOINT."""
@@ -138,7 +124,7 @@ class Folder:
 
     def _saved_xyz(self, index: int) -> Float64:
         try:
-            return _xyz_of(self._read(self.files[index], lambda _: None)[0])
+            return xyz_of(read_scan(self.files[index], lambda _: None, self._width)[0])
         except UniflowError:  # It is reported when its turn comes.
             return np.empty((0, 3))
 
@@ -149,12 +135,25 @@ class Folder:
         return next((each for place in places for each in place.glob("*.[tT]*") if each.name.lower() == name), None)
 
 
+def read_scan(path: Path, warn: Callable[[str], None], bin_floats: int = 0) -> tuple[dict[str, Array], int]:
+    """Return a file's fields, among them x, y and z, and its height. Most errors leave it to the caller to name it."""
+    with parsing(path, "copy or save it again"):
+        if path.suffix.lower() == ".pcd":
+            columns, height = read_pcd(path, warn)
+        else:
+            columns = read_bin(path, bin_floats) if bin_floats else read_ply(path, warn)
+            height = 1
+    if not all(_axes_of(columns)):
+        raise UniflowError(f"the fields are {', '.join(columns) or 'none'}: save the scan with x, y and z")
+    return columns, height
+
+
 def _axes_of(columns: dict[str, Array]) -> list[str]:
     """Return the names of x, y and z, in any letter case. One that is missing is empty."""
     return [next((name for name in columns if name.lower() == axis), "") for axis in "xyz"]
 
 
-def _xyz_of(columns: dict[str, Array]) -> Float64:
+def xyz_of(columns: dict[str, Array]) -> Float64:
     """Of a field with several elements, the first counts."""
     axes = [columns[name] for name in _axes_of(columns)]
     with np.errstate(invalid="ignore"):

@@ -32,9 +32,13 @@ def typestore(is_ros1: bool = False) -> Typestore:
 
 
 def decode(data: bytes, kind: str, is_ros1: bool = False) -> Any:
-    """Return the message in some bytes."""
+    """Return the message in some bytes. ROS 2 ignores whatever follows it, which `deserialize_cdr` would refuse."""
     store = typestore(is_ros1)
-    return store.deserialize_ros1(data, kind) if is_ros1 else store.deserialize_cdr(data, kind)
+    if is_ros1:
+        return store.deserialize_ros1(data, kind)
+    definition = store.get_msgdef(kind)
+    read = {b"\0\0": definition.deserialize_cdr_be, b"\0\1": definition.deserialize_cdr_le}[bytes(data[:2])]
+    return read(memoryview(data)[4:], 0, definition.cls, store)[0]
 
 
 def encode(message: Any, kind: str) -> memoryview:

@@ -21,7 +21,6 @@ from uniflow_train.recordings.messages import (
     TF_TOPIC,
     TRUTH_TOPIC,
     decode,
-    typestore,
 )
 from uniflow_train.recordings.storage.base import Storage, Stored, temporary_copy
 from uniflow_train.recordings.storage.mcap_file import McapFile
@@ -65,19 +64,9 @@ class Record:
         """It is decoded only now, so that a reader can go on after one that is malformed."""
         with parsing(self.file, "copy or record the bag again", f"has a message whose bytes are no {self.kind}"):
             data = self.data
-            if self.is_ros1:
-                return decode(data, self.kind, is_ros1=True)
-            if data.startswith(zstandard.FRAME_HEADER):  # No CDR message starts so.
+            if not self.is_ros1 and data.startswith(zstandard.FRAME_HEADER):  # No CDR message starts so.
                 data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
-            return _from_cdr(data, self.kind)
-
-
-def _from_cdr(data: bytes, kind: str) -> Any:
-    """ROS ignores whatever follows a message, such as the rest of its buffer. `deserialize_cdr` would refuse that."""
-    store = typestore()
-    definition = store.get_msgdef(kind)
-    read = {b"\0\0": definition.deserialize_cdr_be, b"\0\1": definition.deserialize_cdr_le}[data[:2]]
-    return read(data[4:], 0, definition.cls, store)[0]
+            return decode(data, self.kind, self.is_ros1)
 
 
 class Bag:
@@ -119,33 +108,26 @@ class Bag:
         """Return the topics of one type that have messages."""
         return sorted(name for name, topic in self.topics.items() if topic.kind == kind and topic.messages)
 
-    def cloud_topic(self, wanted: str | None) -> str:
-        """Return the named cloud topic, or the only one that holds neither objects nor an exported scene's labels."""
-        found = self.topics_of(CLOUD)
+    def cloud_topic(self, wanted: str | None, or_scan: bool = False) -> str:
+        """Return the named topic, or the only one that holds neither objects nor an exported scene's labels.
+
+        With `or_scan`, a LaserScan topic may be named too, and where there is no cloud, the only one is taken.
+        """
+        clouds = self.topics_of(CLOUD)
+        found = clouds + self.topics_of(SCAN) * or_scan
         if not found:
             others = ", ".join(f"{name} ({topic.kind}, {topic.messages})" for name, topic in self.topics.items())
             raise UniflowError(
                 f"{self.path} has no PointCloud2 messages: record a cloud topic (it has {others or 'none'})"
             )
-        sensors = [name for name in found if name != TRUTH_TOPIC and not name.endswith(f"/{OBJECTS_TOPIC}")] or found
-        if wanted is None and len(sensors) == 1:
+        sensors = [name for name in clouds if name != TRUTH_TOPIC and not name.endswith(f"/{OBJECTS_TOPIC}")]
+        if wanted is None and len(sensors := sensors or clouds or found) == 1:
             return sensors[0]
         if wanted is None or _absolute(wanted) not in found:
-            cause = "has several cloud topics" if wanted is None else f"has no clouds on {wanted}"
+            kind = "cloud" if clouds else "scan"
+            cause = f"has several {kind} topics" if wanted is None else f"has no {kind}s on {wanted}"
             raise UniflowError(f"{self.path} {cause}: choose one of {', '.join(found)} with --topic")
         return _absolute(wanted)
-
-    def sensor_topic(self, wanted: str | None) -> str:
-        """As `cloud_topic`, but a LaserScan topic may be named too. Where there is no cloud, the only one is taken."""
-        scans, clouds = self.topics_of(SCAN), self.topics_of(CLOUD)
-        if wanted is not None and _absolute(wanted) in scans:
-            return _absolute(wanted)
-        if not scans or (clouds and (wanted is None or _absolute(wanted) in clouds)):
-            return self.cloud_topic(wanted)
-        if wanted is None and len(scans) == 1:
-            return scans[0]
-        cause = "has several scan topics" if wanted is None else f"has no clouds or scans on {wanted}"
-        raise UniflowError(f"{self.path} {cause}: choose among {', '.join(clouds + scans)} with --topic")
 
     @contextmanager
     def skipping(self, record: Record) -> Iterator[None]:

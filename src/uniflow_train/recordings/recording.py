@@ -79,7 +79,7 @@ def open_recording(path: Path, reading: Reading, warn: Callable[[str], None]) ->
             raise UniflowError(f"{error}, or a folder of .pcd, .ply or .bin scans") from None
         if options != FolderOptions():
             raise UniflowError(f"{path} is a bag, not a folder of scans: leave out --rate, --bin-floats and --poses")
-        chosen = [bag.sensor_topic(name) for name in topics] or [bag.sensor_topic(None)]
+        chosen = [bag.cloud_topic(name, or_scan=True) for name in topics] or [bag.cloud_topic(None, or_scan=True)]
         if settings.ego_motion == "tf":
             _require_transforms(bag, chosen[0])
         roles = {name: role for topic in chosen for name, role in bag.transform_topics(topic).items()}

@@ -11,9 +11,7 @@ from uniflow_core.common.arrays import Float64
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.preprocess.returns import is_return
 from uniflow_train.recordings.bag_files import METADATA
-from uniflow_train.recordings.damage import parsing
-from uniflow_train.recordings.scans.pcd import read_pcd
-from uniflow_train.recordings.scans.ply import read_ply
+from uniflow_train.recordings.folders import read_scan, xyz_of
 from uniflow_train.results.mapping import occupancy_grid
 from uniflow_train.results.plan import draw_scene, plan_axes
 
@@ -42,14 +40,12 @@ def read_points(path: Path, warn: Callable[[str], None]) -> Points:
     """Read a PCD or PLY file."""
     if not path.exists():
         raise UniflowError(f"{path} does not exist: check the path")
-    with parsing(path, "copy or save it again"):
-        columns = read_pcd(path, warn)[0] if path.suffix.lower() == ".pcd" else read_ply(path, warn)
-    named = {name.lower(): values for name, values in columns.items()}
-    if not named.keys() >= set("xyz"):
-        raise UniflowError(f"the fields of {path} are {', '.join(columns) or 'none'}: save it with x, y and z")
-    with np.errstate(invalid="ignore"):
-        xyz = np.column_stack([named[axis] if named[axis].ndim == 1 else named[axis][:, 0] for axis in "xyz"])
-        return Points(list(columns), xyz[is_return(xyz)].astype(float))
+    try:
+        columns = read_scan(path, warn)[0]
+    except UniflowError as error:
+        raise UniflowError(f"in {path} {error}") from None
+    xyz = xyz_of(columns)
+    return Points(list(columns), xyz[is_return(xyz)])
 
 
 def describe_map(path: Path, warn: Callable[[str], None]) -> list[tuple[str, object]]:

@@ -23,12 +23,12 @@ class StoredWindow(NamedTuple):
 
 
 def read_window(scene: Scene, indices: Sequence[int], spec: InputSpec, variation: Variation) -> StoredWindow:
-    """Prepare some sweeps, "newest" first. The labelled one is the one that the model will estimate.
+    """Prepare some sweeps, the labelled one first.
 
-    Labels point forward in time. A model that looks back is therefore given ascending sweeps, whose time runs
-    backwards, so that its "previous" sweep is the next one. A late model is given descending ones.
+    Labels point forward in time, and models look back. So they are given ascending sweeps whose time runs backwards,
+    and their "previous" sweep is the next one.
     """
-    labelled = indices[spec.is_late]
+    labelled = indices[0]
     sweeps = []
     rows = {}
     for index in indices:
@@ -37,8 +37,7 @@ def read_window(scene: Scene, indices: Sequence[int], spec: InputSpec, variation
         pose = variation.pose(scene, index, labelled) @ variation.turn.T
         turned = variation.jitter(transform(variation.turn, xyz.take(rows[index], 0)))
         ground = fit_ground(turned).sunk(*variation.dip_m) if variation.dip_m else None
-        stamp_ns = scene.stamps_ns[index] if spec.is_late else -scene.stamps_ns[index]
-        cloud = LevelCloud.of(turned, stamp_ns)
+        cloud = LevelCloud.of(turned, -scene.stamps_ns[index])
         if spec.visibility and not variation.merges_lidars:
             parts = _lidar_parts(scene, index, rows[index], variation.turn) or cloud.parts
             viewpoints_m = np.array([part.level_from_lidar[:3, 3] for part in parts])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import maximum_filter
 
-from uniflow_core.common.arrays import Array, Float32, Float64, Int32
+from uniflow_core.common.arrays import Array, Float32, Float64
 from uniflow_core.common.jit import serial, single, unsigned
 from uniflow_core.models.baselines.kd_tree import NONE, KdTree, kd_order
 from uniflow_core.ops.se3 import invert, transform
@@ -126,31 +126,11 @@ def _icp(moving: Float32, fixed: KdTree, pose: Float64) -> Float64:
         rmse_m = math.sqrt(squared_m2.mean())
         if abs(before_m - rmse_m) <= _LEAST_GAIN * rmse_m:
             break
-        own_m, others_m, covariance = _moments(moving, fixed.points, rows)
-        left, _, right = np.linalg.svd(covariance)
+        own, others = moving[rows != NONE], fixed.points[rows[rows != NONE]]
+        own_m, others_m = own.mean(0, np.float64), others.mean(0, np.float64)
+        left, _, right = np.linalg.svd((others - others_m).T @ (own - own_m))
         left[:, 2] *= np.sign(np.linalg.det(left @ right))
         pose, before_m = np.eye(4), rmse_m
         pose[:3, :3] = left @ right
         pose[:3, 3] = others_m - pose[:3, :3] @ own_m
     return pose
-
-
-@serial
-def _moments(moving: Float32, fixed: Float32, rows: Int32) -> tuple[Float64, Float64, Float64]:
-    """Return the matched points' two means, and the covariance of the fixed ones with the moving ones."""
-    own_m, others_m, covariance, count = np.zeros(3), np.zeros(3), np.zeros((3, 3)), 0
-    for i in range(len(moving)):
-        if rows[i] != NONE:
-            count += 1
-            for a in range(3):
-                own_m[a] += moving[i, a]
-                others_m[a] += fixed[rows[i], a]
-                for b in range(3):
-                    covariance[a, b] += np.float64(fixed[rows[i], a]) * moving[i, b]
-    for a in range(3):
-        own_m[a] /= count
-        others_m[a] /= count
-    for a in range(3):
-        for b in range(3):
-            covariance[a, b] = covariance[a, b] / count - others_m[a] * own_m[b]
-    return own_m, others_m, covariance

@@ -1,6 +1,6 @@
 """What the paper's networks share: their inputs and outputs, their geometry, and their point encoder and head."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ from uniflow_core.ops.transfer import download
 
 Clouds = Sequence[Float32]
 """One sample's (N, 3) clouds without ground, newest first, all in the newest one's frame. Flow is for the second."""
+
+_RUN_VALUES = 2**19  # Features that stay in a CPU's cache.
 
 
 class PointFlow(NamedTuple):
@@ -57,6 +59,16 @@ class PaperNetwork(Network):
     """Maps a batch of `Clouds` to a list of `PointFlow`."""
 
     config: PaperConfig
+    head: nn.Module
+    classifier: nn.Module | None
+
+    def read_out(self, rows: Tensor, runs: Iterable[Tensor]) -> PointFlow:
+        """Apply the heads to a sample's points, whose features may come in several runs."""
+        flows, logits = [], []
+        for features in runs:
+            flows.append(self.head(features))
+            logits += [self.classifier(features)] if self.classifier else []
+        return PointFlow(rows, torch.cat(flows), torch.cat(logits) if logits else None)
 
     def voxelise(self, clouds: Sequence[Float32], placement: Placement) -> tuple[Sites, list[CloudVoxels]]:
         """Sort clouds into the grid, on the network's device."""
@@ -97,6 +109,13 @@ class PointHead(nn.Module):
 def semantic_head(config: PaperConfig, inputs: int) -> PointHead | None:
     """Return the optional head that classifies each point from what the flow head reads."""
     return PointHead(inputs, 32, len(PointClass)) if config.semantic_head else None
+
+
+def in_runs(module: nn.Module, width: int, rows: Tensor, values: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
+    """Cut points into runs whose features stay in a CPU's cache. In training, norms must see them all at once."""
+    is_whole = module.training or torch.is_grad_enabled() or not values.is_cpu
+    size = max(len(rows), 1) if is_whole else _RUN_VALUES // width
+    return zip(rows.split(size), values.split(size), strict=True)  # type: ignore[no-untyped-call]
 
 
 def linear_norm(features: Tensor, linear: nn.Linear, norm: Norm) -> Tensor:

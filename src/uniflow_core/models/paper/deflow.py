@@ -12,7 +12,15 @@ from pydantic import Field, field_validator
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, gelu, interpolate
 
-from uniflow_core.models.paper.common import Clouds, MeanEncoder, PaperConfig, PaperNetwork, PointFlow, semantic_head
+from uniflow_core.models.paper.common import (
+    Clouds,
+    MeanEncoder,
+    PaperConfig,
+    PaperNetwork,
+    PointFlow,
+    in_runs,
+    semantic_head,
+)
 from uniflow_core.models.paper.deltaflow import Gru
 from uniflow_core.ops.sparse.conv import Norm
 from uniflow_core.ops.sparse.voxel_batch import CloudVoxels, Placement
@@ -20,8 +28,6 @@ from uniflow_core.ops.sparse.voxels import Grid
 
 UNITS = (4, 6, 6)
 """Of each of the encoder's levels."""
-
-_RUN_POINTS = 2048  # Whose states stay in a CPU's cache through all the GRU's steps.
 
 
 class DeFlowConfig(PaperConfig):
@@ -127,15 +133,11 @@ class DeFlow(PaperNetwork):
         """Apply the heads to one sample's points."""
         pillars = voxels.site
         states = torch.cat([image.flatten(1).T.index_select(0, pillars).float() for image in (inputs, outputs)], 1)
-        voxel, offsets = voxels.voxel, voxels.features[:, 6:]
-        is_whole = self.training or not states.is_cpu  # In training, the classifier's norm must see every point.
-        size, flows, logits = max(len(voxel), 1) if is_whole else _RUN_POINTS, [], []
-        for start in range(0, max(len(voxel), 1), size):
-            run = slice(start, start + size)
-            state, offset = states.index_select(0, voxel[run]), self.offset_encoder(offsets[run])
-            for _ in range(self.config.gru_steps):
-                state = self.gru(state, offset)
-            read = torch.cat([state, offset], 1)
-            flows.append(self.head(read))
-            logits += [self.classifier(read)] if self.classifier else []
-        return PointFlow(voxels.rows, torch.cat(flows), torch.cat(logits) if logits else None)
+        runs = in_runs(self, 4 * self.offset_encoder.out_features, voxels.voxel, voxels.features[:, 6:])
+        return self.read_out(voxels.rows, (self._refined(states.index_select(0, rows), own) for rows, own in runs))
+
+    def _refined(self, state: Tensor, offsets_m: Tensor) -> Tensor:
+        offset = self.offset_encoder(offsets_m)
+        for _ in range(self.config.gru_steps):
+            state = self.gru(state, offset)
+        return torch.cat([state, offset], 1)

@@ -122,7 +122,7 @@ class DeltaFlow(PaperNetwork):
         for voxels, points in wanted:
             state = features.index_select(0, voxels.site.take(voxels.voxel)).float()
             read = torch.cat([self.gru(state, points) if self.gru else state, points], 1)
-            results.append(PointFlow(voxels.rows, self.head(read), self.classifier(read) if self.classifier else None))
+            results.append(self.read_out(voxels.rows, [read]))
         return results
 
     def _descend(self, features: Tensor, near: Table, same: Table, level: int) -> Tensor:

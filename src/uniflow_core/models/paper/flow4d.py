@@ -21,8 +21,6 @@ from uniflow_core.ops.sparse.tables import Sites, Table, key_strides
 from uniflow_core.ops.sparse.voxel_batch import Placement
 from uniflow_core.ops.sparse.voxels import Grid
 
-XL_WIDTH = 48
-
 _KERNELS = ((3, 3, 3, 1), (1, 1, 1, 3), (1, 1, 1, 1))  # Over x, y, z and t: in space, in time, and to fuse.
 _POOLS = ((2, 2, 2, 1), (2, 2, 2, 1), (2, 2, 2, 1), (2, 2, 1, 1))
 # Each block's input, middle and output width, in multiples of the network's width; finest level first.
@@ -95,7 +93,7 @@ class Flow4D(PaperNetwork):
         results = []
         for voxels, points in wanted:
             read = torch.cat([features.index_select(0, voxels.site.take(voxels.voxel)).float(), points], 1)
-            results.append(PointFlow(voxels.rows, self.head(read), self.classifier(read) if self.classifier else None))
+            results.append(self.read_out(voxels.rows, [read]))
         return results
 
     def _level(self, features: Tensor, sites: Sites, level: int) -> Tensor:

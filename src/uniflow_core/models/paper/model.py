@@ -21,9 +21,11 @@ class PaperModel:
     has_confidence = False
 
     def __init__(self, network: PaperNetwork, range_m: float) -> None:
-        set_range(network, range_m)
+        if range_m:
+            network.config = network.config.model_copy(update={"grid": _resized(network.config, range_m)})
         config = network.config
-        self._network, self.has_classes = network, config.semantic_head
+        self.network = network
+        self.has_classes = config.semantic_head
         corner_m = math.hypot(*np.abs([config.grid.lower_m, config.grid.upper_m]).max(axis=0)[:2])
         self.spec = InputSpec(
             range_m=corner_m + _TRAVEL_M,
@@ -39,7 +41,7 @@ class PaperModel:
     def estimate(self, window: Window, forecast: Forecast) -> Motion:
         """Divide the network's flow by the real interval, and turn it into the annotated sweep's axes."""
         newest, sweep = window[:2]
-        (result,) = self._network([make_clouds(window, self._network.config)])
+        (result,) = self.network([make_clouds(window, self.network.config)])
         turn = invert(sweep.odom_from_level) @ newest.odom_from_level * [1, 1, 1, 0]
         velocity = np.full((len(sweep.xyz), 3), np.nan, np.float32)
         rows, flow_m, likeliest = result.arrays()
@@ -58,12 +60,6 @@ def make_clouds(window: Window, config: PaperConfig) -> Clouds:
     network_from_odom = lift @ invert(window[0].odom_from_level)
     clouds = [transform(network_from_odom @ sweep.odom_from_level, sweep.xyz) for sweep in window]
     return clouds + clouds[-1:] * (config.frames - len(clouds))
-
-
-def set_range(network: PaperNetwork, range_m: float) -> None:
-    """Resize a network's grid, unless the range is 0."""
-    if range_m:
-        network.config = network.config.model_copy(update={"grid": _resized(network.config, range_m)})
 
 
 def _resized(config: PaperConfig, range_m: float) -> Grid:

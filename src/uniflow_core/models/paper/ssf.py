@@ -3,7 +3,7 @@
 Its grid is one cell tall, so this is the two-dimensional network that the published three-dimensional one equals.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -12,7 +12,15 @@ from pydantic import Field, field_validator
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from uniflow_core.models.paper.common import Clouds, PaperConfig, PaperNetwork, PointFlow, linear_norm, semantic_head
+from uniflow_core.models.paper.common import (
+    Clouds,
+    PaperConfig,
+    PaperNetwork,
+    PointFlow,
+    in_runs,
+    linear_norm,
+    semantic_head,
+)
 from uniflow_core.ops.sparse.conv import Norm, SparseConv
 from uniflow_core.ops.sparse.tables import Table, key_strides
 from uniflow_core.ops.sparse.voxel_batch import CloudVoxels, Placement
@@ -21,7 +29,6 @@ from uniflow_core.ops.sparse.voxels import POINT_FEATURES, Grid
 _EPS = 1e-3
 _LEVELS = ((128, 1), (128, 2), (128, 2), (128, 3), (256, 3), (256, 3))  # Width, and encoder units.
 _NEAR = (3, 3)  # Over y and x.
-_RUN_VALUES = 2**19
 
 
 class SsfConfig(PaperConfig):
@@ -46,13 +53,6 @@ def _unit(inputs: int, outputs: int) -> SparseConv:
     return SparseConv(inputs, outputs, 9, bias=False, norm_eps=_EPS)
 
 
-def _runs(module: nn.Module, width: int, rows: Tensor, values: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
-    """Cut points into runs whose features stay in a CPU's cache. In training, norms must see them all at once."""
-    is_whole = module.training or torch.is_grad_enabled() or not values.is_cpu
-    size = max(len(rows), 1) if is_whole else _RUN_VALUES // width
-    return zip(rows.split(size), values.split(size), strict=True)  # type: ignore[no-untyped-call]
-
-
 class PillarEncoder(nn.Module):
     """Two point layers, each followed by the maximum over the pillar."""
 
@@ -70,7 +70,7 @@ class PillarEncoder(nn.Module):
             return points
 
         first, second = features.new_zeros(count, 32), features.new_zeros(count, 32)
-        runs = [(rows, layer(0, rows, own, first)) for rows, own in _runs(self, 32, pillar, features)]
+        runs = [(rows, layer(0, rows, own, first)) for rows, own in in_runs(self, 32, pillar, features)]
         for rows, points in runs:
             layer(1, rows, torch.cat([points, first.index_select(0, rows)], 1), second)
         return second
@@ -148,13 +148,10 @@ class Ssf(PaperNetwork):
         if is_by_pillar:
             pillar = voxels.site
             offsets = pad(offsets, (0, 0, 0, 1)).index_select(0, (pillar - first_pillar).clamp(max=len(offsets)))
-        flows, logits = [], []
-        for rows, own in _runs(self, 256, pillar, offsets):
-            read = torch.cat([features.index_select(0, rows), self.offset_encoder(own)], 1)
-            flows.append(self.head(read))
-            logits += [self.classifier(read)] if self.classifier else []
-
-        def by_point(parts: list[Tensor]) -> Tensor:
-            return torch.cat(parts).index_select(0, voxels.voxel) if is_by_pillar else torch.cat(parts)
-
-        return PointFlow(voxels.rows, by_point(flows), by_point(logits) if logits else None)
+        runs = in_runs(self, 256, pillar, offsets)
+        joined = (torch.cat([features.index_select(0, rows), self.offset_encoder(own)], 1) for rows, own in runs)
+        rows, flow_m, logits = self.read_out(voxels.rows, joined)
+        if is_by_pillar:
+            flow_m = flow_m.index_select(0, voxels.voxel)
+            logits = None if logits is None else logits.index_select(0, voxels.voxel)
+        return PointFlow(rows, flow_m, logits)

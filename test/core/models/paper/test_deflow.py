@@ -7,7 +7,7 @@ import torch
 from published import checkpoint, description, parity_case
 from uniflow_core import UniflowError
 from uniflow_core.models.paper.deflow import DeFlow, DeFlowConfig
-from uniflow_core.models.paper.model import set_range
+from uniflow_core.models.paper.model import PaperModel
 from uniflow_core.models.weights import load_weights
 from uniflow_core.ops.sparse.conv import Norm
 
@@ -80,7 +80,7 @@ def test_evaluation_gives_what_training_gave_on_the_same_statistics(data):
 
 def test_another_range_still_fits_the_levels(data):
     network, (_, clouds) = DeFlow(DeFlowConfig(**SMALL)).eval(), parity_case("deflow")
-    set_range(network, 7.0)
+    PaperModel(network, 7.0)
     assert network.config.grid.shape == (80, 80, 1)
     (result,) = network([clouds])
     assert 7 < abs(clouds[1][result.rows, :2]).max() <= 8
