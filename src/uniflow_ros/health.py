@@ -24,7 +24,7 @@ class Level(IntEnum):
 
 
 class Status(NamedTuple):
-    """A verdict on the last few seconds, and the figures behind it."""
+    """The state over the last few seconds, and the figures behind it."""
 
     level: Level
     message: str

@@ -16,7 +16,7 @@ from uniflow_core.preprocess.prepared import Window
 TOLERANCE_M_S = 0.05
 
 _CONFIDENCE_TOLERANCE = 0.02
-_MIN_AGREEMENT = 0.99  # Rounding alone can tip a small object's verdict, or a point's.
+_MIN_AGREEMENT = 0.99  # Rounding alone can tip a small object's result, or a point's.
 _ROUNDS, _ENOUGH_S = 5, 0.2  # For timing: at most so many runs, and none after so long.
 
 

@@ -17,7 +17,7 @@ from uniflow_core.preprocess.prepared import PreparedSweep, Window
 from uniflow_core.preprocess.views import RecentViews, binned, return_angles
 
 _DOUBTED = 0.2  # What is left of the confidence while a fault lasts.
-# The costly checks run only on suspicion, and their verdict stands for this long.
+# The costly checks run only on suspicion, and their result stands for this long.
 _MOUNT_PERIOD_S, _BAD_MOUNT_PERIOD_S = 30.0, 1.0
 _ROUTINE_PERIOD_S = 0.5  # While all is well, and scan matching confirms it, the others run this often.
 _SECTOR_ALIGNED = 0.4
@@ -67,14 +67,6 @@ class Symptoms(NamedTuple):
     motion: Motion
 
 
-class _MountCheck(NamedTuple):
-    stamp_ns: int
-    fault: str
-
-    def stands(self, stamp_ns: int, period_s: float) -> bool:
-        return 0 <= stamp_ns - self.stamp_ns < 1e9 * period_s
-
-
 def doubted(flow: Flow) -> Flow:
     """Lower the confidence of a flow's points, and in place that of its objects."""
     if flow.objects is not None:
@@ -106,7 +98,8 @@ class SelfCheck:
     """Follows one series of sweeps."""
 
     def __init__(self) -> None:
-        self._mount: _MountCheck | None = None
+        self._mount_fault = ""
+        self._mount_due_ns = -math.inf
         self._mount_period_s = _MOUNT_PERIOD_S
         self._may_hang = False
         self._said: set[Issue] = set()
@@ -186,12 +179,12 @@ class SelfCheck:
 
     def _check_mount(self, sweep: PreparedSweep, is_guessed: bool) -> str:
         """One sweep may hide a wrong mount, so after a fault the checks grow rare again only by degrees."""
-        if len(sweep.xyz) and not (self._mount and self._mount.stands(sweep.stamp_ns, self._mount_period_s)):
-            was_sound = not (self._mount and self._mount.fault)
-            self._mount = _MountCheck(sweep.stamp_ns, mount_fault(sweep))
-            self._may_hang = is_guessed and is_indoors(sweep.cloud.xyz) and find_furniture(sweep.cloud.xyz).may_hang()
-            if self._mount.fault:
+        if len(sweep.xyz) and sweep.stamp_ns >= self._mount_due_ns:
+            if fault := mount_fault(sweep):
                 self._mount_period_s = _BAD_MOUNT_PERIOD_S
-            elif was_sound:
+            elif not self._mount_fault:
                 self._mount_period_s = min(2 * self._mount_period_s, _MOUNT_PERIOD_S)
-        return self._mount.fault if self._mount else ""
+            self._mount_fault = fault
+            self._mount_due_ns = sweep.stamp_ns + round(1e9 * self._mount_period_s)
+            self._may_hang = is_guessed and is_indoors(sweep.cloud.xyz) and find_furniture(sweep.cloud.xyz).may_hang()
+        return self._mount_fault

@@ -57,7 +57,8 @@ class Cloud:
                 f"the cloud has {len(data)} bytes, too few for {height} x {width} points of {point_step}: "
                 "check its publisher"
             )
-        header, flags = message.header, (bool(message.is_bigendian), bool(message.is_dense))
+        header = message.header
+        flags = (bool(message.is_bigendian), bool(message.is_dense))
         cloud = cls(stamp_ns(header.stamp), header.frame_id, height, width, fields, point_step, row_step, data, *flags)
         if len(cloud):
             for name in "xyz":
@@ -70,7 +71,8 @@ class Cloud:
         kinds = [(name, values.dtype.newbyteorder("<"), values.shape[1:]) for name, values in columns.items()]
         layout = np.dtype(kinds, align=True)
         points = np.zeros(len(next(iter(columns.values()))), layout)
-        codes, fields = {kind: code for code, kind in _TYPES.items()}, []
+        codes = {kind: code for code, kind in _TYPES.items()}
+        fields = []
         for name, values in columns.items():
             points[name] = values
             offset = layout.fields[name][1]  # type: ignore[index]

@@ -25,7 +25,8 @@ class Odometry(NamedTuple):
 
     def of(self, other_from_child: Float64) -> "Odometry":
         """Return the motion of another frame on the same body."""
-        carry, pose = adjoint(other_from_child), self.odom_from_child @ invert(other_from_child)
+        carry = adjoint(other_from_child)
+        pose = self.odom_from_child @ invert(other_from_child)
         return Odometry(pose, carry @ self.twist, self.pose_covariance, carry @ self.twist_covariance @ carry.T)
 
 

@@ -7,9 +7,7 @@ import numpy as np
 from uniflow_core.common.arrays import Array
 from uniflow_core.models.flow_model import NO_OBJECT, Forecast, Motion
 from uniflow_core.preprocess.prepared import Window, centred_on
-from uniflow_core.preprocess.sites import find_sites, ranges_m
-
-_OVERLAP_M = 20.0  # By how much a site's view goes on past its border, so that a vehicle there is whole.
+from uniflow_core.preprocess.sites import VEHICLE_M, find_sites, ranges_m
 
 
 def estimate_by_site(
@@ -25,7 +23,8 @@ def estimate_by_site(
     joined: dict[str, Array] = {"velocity": np.full_like(sweep.xyz, np.nan)}
     left_out = 0
     for site, site_m in enumerate(sites_m):
-        shown = {each: own[site] < np.minimum(own.min(0) + 2 * _OVERLAP_M, range_m) for each, own in ranges.items()}
+        # A site's view goes on past its border, so that a vehicle there is whole.
+        shown = {each: own[site] < np.minimum(own.min(0) + 2 * VEHICLE_M, range_m) for each, own in ranges.items()}
         if not all(shown[each].any() for each in window[:2]):
             continue
         views = [centred_on(each, site_m, shown[each]) for each in window if shown[each].any()]

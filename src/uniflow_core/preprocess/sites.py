@@ -14,7 +14,7 @@ from uniflow_core.preprocess.ground_cells import HALF_WIDTH_M
 MAX_APART_M = 500.0
 """From the primary LiDAR. The sites share one grid of the ground, which grows with the square of this."""
 
-_VEHICLE_M = 20.0  # No road vehicle is longer.
+VEHICLE_M = 20.0  # No road vehicle is longer.
 
 
 def find_sites(viewpoints_m: Float64) -> Float64:
@@ -28,7 +28,7 @@ def find_sites(viewpoints_m: Float64) -> Float64:
                 f"two LiDARs are {apart_m:,.0f} m apart, above the limit of {MAX_APART_M:g} m: "
                 "check their mounts in TF, or estimate each by itself"
             )
-        if all(np.linalg.norm(offset_m - site_m) > _VEHICLE_M for site_m in sites_m):
+        if all(np.linalg.norm(offset_m - site_m) > VEHICLE_M for site_m in sites_m):
             sites_m.append(offset_m.round())
     return np.array(sites_m)
 

@@ -3,7 +3,7 @@
 from collections import deque
 
 _PAUSE_NS = 5 * 10**9  # A longer gap is a stopped driver, not loss.
-_MIN_PERIOD_NS = 10**7  # No LiDAR scans faster, so clouds nearer in time are repeats or parts of one scan.
+MIN_PERIOD_NS = 10**7  # No LiDAR scans faster, so clouds nearer in time are repeats or parts of one scan.
 _EXACT, _UNEVEN = 0.015, 0.15  # How far an interval may be from whole periods, as a share of one.
 _FEWEST, _ENOUGH = 3, 40  # Intervals that tell a steady sensor from a varying tick: if they are exact, and if not.
 _GAP = 1.6  # Periods. Over halfway to two, so that a late cloud is not a lost one.
@@ -22,7 +22,7 @@ class RateMonitor:
         """Take the next cloud's stamp, and return how many more are now known to be missing."""
         interval_ns = 0 if self.stamp_ns is None else stamp_ns - self.stamp_ns
         self.stamp_ns = stamp_ns
-        if not _MIN_PERIOD_NS < interval_ns < _PAUSE_NS:
+        if not MIN_PERIOD_NS < interval_ns < _PAUSE_NS:
             return 0
         self._intervals_ns.append(interval_ns)
         self._unjudged_ns.append(interval_ns)

@@ -16,9 +16,9 @@ from uniflow_core.models.flow_model import Forecast, Motion
 from uniflow_core.ops.se3 import invert, transform
 from uniflow_core.pipeline.motion_stage import RunModel
 from uniflow_core.preprocess.prepared import PreparedSweep, Window
+from uniflow_core.stream.rate_monitor import MIN_PERIOD_NS
 
 _KEPT_TURNS = 16
-_LEAST_PERIOD_NS = 10**7  # Steps that are nearer in time are parts of one turn, which a pause has split.
 _LEAST_M_S, _TELLING_M_S = 0.2, 1.0  # The speeds that are corrected, and those that serve as evidence.
 _SAME_M, _CELL_M, _TELLING_POINTS = 0.6, 5.0, 10
 _NOISE_M_S, _NOISE_SHARE = 0.25, 0.06  # Of a mover's change of speed from one turn to the next.
@@ -32,7 +32,7 @@ class _Turn(NamedTuple):
     """Each cloud's, counted from that time."""
 
 
-class _Sightings:
+class _TimedSweep:
     """When each of a prepared sweep's M points was seen, and how it was found to move."""
 
     def __init__(self, sweep: PreparedSweep, turn: _Turn) -> None:
@@ -49,15 +49,15 @@ class _Sightings:
         self.ticks = np.empty(0)
         """The movers' speeds if their looks were a period apart, and the time between their clouds in periods."""
 
-    def seconds_to(self, other: "_Sightings") -> float:
+    def seconds_to(self, other: "_TimedSweep") -> float:
         return (other.time_ns - self.time_ns) / 1e9
 
-    def movers_in(self, other: "_Sightings") -> Float32:
+    def movers_in(self, other: "_TimedSweep") -> Float32:
         """Return where the movers are at another turn's time, in its frame."""
         xyz = self.sweep.xyz[self.movers] + np.float32(self.seconds_to(other)) * self.velocity
         return transform(invert(other.sweep.odom_from_level) @ self.sweep.odom_from_level, xyz)
 
-    def matches(self, other: "_Sightings") -> tuple[Array, Float64]:
+    def matches(self, other: "_TimedSweep") -> tuple[Array, Float64]:
         """Return each mover's row in another turn, and how much later in its own turn the cloud of that is."""
         rows = other._tree.query(self.movers_in(other))[1]
         later_s = other.stamps_s[rows] - self.stamps_s[self.movers]
@@ -69,8 +69,8 @@ class Retimer:
 
     def __init__(self) -> None:
         self._turns: dict[int, _Turn] = {}
-        self._sightings: dict[PreparedSweep, _Sightings] = {}
-        self._last: _Sightings | None = None
+        self._timed: dict[PreparedSweep, _TimedSweep] = {}
+        self._last: _TimedSweep | None = None
         self._evidence = 0.0
         """The log odds that clouds are snapshots."""
 
@@ -78,7 +78,7 @@ class Retimer:
         """Take each step's turn time, if its sectors shift, and its sweeps' stamps, before it is prepared."""
         if turn_ns is None:
             self._turns = {}
-            self._sightings = {}
+            self._timed = {}
             self._last = None
             return
         turn = _Turn(turn_ns, (np.array(stamps_ns) - turn_ns) / 1e9)
@@ -86,7 +86,7 @@ class Retimer:
 
     def estimate(self, run: RunModel, index: int, window: Window, forecast: Forecast) -> Motion:
         """A `ModelHook`. It shows the model turns that lie whole periods apart, and then allows for the ticks."""
-        turns = self._sightings_of(window)
+        turns = self._timed_sweeps_of(window)
         if len(turns) < 2:
             return run(window, forecast)
         own = turns[index]
@@ -126,25 +126,25 @@ class Retimer:
     def _snapshot_chance(self) -> float:
         return float(1 / (1 + np.exp(-self._evidence)))
 
-    def _sightings_of(self, window: Window) -> list[_Sightings]:
+    def _timed_sweeps_of(self, window: Window) -> list[_TimedSweep]:
         """Return those of the newest sweeps that are such turns."""
-        turns: list[_Sightings] = []
+        turns: list[_TimedSweep] = []
         for sweep in window:
             turn = self._turns.get(sweep.stamp_ns)
-            if turn is None or (turns and turns[-1].time_ns - turn.time_ns < _LEAST_PERIOD_NS):
+            if turn is None or (turns and turns[-1].time_ns - turn.time_ns < MIN_PERIOD_NS):
                 break
-            turns.append(self._sightings.get(sweep) or _Sightings(sweep, turn))
-        self._sightings = {each.sweep: each for each in turns}
+            turns.append(self._timed.get(sweep) or _TimedSweep(sweep, turn))
+        self._timed = {each.sweep: each for each in turns}
         return turns
 
-    def _shifts_m(self, earlier: _Sightings, own: _Sightings) -> Float32:
+    def _shifts_m(self, earlier: _TimedSweep, own: _TimedSweep) -> Float32:
         """Return what moves an earlier turn's movers to where they were whole periods before `own` saw them."""
         shifts_m = np.zeros_like(earlier.sweep.xyz)
         if earlier is not own and len(earlier.movers):
             shifts_m[earlier.movers] = earlier.velocity * (self._snapshot_chance * earlier.matches(own)[1][:, None])
         return shifts_m
 
-    def _weigh(self, own: _Sightings, groups: Array) -> None:
+    def _weigh(self, own: _TimedSweep, groups: Array) -> None:
         """Ask of each mover whether its speed has followed the ticks since the last turn."""
         last = self._last
         if last is None or last is own:

@@ -9,10 +9,9 @@ from uniflow_core.common.arrays import Array, Float32
 from uniflow_core.common.errors import UniflowError, missing_module
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.models.baselines.icp_matching import MIN_POINTS, Match, Part, match
-from uniflow_core.models.baselines.pairs import PairMethod
+from uniflow_core.models.baselines.pairs import SEED, PairMethod
 from uniflow_core.ops.se3 import pose_flow
 
-_SEED = 0
 _MAX_CLUSTERS = 200
 
 Parts = dict[int, Part]
@@ -52,7 +51,7 @@ class IcpFlow(PairMethod):
 
 def match_clusters(source: Float32, own: Array, target: Float32, others: Array) -> dict[int, Match]:
     """Given each point's cluster, try each cluster's own two parts, and then every pair of the parts that are left."""
-    rng = np.random.default_rng(_SEED)
+    rng = np.random.default_rng(SEED)
     sources, targets = _parts(source, own, rng), _parts(target, others, rng)
     matches = _best(sources, targets, ((cluster, cluster) for cluster in sources if cluster in targets))
     left = ([cluster for cluster in parts if cluster not in matches] for parts in (sources, targets))

@@ -66,8 +66,11 @@ def match(source: Part, target: Part) -> Match | None:
     shift_m = math.dist(pose[:3, :3] @ source.centroid_m + pose[:3, 3], source.centroid_m)
     roll, pitch = math.atan2(pose[2, 1], pose[2, 2]), math.atan2(-pose[2, 0], math.hypot(*pose[2, 1:3]))
     there_m, back_m = _distances_m(pose, source.tree, target.tree), _distances_m(invert(pose), target.tree, source.tree)
-    a, b, total = np.count_nonzero(there_m < _NEAR_M), np.count_nonzero(back_m < _NEAR_M), len(there_m) + len(back_m)
-    overlap, error_m = min(a / (total - b), b / (total - a)), float(min(there_m.mean(), back_m.mean()))
+    a = np.count_nonzero(there_m < _NEAR_M)
+    b = np.count_nonzero(back_m < _NEAR_M)
+    total = len(there_m) + len(back_m)
+    overlap = min(a / (total - b), b / (total - a))
+    error_m = float(min(there_m.mean(), back_m.mean()))
     is_plausible = shift_m <= _MAX_SHIFT_M and max(abs(roll), abs(pitch)) <= _MAX_TILT_RAD and overlap >= _MIN_OVERLAP
     return Match(pose, error_m) if is_plausible and error_m < _MAX_ERROR_M else None
 
@@ -130,7 +133,8 @@ def _icp(moving: Float32, fixed: KdTree, pose: Float64) -> Float64:
         own_m, others_m = own.mean(0, np.float64), others.mean(0, np.float64)
         left, _, right = np.linalg.svd((others - others_m).T @ (own - own_m))
         left[:, 2] *= np.sign(np.linalg.det(left @ right))
-        pose, before_m = np.eye(4), rmse_m
+        pose = np.eye(4)
+        before_m = rmse_m
         pose[:3, :3] = left @ right
         pose[:3, 3] = others_m - pose[:3, :3] @ own_m
     return pose

@@ -48,7 +48,9 @@ def kd_order(points: Float32) -> Array:
 
 @serial
 def _order(points: Float32, leaves: int) -> Array:
-    count, order, parts = len(points), np.arange(len(points)), 1
+    count = len(points)
+    order = np.arange(len(points))
+    parts = 1
     while parts < leaves:
         for part in range(parts):
             start, end = part * count // parts, (part + 1) * count // parts
@@ -68,7 +70,9 @@ def _order(points: Float32, leaves: int) -> Array:
 def _select(points: Float32, order: Array, axis: int, first: int, last: int, middle: int) -> None:
     """Hoare's selection: put lesser points before the middle row, and greater ones after it."""
     while first < last:
-        pivot, i, j = points[middle, axis], first, last
+        pivot = points[middle, axis]
+        i = first
+        j = last
         while i <= j:
             while points[i, axis] < pivot:
                 i += 1
@@ -115,7 +119,8 @@ def search(
     points: Float32, boxes: Float32, x: float, y: float, z: float, best_m2: float, leaf: int
 ) -> tuple[int, float, int]:
     """Return the nearest point below a bound, its squared distance and its leaf, given a likely leaf or NONE."""
-    leaves, best = len(boxes) // 2, NONE
+    leaves = len(boxes) // 2
+    best = NONE
     if leaf == NONE:
         leaf = 1
         while leaf < leaves:
@@ -127,7 +132,9 @@ def search(
             if node < leaves:
                 node *= 2
                 continue
-            start, end, before = (node - leaves) * len(points), (node - leaves + 1) * len(points), best
+            start = (node - leaves) * len(points)
+            end = (node - leaves + 1) * len(points)
+            before = best
             for i in range(unsigned(start) // unsigned(leaves), unsigned(end) // unsigned(leaves)):
                 dx, dy, dz = points[i, 0] - x, points[i, 1] - y, points[i, 2] - z
                 squared_m2 = dx * dx + dy * dy + dz * dz

@@ -19,7 +19,8 @@ def chamfer(moved: Float32, fixed: KdTree) -> tuple[float, Float32]:
 
 @serial
 def _chamfer(moved: Float32, fixed: Float32, to_fixed: Int32, to_moved: Int32) -> tuple[float, Float32]:
-    loss, gradient = 0.0, np.zeros(moved.shape, np.float32)
+    loss = 0.0
+    gradient = np.zeros(moved.shape, np.float32)
     for pair in range(len(moved) + len(fixed)):
         if pair < len(moved):
             i, j, share = pair, plain(to_fixed[pair]), 1 / len(moved)
@@ -54,7 +55,9 @@ class DistanceField:
 
 @serial
 def _interpolate(places: Float32, known: Array, marked: Float32, boxes: Float32) -> tuple[float, Float32]:
-    total, gradient, leaf = 0.0, np.empty(places.shape, np.float32), plain(NONE)
+    total = 0.0
+    gradient = np.empty(places.shape, np.float32)
+    leaf = plain(NONE)
     cell, within = np.empty(3, np.int64), np.empty(3)
     for i in range(len(places)):
         for axis in range(3):

@@ -18,10 +18,9 @@ from uniflow_core.common.devices import resolve_device
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.models.baselines.kd_tree import KdTree, kd_order
 from uniflow_core.models.baselines.losses import DistanceField, chamfer
-from uniflow_core.models.baselines.pairs import PairMethod
+from uniflow_core.models.baselines.pairs import SEED, PairMethod
 from uniflow_core.models.baselines.prior import Prior
 
-_SEED = 0
 # OpenSceneFlow's values.
 _LEARNING_RATE = 8e-3
 _MAX_STEPS = 5000
@@ -42,7 +41,10 @@ class Problem(NamedTuple):
 def optimise(problem: Problem, patience: int) -> Float32:
     """Run Adam until it stalls, and return the moved points that had the lowest loss."""
     optimiser = torch.optim.Adam(problem.parameters, _LEARNING_RATE, fused=True)
-    best, lowest, record, stalled = None, math.inf, math.inf, 0
+    best = None
+    lowest = math.inf
+    record = math.inf
+    stalled = 0
     for _ in range(_MAX_STEPS):
         clouds = problem.run()
         arrays = [cloud.detach().cpu().numpy() for cloud in clouds]
@@ -75,13 +77,14 @@ class _PriorMethod(PairMethod):
 
     def flow_m(self, source: Float32, target: Float32) -> Float32:
         """Every pair starts from the same weights, so its flow does not depend on what ran before."""
-        order, moved = kd_order(source), np.empty_like(source)
+        order = kd_order(source)
+        moved = np.empty_like(source)
         with torch.inference_mode(False), torch.enable_grad():
             moved[order] = optimise(self.problem(source[order], target[kd_order(target)]), self.patience)
         return moved - source
 
     def _prior(self, has_xavier_output: bool = False) -> Prior:
-        return Prior(torch.Generator().manual_seed(_SEED), has_xavier_output).to(self._device)
+        return Prior(torch.Generator().manual_seed(SEED), has_xavier_output).to(self._device)
 
 
 class Nsfp(_PriorMethod):
@@ -92,8 +95,11 @@ class Nsfp(_PriorMethod):
     patience = 30
 
     def problem(self, source: Float32, target: Float32) -> Problem:
-        forwards, xyz = self._prior(), torch.from_numpy(source).to(self._device)
-        backwards, sources, targets = deepcopy(forwards), KdTree.over(source), KdTree.over(target)
+        forwards = self._prior()
+        xyz = torch.from_numpy(source).to(self._device)
+        backwards = deepcopy(forwards)
+        sources = KdTree.over(source)
+        targets = KdTree.over(target)
 
         def run() -> tuple[Tensor, Tensor]:
             moved = xyz + forwards(xyz)
@@ -111,5 +117,6 @@ class FastNsf(_PriorMethod):
     patience = 10
 
     def problem(self, source: Float32, target: Float32) -> Problem:
-        prior, xyz = self._prior(has_xavier_output=True), torch.from_numpy(source).to(self._device)
+        prior = self._prior(has_xavier_output=True)
+        xyz = torch.from_numpy(source).to(self._device)
         return Problem(prior.parameters(), lambda: (xyz + prior(xyz),), (DistanceField(source, target),))

@@ -11,6 +11,7 @@ from uniflow_core.models.flow_model import Forecast, Motion
 from uniflow_core.ops.se3 import invert, transform
 from uniflow_core.preprocess.prepared import InputSpec, PreparedSweep, Window
 
+SEED = 0  # Of every pair's random draws, so that its flow does not depend on what ran before.
 _REACH_M, _HALF_HEIGHT_M = 51.2, 3.0
 _ORIGIN_HEIGHT_M = 2.0  # Above the road, as on the roofs of the datasets that the methods were made for.
 

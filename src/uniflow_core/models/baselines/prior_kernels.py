@@ -25,7 +25,8 @@ def forward(xyz: Float32, weights: Float32, biases: Float32) -> Float32:
 
 def backward(xyz: Float32, weights: Float32, biases: Float32, gradient: Float32) -> tuple[Float32, Float32, Float32]:
     """Turn the flow's gradient into those of the three arguments. Computing each tile again beats storing it."""
-    tiles, to_xyz = halvings(len(xyz), _TILE_POINTS), gradient.copy()
+    tiles = halvings(len(xyz), _TILE_POINTS)
+    to_xyz = gradient.copy()
     to_weights, to_biases = (np.zeros((min(tiles, _SHARES), *each.shape), np.float32) for each in (weights, biases))
     _run(xyz, weights, biases, tiles, to_xyz, to_weights, to_biases)
     return to_xyz, to_weights.sum(axis=0), to_biases.sum(axis=0)
@@ -55,7 +56,8 @@ def _forward_tile(
     xyz: Float32, weights: Float32, biases: Float32, units: Array, counts: Array, memory: Float32
 ) -> Float32:
     """Return the (3, points) flow."""
-    last, size = len(weights) - 1, len(xyz)
+    last = len(weights) - 1
+    size = len(xyz)
     low, high = np.empty(biases.shape[1], np.float32), np.empty(biases.shape[1], np.float32)
     counts[0] = counts[-1] = 3
     values = _shaped(memory[0], counts[0], size)
@@ -140,7 +142,8 @@ def _gather(weight: Float32, rows: Array, columns: Array, memory: Float32) -> Fl
 @serial
 def _may_be_on(weight: Float32, bias: Float32, inputs: Array, low: Float32, high: Float32, outputs: Array) -> int:
     """List the units that some inputs within these ranges would turn on, and return their number."""
-    most, count = bias.copy(), 0
+    most = bias.copy()
+    count = 0
     for i in range(len(inputs)):
         row, least, greatest = weight[inputs[i]], low[i], high[i]
         for j in range(len(most)):
@@ -155,7 +158,10 @@ def _may_be_on(weight: Float32, bias: Float32, inputs: Array, low: Float32, high
 def _rectify(sums: Float32, bias: Float32, units: Array, low: Float32, high: Float32) -> int:
     """Add the bias and apply the ReLU. Keep the units that are on somewhere, with their ranges, and return how many."""
     # Floats that are not negative have the order of their bits, and only a minimum of integers is vectorised.
-    bits, low_bits, high_bits, count = sums.view(np.int32), low.view(np.int32), high.view(np.int32), 0
+    bits = sums.view(np.int32)
+    low_bits = low.view(np.int32)
+    high_bits = high.view(np.int32)
+    count = 0
     for j in range(len(sums)):
         row, row_bits, shift = sums[j], bits[j], bias[units[j]]
         for i in range(len(row)):

@@ -36,7 +36,8 @@ class PointFlow(NamedTuple):
         """Return the rows, the flow, and each point's likeliest class if there are logits, in one download."""
         labels = [self.rows] if self.class_logits is None else [self.rows, self.class_logits.argmax(1)]
         bits = self.flow_m.float().flatten().view(torch.int32)
-        values, count = download(torch.cat([bits, *(each.int() for each in labels)])), len(self.rows)
+        values = download(torch.cat([bits, *(each.int() for each in labels)]))
+        count = len(self.rows)
         flow_m, rows, classes = np.split(values, [3 * count, 4 * count])
         return rows, flow_m.view(np.float32).reshape(count, 3), classes.astype(np.uint8) if labels[1:] else None
 

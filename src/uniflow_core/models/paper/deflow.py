@@ -89,15 +89,18 @@ class DeFlow(PaperNetwork):
 
     def __init__(self, config: DeFlowConfig) -> None:
         super().__init__()
-        self.config, joined = config, config.frames * config.width
-        self.point_encoder, self.encoder = MeanEncoder(config.width), nn.ModuleList()
+        self.config = config
+        joined = config.frames * config.width
+        self.point_encoder = MeanEncoder(config.width)
+        self.encoder = nn.ModuleList()
         for level, units in enumerate(UNITS):
             inputs, outputs = config.width << level, config.width << level + 1
             further = (Unit(outputs, outputs, 1) for _ in range(units - 1))
             self.encoder.append(nn.Sequential(Unit(inputs, outputs, 2), *further))
         self.decoder = nn.ModuleList(UpStep(joined << level) for level in reversed(range(len(UNITS))))
         self.output = nn.Conv2d(joined, joined, 3, padding=1)
-        self.offset_encoder, self.gru = nn.Linear(3, joined), Gru(2 * joined, joined)
+        self.offset_encoder = nn.Linear(3, joined)
+        self.gru = Gru(2 * joined, joined)
         self.head = nn.Sequential(nn.Linear(3 * joined, joined // 2), nn.GELU(), nn.Linear(joined // 2, 3))
         self.classifier = semantic_head(config, 3 * joined)
 
@@ -109,14 +112,17 @@ class DeFlow(PaperNetwork):
         for level in self.encoder:
             images = [level(each) for each in images]
             skips.append(torch.cat(images, 1))
-        inputs, decoded = skips[0], skips.pop()
+        inputs = skips[0]
+        decoded = skips.pop()
         for step in self.decoder:
             decoded = step(decoded, skips.pop())
         return [self._read(*each) for each in zip(inputs, self.output(decoded), frames[-2], strict=True)]
 
     def _frames(self, batch: Sequence[Clouds]) -> list[list[CloudVoxels]]:
         """Return each frame of each sample, the oldest first. A voxel's `site` is its place in a flattened image."""
-        count, (columns, rows, _), clouds = self.config.frames, self.config.grid.shape, self.every_cloud(batch)
+        count = self.config.frames
+        columns, rows, _ = self.config.grid.shape
+        clouds = self.every_cloud(batch)
         sites, found = self.voxelise(clouds, Placement((rows * columns,), np.array([1, columns, 0]), [0] * len(clouds)))
         places = sites.keys_on(found[0].site.device)
         return [[each._replace(site=places[each.site]) for each in found[age::count]] for age in reversed(range(count))]

@@ -81,7 +81,8 @@ class DeltaFlow(PaperNetwork):
 
     def __init__(self, config: DeltaFlowConfig) -> None:
         super().__init__()
-        self.config, w = config, config.widths
+        self.config = config
+        w = config.widths
 
         def stage(step: int, inputs: int) -> nn.ModuleList:
             return nn.ModuleList(
@@ -107,7 +108,8 @@ class DeltaFlow(PaperNetwork):
         strides = key_strides(grid.shape)
         origins = [sample * strides[0] for sample in range(len(batch)) for _ in range(frames)]
         sites, clouds = self.voxelise(self.every_cloud(batch), Placement(grid.shape, strides[1:], origins))
-        features, wanted = clouds[0].features.new_zeros(len(sites), self.config.widths[0]), []
+        features = clouds[0].features.new_zeros(len(sites), self.config.widths[0])
+        wanted = []
         for voxels, (age, factor) in zip(clouds, cycle(enumerate([-sum(factors), *factors]))):
             points, means = self.point_encoder(voxels)
             features.index_add_(0, voxels.site, factor * means)
@@ -128,10 +130,8 @@ class DeltaFlow(PaperNetwork):
     def _descend(self, features: Tensor, near: Table, same: Table, level: int) -> Tensor:
         """Go down from a level and come back. An odd grid's last slab feeds nothing, as in the published network."""
         down = near.source.strided(_POOL, _POOL)
-        coarse, tables = (
-            self.down[level](features, down),
-            (down.target.submanifold(_NEAR), down.target.submanifold(_SAME)),
-        )
+        coarse = self.down[level](features, down)
+        tables = (down.target.submanifold(_NEAR), down.target.submanifold(_SAME))
         for block in self.encoder[level].children():
             coarse = block(coarse, *tables)
         if level + 1 < LEVELS:

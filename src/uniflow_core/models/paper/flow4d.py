@@ -58,7 +58,8 @@ class Flow4D(PaperNetwork):
 
     def __init__(self, config: Flow4DConfig) -> None:
         super().__init__()
-        self.config, m = config, config.width
+        self.config = config
+        m = config.width
 
         def rounds(*blocks: tuple[int, int, int]) -> nn.ModuleList:
             widths = [each for a, b, c in blocks for each in ((a, b, b), (b, b, c))]
@@ -73,13 +74,16 @@ class Flow4D(PaperNetwork):
         self.down = nn.ModuleList(resampling(width, width, pool) for width, pool in skips)
         self.up = nn.ModuleList(resampling(4, width, pool) for width, pool in skips)
         self.decoder = nn.ModuleList(rounds(block) for block in _DECODER)
-        self.head, self.classifier = PointHead(2 * m, max(32, m), 3), semantic_head(config, 2 * m)
+        self.head = PointHead(2 * m, max(32, m), 3)
+        self.classifier = semantic_head(config, 2 * m)
 
     def forward(self, batch: Sequence[Clouds]) -> list[PointFlow]:
         """Estimate the flow of each sample's second cloud."""
         grid, frames = self.config.grid, self.config.frames
         shape = (*grid.shape, frames)
-        strides, voxel_features, wanted = key_strides(shape), [], []
+        strides = key_strides(shape)
+        voxel_features = []
+        wanted = []
         origins = [sample * strides[0] + frames - 1 - age for sample in range(len(batch)) for age in range(frames)]
         sites, clouds = self.voxelise(self.every_cloud(batch), Placement(shape, strides[1:4], origins))
         for number, voxels in enumerate(clouds):

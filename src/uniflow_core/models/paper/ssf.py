@@ -106,7 +106,8 @@ class Ssf(PaperNetwork):
     def __init__(self, config: SsfConfig) -> None:
         super().__init__()
         self.config = config
-        self.point_encoder, self.stem = PillarEncoder(), _unit(64, 64)
+        self.point_encoder = PillarEncoder()
+        self.stem = _unit(64, 64)
         finer = [64, *(width for width, _ in _LEVELS)]
         self.levels = nn.ModuleList(
             Level(a, w, units, max(a, 128)) for a, (w, units) in zip(finer, _LEVELS, strict=False)
@@ -117,17 +118,20 @@ class Ssf(PaperNetwork):
 
     def forward(self, batch: Sequence[Clouds]) -> list[PointFlow]:
         """Estimate the flow of each sample's second cloud."""
-        grid, count = self.config.grid, len(batch)
+        grid = self.config.grid
+        count = len(batch)
         shape = grid.shape[1::-1]
         strides = key_strides(shape)
         origins = [sample * int(strides[0]) for sample in range(count)]
         placement = Placement(shape, np.array([strides[2], strides[1], 0]), 2 * origins)
         sites, clouds = self.voxelise([sample[age] for age in (1, 0) for sample in batch], placement)
-        pillars, sides = [each.site.take(each.voxel) for each in clouds], []
+        pillars = [each.site.take(each.voxel) for each in clouds]
+        sides = []
         for part in (slice(count), slice(count, None)):
             points = torch.cat([each.features for each in clouds[part]])
             sides.append(self.point_encoder(points, torch.cat(pillars[part]), len(sites)))
-        inputs, near = torch.cat(sides, 1), sites.submanifold(_NEAR)
+        inputs = torch.cat(sides, 1)
+        near = sites.submanifold(_NEAR)
         outputs = self._level(self.stem(inputs, near), near, near, 0)
         features = torch.cat([inputs, outputs.to(inputs.dtype)], 1)
         firsts = [(sites.keys_on(features.device) < origin).sum() for origin in origins]
@@ -144,7 +148,8 @@ class Ssf(PaperNetwork):
 
     def _read(self, features: Tensor, voxels: CloudVoxels, pillar: Tensor, first_pillar: Tensor) -> PointFlow:
         """Apply the heads to one sample, once per pillar if the quirk makes a pillar's points all alike."""
-        offsets, is_by_pillar = voxels.features[:, 6:], self.config.offsets_by_pillar_rank
+        offsets = voxels.features[:, 6:]
+        is_by_pillar = self.config.offsets_by_pillar_rank
         if is_by_pillar:
             pillar = voxels.site
             offsets = pad(offsets, (0, 0, 0, 1)).index_select(0, (pillar - first_pillar).clamp(max=len(offsets)))

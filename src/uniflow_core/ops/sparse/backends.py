@@ -73,7 +73,8 @@ def resolve_backend(name: str, device: torch.device) -> str:
 
 def _try_out(name: str, device: torch.device) -> None:
     """Check one convolution. Triton needs a C compiler and a recent GPU; spconv a build for this CUDA."""
-    table, generator = Sites(np.arange(3), (2, 3)).submanifold((3, 3)), torch.Generator().manual_seed(0)
+    table = Sites(np.arange(3), (2, 3)).submanifold((3, 3))
+    generator = torch.Generator().manual_seed(0)
     operands = [torch.randn(shape, generator=generator) for shape in ((3, 32), (9, 32, 32), (32,))]
     try:
         found, expected = (

@@ -52,7 +52,8 @@ class SparseConv(nn.Module):
         self.weight = nn.Parameter(torch.randn(offsets, inputs, outputs) * gain * math.sqrt(2 / (offsets * inputs)))
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
         self.norm = Norm(outputs, norm_eps) if norm_eps else None
-        self.slope, self.backend = slope, "auto"
+        self.slope = slope
+        self.backend = "auto"
 
     def forward(self, features: Features, table: Table, skip: Tensor | None = None) -> Tensor:
         """Map (source rows, inputs) to (target rows, outputs)."""
@@ -72,7 +73,9 @@ class SparseConv(nn.Module):
             scale, shift = self.norm.affine_map()
             weight, bias = weight * scale, bias * scale + shift
         self.weight = nn.Parameter(load_backend(backend).pack(weight.to(dtype)), requires_grad=False)
-        self.bias, self.norm, self.backend = nn.Parameter(bias.to(dtype), requires_grad=False), None, backend
+        self.bias = nn.Parameter(bias.to(dtype), requires_grad=False)
+        self.norm = None
+        self.backend = backend
 
 
 def freeze(network: nn.Module, backend: str, dtype: torch.dtype = torch.float32) -> None:

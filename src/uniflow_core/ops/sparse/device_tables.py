@@ -34,7 +34,8 @@ class DeviceSites(Sites):
 
     def strided(self, kernel: Shape, stride: Shape, padding: Shape | None = None) -> Table:
         padding = padding or (0,) * len(kernel)
-        shape, device = strided_shape(self.shape, kernel, stride, padding), self._keys.device
+        shape = strided_shape(self.shape, kernel, stride, padding)
+        device = self._keys.device
         # A sample is one more axis, along which the kernel is one cell wide.
         sizes, steps, pads = (constant(each, device) for each in ((1, *kernel), (1, *stride), (0, *padding)))
         place = self._places + pads
@@ -60,7 +61,8 @@ class DeviceSites(Sites):
     @cached_property
     def _places(self) -> Tensor:
         """As `coordinates`."""
-        strides, device = _strides(self.shape), self._keys.device
+        strides = _strides(self.shape)
+        device = self._keys.device
         return self._keys[:, None] % constant((2**62, *strides[:-1]), device) // constant(strides, device)
 
 

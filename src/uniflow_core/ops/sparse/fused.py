@@ -42,7 +42,8 @@ class FusedConvolution(torch.autograd.Function):
         features, weight, out = ctx.saved_tensors
         if out is not None:
             gradient = torch.ops.aten.leaky_relu_backward(gradient, out, ctx.slope, True)
-        gradient, needs = gradient.contiguous(), ctx.needs_input_grad
+        gradient = gradient.contiguous()
+        needs = ctx.needs_input_grad
         by_features = by_weight = None
         if needs[1]:
             no_bias = weight.new_zeros(weight.shape[1])

@@ -130,7 +130,8 @@ def _finish(sums: Float32, bias: Float32, skip: Float32, slope: np.float32, out:
 @threaded
 def _correlate(features: Float32, gradient: Float32, reads: Int32, vectors: int, parts: int) -> Float32:
     """Return the weight's gradient from each part of the rows, (parts, K, in + 1, out); the last input is scratch."""
-    offsets, size = reads.shape[1], -(-len(reads) // parts)
+    offsets = reads.shape[1]
+    size = -(-len(reads) // parts)
     sums = np.zeros((parts, offsets, features.shape[1] + 1, gradient.shape[1]), np.float32)
     for job in prange(parts * offsets):
         part, k = divmod(np.int64(job), offsets)
@@ -141,7 +142,9 @@ def _correlate(features: Float32, gradient: Float32, reads: Int32, vectors: int,
 
 @serial
 def _correlate_offset(features: Float32, gradient: Float32, reads: Int32, vectors: int, sums: Float32) -> None:
-    inputs, outputs, tile = features.shape[1], gradient.shape[1], 128
+    inputs = features.shape[1]
+    outputs = gradient.shape[1]
+    tile = 128
     channels = np.minimum(np.arange(inputs + ROWS), inputs - 1)
     targets = np.minimum(np.arange(inputs + ROWS), inputs) * outputs
     left, right = np.empty(tile, np.int64), np.empty(tile, np.int64)

@@ -71,7 +71,8 @@ def _convolve(features: Tensor, weight: Tensor, table: Table) -> Tensor:
 
 def _new_rules(table: Table, device: torch.device) -> _Rules:
     coordinates = table.source.coordinates
-    indices, samples = torch.from_numpy(coordinates).to(device), int(coordinates[-1, 0]) + 1
+    indices = torch.from_numpy(coordinates).to(device)
+    samples = int(coordinates[-1, 0]) + 1
     return _Rules(SparseConvTensor(torch.empty(len(indices), 0, device=device), indices, table.source.shape, samples))
 
 

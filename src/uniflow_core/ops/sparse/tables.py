@@ -144,9 +144,11 @@ def _coordinates(keys: Array, strides: Array) -> Int32:
 @serial
 def _windows(coordinates: Int32, geometry: Array, strides: Array, reach: int) -> Array:
     """Return the key of every coarse cell that sees each site, with repeats."""
-    keys, count = np.empty(len(coordinates) * reach, np.int64), 0
+    keys = np.empty(len(coordinates) * reach, np.int64)
+    count = 0
     for i in range(len(coordinates)):
-        keys[count], found = coordinates[i, 0] * strides[0], 1
+        keys[count] = coordinates[i, 0] * strides[0]
+        found = 1
         for axis in range(geometry.shape[1]):
             place, stride = coordinates[i, axis + 1] + geometry[2, axis], geometry[1, axis]
             first = max((place - geometry[0, axis]) // stride + 1, 0)

@@ -17,7 +17,8 @@ def convolve(
     features: Features, weight: Tensor, bias: Tensor, table: Table, skip: Tensor | None, slope: float
 ) -> Tensor:
     """See `backends.Backend`."""
-    features, device = joined(features).to(weight.dtype), weight.device
+    features = joined(features).to(weight.dtype)
+    device = weight.device
     total = features.new_zeros(len(table.target), len(bias))
     for matrix, (sources, targets) in zip(
         weight, table.memo(("pairs", device), lambda: _pairs(table, device)), strict=True

@@ -61,7 +61,8 @@ def _apply(
     features: Tensor, weight: Tensor, bias: Tensor, table: Table, backwards: bool, skip: Tensor | None, slope: float
 ) -> Tensor:
     reads = table.by_offset(backwards, features.device)
-    (offsets, inputs, outputs), rows = weight.shape, reads.shape[1]
+    offsets, inputs, outputs = weight.shape
+    rows = reads.shape[1]
     out = features.new_empty(rows, outputs)
     tile = tiling(inputs, outputs, features.dtype)
     if rows:
@@ -91,7 +92,9 @@ def _apply(
 
 def _weight_gradient(features: Tensor, gradient: Tensor, table: Table) -> Tensor:
     reads = table.by_offset(False, features.device)
-    (offsets, rows), inputs, outputs = reads.shape, features.shape[1], gradient.shape[1]
+    offsets, rows = reads.shape
+    inputs = features.shape[1]
+    outputs = gradient.shape[1]
     parts = min(triton.cdiv(rows, _ROWS_PER_PART), _MAX_PARTS)
     sums = features.new_empty(parts, offsets, inputs, outputs, dtype=torch.float32)
     block_in, block_out = _block(inputs, 64), _block(outputs, 64)

@@ -70,7 +70,9 @@ def voxelise_on_device(
     lower_m, voxel_m = (constant(each, device, torch.float32) for each in (grid.lower_m, grid.voxel_m))
     places = (xyz - lower_m) / voxel_m
     rows = ((places >= 0) & (places < constant(grid.shape, device))).all(1).nonzero()[:, 0]
-    xyz, cells, cloud = xyz[rows], places[rows].long(), torch.searchsorted(firsts[1:], rows, right=True)
+    xyz = xyz[rows]
+    cells = places[rows].long()
+    cloud = torch.searchsorted(firsts[1:], rows, right=True)
 
     own_keys = (cells * constant(tuple(cell_strides), device)).sum(1) + cloud * span
     own_keys, voxel, counts = torch.unique(own_keys, return_inverse=True, return_counts=True)

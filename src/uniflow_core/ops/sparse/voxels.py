@@ -79,7 +79,9 @@ def _assign(xyz: Float32, places: Float32, shape: Array) -> tuple[Array, Array, 
         for axis in range(3):
             sums[v, axis] += xyz[i, axis]
         sums[v, 3] += 1
-        rows[points], voxel[points], points = i, v, points + 1
+        rows[points] = i
+        voxel[points] = v
+        points = points + 1
     return rows[:points], voxel[:points], cells[:count], (sums[:count, :3] / sums[:count, 3:]).astype(np.float32)
 
 
