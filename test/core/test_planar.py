@@ -95,6 +95,15 @@ def test_each_person_is_one_object_and_nothing_else_is(planar, world):
     assert figures["phantoms"] <= 0.1
 
 
+def test_a_small_robot_on_a_curve_is_measured_with_little_lag(planar):
+    posts = [(2 + 0.3j + 0.9 * np.exp(1j * angle), 0.04) for angle in range(6)]
+    robot = Cart(2 - 1.2j, 1 + 0j, 0.5, 0.3, turn_rad_s=1 / 1.5)
+    figures = score(planar, World([robot], poles=posts), Scanner(rate_hz=12), seconds=5)
+    assert figures["found"] >= 0.9
+    assert figures["error_m_s"] <= 0.2
+    assert figures["ids"] == 1
+
+
 def test_a_flat_cloud_chooses_the_planar_model_by_itself():
     estimator = FlowEstimator()
     assert score(estimator, World(MOVERS[:1]), Scanner(), has_tf=False)["found"] == 1

@@ -37,15 +37,20 @@ class Walker:
 
     start: complex
     velocity: complex
+    turn_rad_s: float = field(default=0.0, kw_only=True)
+
+    def velocity_at(self, time_s):
+        return self.velocity * np.exp(1j * self.turn_rad_s * time_s)
 
     def place(self, time_s):
-        return self.start + self.velocity * time_s
+        half_rad = self.turn_rad_s * time_s / 2
+        return self.start + self.velocity * time_s * np.exp(1j * half_rad) * np.sinc(half_rad / np.pi)
 
     def shapes(self, time_s):
         period_s = 1.1
         phase = (time_s / period_s + self.start.real) % 1
-        swing = self.velocity * period_s * (abs(phase - 0.5) - 0.25) * 0.8
-        side = 0.1j * self.velocity / abs(self.velocity)
+        swing = self.velocity_at(time_s) * period_s * (abs(phase - 0.5) - 0.25) * 0.8
+        side = 0.1j * self.velocity_at(time_s) / abs(self.velocity)
         return [], [(self.place(time_s) + sign * (swing + side), 0.06) for sign in (1, -1)]
 
 
@@ -55,7 +60,7 @@ class Cart(Walker):
     width_m: float = 0.6
 
     def shapes(self, time_s):
-        return box(self.place(time_s), self.length_m, self.width_m, self.velocity / abs(self.velocity)), []
+        return box(self.place(time_s), self.length_m, self.width_m, self.velocity_at(time_s) / abs(self.velocity)), []
 
 
 def standing(time_s):
@@ -190,7 +195,7 @@ class World:
                 if found[-1]:
                     nearest = objects[gaps_m.argmin()]
                     is_phantom[gaps_m.argmin()] = False
-                    errors.append(abs(nearest["vx"] * across + nearest["vy"] * along - mover.velocity))
+                    errors.append(abs(nearest["vx"] * across + nearest["vy"] * along - mover.velocity_at(time_s)))
                     own.add(nearest["id"])
             phantoms.append(is_phantom.sum())
         figures = {"found": np.mean(found or [1]), "error_m_s": np.median(errors or [0]), "phantoms": np.mean(phantoms)}

@@ -36,7 +36,7 @@ class Survey(NamedTuple):
     is_behind: Bool
     """Whether it is new, and just behind a return. That is all that shows of a thing that moves away."""
     stood_s: Float64
-    """The age of the oldest view that shows it taken; 0 if none does."""
+    """The age of the oldest view that shows it taken, of those since it was last free; 0 if none does."""
     has_stood: Bool
     """Whether a slow mover would have left it in that time."""
 
@@ -114,6 +114,8 @@ def survey(places_m: Array, views: Views, is_old: Bool, is_in_view: Bool) -> Sur
             if seen == TAKEN:
                 taken[i] += is_old[view]
                 stood_s[i] = max(stood_s[i], views.ages_s[view])
+            elif seen == 1:
+                stood_s[i] = 0
             if taken[i] >= _SURELY_STILL and not free[i]:
                 break
         has_stood[i] = _CREEP_M_S * stood_s[i] > _SAME_M + _SAME_SHARE * range_m

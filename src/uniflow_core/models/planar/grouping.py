@@ -11,6 +11,7 @@ NONE = -1
 
 _STRIDE_M = 0.85  # The most that one person's returns span, unless they are known to stride that way,
 _LONG_STRIDE_M = 1.1  # and then.
+_LEG_M = 0.25  # The widest that one leg is.
 _SHOULDERS_M = 0.7  # The most that they span across the way that the person walks.
 _WALKING_M_S = 0.4  # Slower, that way is not known.
 _OWN_M = 0.3  # Around a forecast's box, within which returns are taken for that object's.
@@ -24,7 +25,7 @@ _MAX_PARTS = 200  # Bounds the time in foliage or rain. The smallest of any more
 
 
 @serial
-def foreground(segments: Int32, seen: Survey) -> tuple[Bool, Bool]:
+def foreground(segments: Int32, seen: Survey, resting_s: float) -> tuple[Bool, Bool]:
     """Mark the returns that may move, and those that are known to stand.
 
     One whose place was never in view goes with the rest of its segment.
@@ -33,13 +34,16 @@ def foreground(segments: Int32, seen: Survey) -> tuple[Bool, Bool]:
     lead, stands = np.zeros(len(segments)), np.zeros(len(segments), np.bool_)
     for i in range(len(segments)):
         stands[segments[i]] |= seen.has_stood[i]
-        if taken[i]:
+        if seen.stood_s[i] > resting_s:
+            lead[segments[i]] -= 1
+        elif taken[i]:
             lead[segments[i]] += 1 if free[i] > taken[i] else -1
         else:
             lead[segments[i]] += 1 if seen.is_behind[i] else min(free[i], 1.0)
     may_move, is_still = np.empty(len(segments), np.bool_), np.empty(len(segments), np.bool_)
     for i in range(len(segments)):
         may_move[i] = free[i] > taken[i] + 0.9 or (lead[segments[i]] >= 0 and free[i] >= taken[i])
+        may_move[i] &= seen.stood_s[i] <= resting_s
         is_still[i] = seen.has_stood[i] if may_move[i] else stands[segments[i]]
     return may_move, is_still
 
@@ -137,7 +141,14 @@ def _parts(places_m: Array, segments: Int32, is_line: Bool, centres_m: Array, he
 
 @serial
 def group(
-    places_m: Array, segments: Int32, is_line: Bool, centres_m: Array, headings: Array, sizes_m: Array, speeds: Array
+    places_m: Array,
+    segments: Int32,
+    is_line: Bool,
+    has_stood: Bool,
+    centres_m: Array,
+    headings: Array,
+    sizes_m: Array,
+    speeds: Array,
 ) -> Array:
     """Return each place's object, from 0. The last four arrays are a `Forecast`'s, as complex numbers.
 
@@ -146,14 +157,17 @@ def group(
     parts = _parts(places_m, segments, is_line, centres_m, headings, sizes_m)
     count = parts[-1] + 1
     ends_m, middles_m, sizes = np.zeros((count, 2), np.complex128), np.zeros(count, np.complex128), np.zeros(count)
+    rest = np.zeros(count)
     for i in range(len(places_m)):
+        rest[parts[i]] += 1 if has_stood[i] else -1
         if not sizes[parts[i]]:
             ends_m[parts[i], 0] = places_m[i]
         ends_m[parts[i], 1] = places_m[i]
         sizes[parts[i]] += 1
         middles_m[parts[i]] += (places_m[i] - middles_m[parts[i]]) * (1 / sizes[parts[i]])
-    owners = np.empty(count, np.int64)
+    owners, is_wide = np.empty(count, np.int64), np.empty(count, np.bool_)
     for part in range(count):
+        is_wide[part] = length(ends_m[part, 1] - ends_m[part, 0]) > _LEG_M
         owners[part] = _owner(middles_m[part], centres_m, headings, sizes_m)
 
     kept = np.argsort(-sizes, kind="mergesort")[:_MAX_PARTS]
@@ -168,7 +182,11 @@ def group(
     leaders = np.arange(count)
     for pair in np.argsort(gaps_m[:found], kind="mergesort"):
         a, b = leaders[pairs[pair, 0]], leaders[pairs[pair, 1]]
-        if a != b and _belong_together(a, b, leaders, ends_m, owners, centres_m, sizes_m, speeds):
+        # One leg rests while the other swings. What rests beside anything wider is a post that it passes.
+        is_unlike = (rest[a] > 0 and is_wide[b]) or (rest[b] > 0 and is_wide[a])
+        if a != b and _belong_together(a, b, is_unlike, leaders, ends_m, owners, centres_m, sizes_m, speeds):
+            rest[a] += rest[b]
+            is_wide[a] |= is_wide[b]
             owners[a] = owners[b] if owners[a] == NONE else owners[a]
             for part in range(count):
                 leaders[part] = a if leaders[part] == b else leaders[part]
@@ -186,7 +204,15 @@ def group(
 
 @serial
 def _belong_together(
-    a: int, b: int, leaders: Array, ends_m: Array, owners: Array, centres_m: Array, sizes_m: Array, speeds: Array
+    a: int,
+    b: int,
+    is_unlike: bool,
+    leaders: Array,
+    ends_m: Array,
+    owners: Array,
+    centres_m: Array,
+    sizes_m: Array,
+    speeds: Array,
 ) -> bool:
     owner = owners[b] if owners[a] == NONE else owners[a]
     is_shared = owner != NONE and owners[a] == owners[b]
@@ -204,4 +230,4 @@ def _belong_together(
                 gap_m = min(gap_m, length(apart_m))
     if gap_m < _TOUCH_M or (is_shared and sizes_m[owner].real > _LONG_STRIDE_M + _OWN_M):
         return True
-    return across_m < _SHOULDERS_M and span_m < (_LONG_STRIDE_M if way != 0 else _STRIDE_M)
+    return not is_unlike and across_m < _SHOULDERS_M and span_m < (_LONG_STRIDE_M if way != 0 else _STRIDE_M)

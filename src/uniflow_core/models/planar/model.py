@@ -22,8 +22,10 @@ _RANGE_M = 40.0
 _MIN_INTERVAL_NS = 60_000_000  # So that the history spans 2.4 s at least, at any rate.
 _HISTORY = 40
 _LOOKS_S = (0.08, 0.18, 0.28, 0.4, 0.52, 0.8, 1.1, 1.5, 2.0, 2.6)  # The ages of the scans that are looked into.
-_PATH_S = 0.56  # One step of a walker, over which the legs' swings cancel.
+_PATH_S = 1.2  # A walker's stride, over which each object is followed back.
+_STEP_S = 0.56  # Half of it. A velocity says little about the travel before that.
 _OLD_S = 0.75  # A place that was taken as long ago as this is no resting foot's.
+_RESTING_S = 1.0  # No foot rests as long, so this stands, even if its place was free before.
 _SLOWEST_M_S = 0.15  # A slower thing stands.
 _MIN_POINTS = 2
 _OWN_M = 0.6  # A forecast whose centre is as near as this, or within the box, gives an object's first guess.
@@ -32,6 +34,7 @@ _PROOF_SHARE = 0.1  # A long wall needs more: as many again, for each of its ret
 _JITTER_M = 0.04  # By how much the centroid of a thing that stands wanders.
 _BEND_SHARE = 0.25  # Of the change in the turn per scan: how far deskewing with the last turn rate misplaces a return.
 _LEAST_CONFIDENCE = 0.3
+_MOSTLY = 0.8
 
 
 def is_planar(settings: EstimatorSettings) -> bool:
@@ -83,7 +86,9 @@ class PlanarModel:
             _complex(each) for each in (forecast.centre_m, forecast.size_m, forecast.velocity)
         )
         headings = np.exp(1j * forecast.heading)
-        objects = group(places_m, outline.segments[rows], normals != 0, centres_m, headings, sizes_m, speeds)
+        objects = group(
+            places_m, outline.segments[rows], normals != 0, is_still[rows], centres_m, headings, sizes_m, speeds
+        )
         sizes = np.bincount(objects)
         guesses = _guesses(places_m, objects, sizes, centres_m, sizes_m, speeds)
         earlier = self._earlier(sweep, looks, is_in_view)
@@ -147,10 +152,12 @@ def _find_foreground(sweep: PreparedSweep, views: Views, is_in_view: Bool) -> _F
     outline = outline_of(sweep)
     is_old = views.ages_s >= min(_OLD_S, views.ages_s.max())
     seen = survey(outline.places_m, views, is_old, is_in_view[views.scanners])
-    may_move, is_still = foreground(outline.segments, seen)
+    may_move, is_still = foreground(outline.segments, seen, _RESTING_S)
     rows = np.flatnonzero(may_move)
     sweeps = len(set(views.ages_s.tolist()))
     is_own = is_carried(outline.places_m[rows], views.ranges_m, views.viewpoints_m, sweeps)
+    segments = outline.segments[rows]  # What keeps pace for a while seems carried too, but only in part.
+    is_own &= (np.bincount(segments, is_own) >= _MOSTLY * np.bincount(segments))[segments]
     is_still[rows[is_own]] = True
     rows = rows[~is_own]
     entered = np.clip(seen.free[rows] - seen.taken[rows], 0, 1)
@@ -171,7 +178,7 @@ def _bend_rad(views: Views) -> float:
     """Return by how much the last scans may be bent, because the robot's turn rate has been changing."""
     yaws = {0.0: 0.0} | dict(zip(views.ages_s.tolist(), np.angle(views.turns).tolist(), strict=True))
     ages_s = sorted(yaws)
-    rates = [(yaws[older] - yaws[age]) / (older - age) for age, older in pairwise(ages_s) if age < _PATH_S]
+    rates = [(yaws[older] - yaws[age]) / (older - age) for age, older in pairwise(ages_s) if age < _STEP_S]
     return _BEND_SHARE * (max(rates) - min(rates)) * ages_s[1]
 
 
@@ -179,7 +186,7 @@ def _chance(paths: Paths, entered: Array, sizes: Array, jitter_m: Array) -> Floa
     """Return the probability that each object moves. It must have changed the free space, and have travelled."""
     speeds_m_s = np.where(paths.span_s > 0, abs(paths.velocities), 0)
     proof = (entered + paths.vacated) / (_PROOF_POINTS + _PROOF_SHARE * sizes)
-    travel = speeds_m_s * paths.span_s / (2 * (jitter_m + paths.scatter_m))
+    travel = speeds_m_s * np.minimum(paths.span_s, _STEP_S) / (2 * (jitter_m + paths.scatter_m))
     is_candidate = (speeds_m_s >= _SLOWEST_M_S) & (sizes >= _MIN_POINTS)
     return np.asarray(np.expm1(-proof) * np.expm1(-(travel**2)) * is_candidate)
 

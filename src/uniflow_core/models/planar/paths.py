@@ -1,6 +1,5 @@
 """Following each object back through the last scans, for its velocity and for proof that it has come from elsewhere."""
 
-import cmath
 import math
 from typing import NamedTuple
 
@@ -9,14 +8,20 @@ import numpy as np
 from uniflow_core.common.arrays import Array, Bool, Float32, Float64
 from uniflow_core.common.jit import serial
 from uniflow_core.models.planar.free_space import look
+from uniflow_core.models.planar.outlines import shift_of_faces, shift_of_shape, span_m
 from uniflow_core.preprocess.scan_image import dot, length
 
 _FASTEST_M_S = 4.0  # Of a small thing without a forecast. A longer thing overlaps itself, and may be faster.
 _GATE_M = 0.3  # Around an object's predicted outline, for a leg that is hidden now.
-_LINE_M = 0.1  # A straight surface is matched with returns this near to where the box's shift puts it.
-_BOX_POINTS = 1.0  # The box's shift counts as much as so many points on straight surfaces.
-_MAX_LINE_POINTS = 24
 _PASSES = 2
+
+_FACED_M = 0.5  # The radius from which an object with straight faces is measured by those.
+_LEG_M = 0.2  # An outline no wider than this may be one leg, which is rigid too but swings.
+_RIGID_M, _RIGID_S = 0.02, 0.35  # A rigid outline fits its earlier ones this well, for so long. Legs' fit half as well.
+# How far a place lies off the object's steady path: by noise, or by the legs' swing, and ever more by manoeuvres.
+# So a rigid thing is measured over about 0.3 s, and a walker over a stride.
+_RIGID_NOISE_M, _GAIT_M = 0.01, 0.06
+_MANOEUVRE_M_S2 = 0.6
 
 
 class Earlier(NamedTuple):
@@ -66,6 +71,7 @@ def follow(
     scans = len(earlier.ages_s)
     ways_m, weights = np.zeros((count, scans), np.complex128), np.zeros((count, scans))
     scatter_m, span_s, vacated = np.zeros(count), np.zeros(count), np.zeros(count)
+    rigid_ways_m, excess_m = np.zeros((count, scans), np.complex128), np.zeros(count)  # Of the misfits, summed.
     for scan in range(scans):
         age_s = earlier.ages_s[scan]
         old_m = earlier.places_m[earlier.starts[scan] : earlier.starts[scan + 1]]
@@ -79,14 +85,23 @@ def follow(
             owners, found, expected_m = _assign(old_m, expected_m, radii_m, gates_m)
             gates_m = radii_m + _GATE_M
         for k in range(count):
-            if found[k]:
-                way_m = centres_m[k] - expected_m[k]
-                ways_m[k, scan] = _on_lines(places_m, normals, objects, k, old_m, owners, way_m)
-                weights[k, scan] = min(found[k], sizes[k]) / max(found[k], sizes[k])
-                span_s[k] = age_s
-                velocity, scatter_m[k] = _steady(ways_m[k], weights[k], earlier.ages_s)
-                # One short step is mostly the legs' swing, so a guess serves better until there are more.
-                velocities[k] = velocity if scan or scans == 1 or math.isnan(guesses[k].real) else guesses[k]
+            if not found[k]:
+                continue
+            ways_m[k, scan] = centres_m[k] - expected_m[k]
+            weights[k, scan] = min(found[k], sizes[k]) / max(found[k], sizes[k])
+            if excess_m[k] < _RIGID_M:
+                own = objects == k
+                rigid_ways_m[k, scan], misfit_m = _rigid_way(
+                    places_m[own], normals[own], old_m[owners == k], radii_m[k], ways_m[k, scan]
+                )
+                excess_m[k] += misfit_m - _RIGID_M if age_s < _RIGID_S or not span_s[k] else 0.0
+            span_s[k] = age_s
+            if excess_m[k] < 0:
+                velocity, scatter_m[k] = _steady(rigid_ways_m[k], weights[k], earlier.ages_s, _RIGID_NOISE_M)
+            else:
+                velocity, scatter_m[k] = _steady(ways_m[k], weights[k], earlier.ages_s, _GAIT_M)
+            # One short step is mostly the legs' swing, so a guess serves better until there are more.
+            velocities[k] = velocity if scan or scans == 1 or math.isnan(guesses[k].real) else guesses[k]
         left = np.zeros(count)
         for i, k in enumerate(owners):
             seen = 0.0
@@ -121,62 +136,21 @@ def _assign(old_m: Array, expected_m: Array, radii_m: Float64, gates_m: Float64)
 
 
 @serial
-def _on_lines(
-    places_m: Array, normals: Array, objects: Array, own: int, old_m: Array, owners: Array, way_m: complex
-) -> complex:
-    """Improve on the centroid's shift for an object with straight faces. A centroid also shifts as the view changes.
-
-    The faces give the shift across them, and the box around them gives the rest.
-    """
-    rows = np.empty(len(places_m), np.int64)
-    lines = total = 0
-    squares = 0j
-    for i in range(len(places_m)):
-        if objects[i] == own:
-            rows[lines] = i
-            lines += normals[i] != 0
-            total += 1
-            squares += (normals[i] * normals[i]) * (normals[i] * normals[i])  # The same for all of a box's faces.
-    if 2 * lines < total:
-        return way_m
-    axis = cmath.rect(1.0, cmath.phase(squares) / 4)
-    way_m = start_m = _box_centre(places_m, objects, own, axis) - _box_centre(old_m, owners, own, axis)
-    for reach_m in (4 * _LINE_M, 2 * _LINE_M, _LINE_M):
-        xx = yy = _BOX_POINTS
-        xy = 0.0
-        pull_m = _BOX_POINTS * (start_m - way_m)
-        for i in rows[: lines : 1 + lines // _MAX_LINE_POINTS]:
-            off_m = complex(np.inf, 0)
-            for j in range(len(old_m)):
-                apart_m = places_m[i] - way_m - old_m[j]
-                if owners[j] == own and dot(apart_m, apart_m) < dot(off_m, off_m):
-                    off_m = apart_m
-            if length(off_m) < reach_m:
-                xx += normals[i].real ** 2
-                xy += normals[i].real * normals[i].imag
-                yy += normals[i].imag ** 2
-                pull_m += normals[i] * dot(normals[i], off_m)
-        way_m += complex(yy * pull_m.real - xy * pull_m.imag, xx * pull_m.imag - xy * pull_m.real) * (
-            1 / (xx * yy - xy**2)
-        )
-    return way_m
+def _rigid_way(places_m: Array, normals: Array, old_m: Array, radius_m: float, way_m: complex) -> tuple[complex, float]:
+    """Improve on a centroid's shift, should the object be rigid. Also return how badly its outlines then fit."""
+    if radius_m > _FACED_M and 2 * np.count_nonzero(normals) > len(normals):
+        return shift_of_faces(places_m, normals, old_m), 0.0
+    if max(span_m(places_m), span_m(old_m)) < _LEG_M:
+        return way_m, _RIGID_M
+    return shift_of_shape(places_m, old_m, way_m)
 
 
 @serial
-def _box_centre(places_m: Array, objects: Array, own: int, axis: complex) -> complex:
-    least_x = least_y = np.inf
-    most_x = most_y = -np.inf
-    for i in range(len(places_m)):
-        if objects[i] == own:
-            turned_m = places_m[i] * axis.conjugate()
-            least_x, most_x = min(least_x, turned_m.real), max(most_x, turned_m.real)
-            least_y, most_y = min(least_y, turned_m.imag), max(most_y, turned_m.imag)
-    return complex(least_x + most_x, least_y + most_y) * axis * 0.5
-
-
-@serial
-def _steady(ways_m: Array, weights: Float64, ages_s: Float64) -> tuple[complex, float]:
+def _steady(ways_m: Array, likeness: Float64, ages_s: Float64, noise_m: float) -> tuple[complex, float]:
     """Fit a line through the present place and the earlier ones. Return its velocity, and their scatter about it."""
+    weights = np.empty(len(ages_s))
+    for scan, age_s in enumerate(ages_s):
+        weights[scan] = likeness[scan] / (1 + (_MANOEUVRE_M_S2 * age_s**2 / 2 / noise_m) ** 2)
     total = 1.0
     mean_s = 0.0
     mean_m = 0j
