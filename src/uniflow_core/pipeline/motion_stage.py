@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from uniflow_core.common.arrays import Bool
+from uniflow_core.common.arrays import Bool, Float32
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.models.by_site import estimate_by_site
 from uniflow_core.models.flow_model import FlowModel, Forecast, Motion
@@ -47,7 +47,12 @@ class MotionStage:
         self._focus_by_site = defaultdict[int, Focus](lambda: Focus(self._model))
 
     def estimate(
-        self, sweep: PreparedSweep, window: Window, settings: EstimatorSettings, unmatched: Bool | None = None
+        self,
+        sweep: PreparedSweep,
+        window: Window,
+        settings: EstimatorSettings,
+        unmatched: Bool | None = None,
+        point_time_s: Float32 | None = None,
     ) -> tuple[Motion, Tracked]:
         """Return the model's own estimate for one of a window's sweeps, and what the tracker makes of it.
 
@@ -59,6 +64,8 @@ class MotionStage:
         index = window.index(sweep)
         other = counterpart(window, sweep)
         forecast = self._tracker.forecast(sweep, abs(sweep.stamp_ns - other.stamp_ns) / 1e9)
+        if other.stamp_ns < sweep.stamp_ns:
+            self._tracker.free_space.add(other)
         run = partial(estimate_by_site, self._estimate_at, self._model.spec.range_m, index)
         motion = self._hook(run, index, window, forecast)
         if unmatched is not None:
@@ -69,7 +76,7 @@ class MotionStage:
             motion = motion.without(own)
             movers = find_movers(sweep, motion, settings.moving_speed_m_s)
             self._tracker.dismiss(sweep.ground.flatten(np.eye(4), sweep.xyz[own]), movers)
-        return motion, self._tracker.update(sweep, motion, movers)
+        return motion, self._tracker.update(sweep, motion, movers, settings.moving_speed_m_s, point_time_s)
 
     def _estimate_at(self, site: int, window: Window, forecast: Forecast) -> Motion:
         return self._focus_by_site[site].estimate(window, forecast, self._body.known)

@@ -17,6 +17,7 @@ from uniflow_core.io.results import Odometry
 from uniflow_core.models.flow_model import FlowModel, Motion
 from uniflow_core.models.loading import Runtime
 from uniflow_core.models.planar.model import PLANAR, PlanarModel, is_planar
+from uniflow_core.ops.se3 import pose_of
 from uniflow_core.pipeline import warm_up
 from uniflow_core.pipeline.compiling import compiling
 from uniflow_core.pipeline.frontend import Prepared, frontend_for
@@ -26,6 +27,7 @@ from uniflow_core.pipeline.odometer import Odometer
 from uniflow_core.pipeline.point_flow import point_flow
 from uniflow_core.preprocess.planar import is_flat
 from uniflow_core.preprocess.prepared import Window
+from uniflow_core.tracking.objects import moved
 from uniflow_core.tracking.tracker import Tracked
 
 _ON_CPU = Runtime("cpu", "numba", None)
@@ -116,7 +118,9 @@ class Pipeline:
         window = newest.window if sweep in newest.window[:2] else []
 
         # Estimate the motion of the points that are left, and follow the objects among them.
-        measured, tracked = self._motion.estimate(sweep, window, self._frontend.settings, unmatched)
+        measured, tracked = self._motion.estimate(
+            sweep, window, self._frontend.settings, unmatched, step.prepared.point_time_s
+        )
         self._frontend.movers = KnownMovers(tracked.objects, sweep.stamp_ns, sweep.odom_from_level)
 
         # Hand the result back to every point, in its own LiDAR's axes.
@@ -164,6 +168,9 @@ class Pipeline:
 
     def _result(self, step: Step, measured: Motion, tracked: Tracked, is_estimated: bool) -> Result:
         flow = point_flow(step.prepared.sweep, tracked, self.model, self._frontend.settings.moving_speed_m_s)
+        if step.prepared.delay_s and flow.objects is not None:  # The sweep's frame is that of its points' mean time.
+            stamped_from_mean = pose_of(-step.odometry.twist * step.prepared.delay_s)
+            flow = replace(flow, objects=moved(flow.objects, stamped_from_mean))
         flow = replace(flow, odom_from_lidar=step.odometry.odom_from_child)
         intermediates = Intermediates(step.prepared, measured, tracked, is_estimated, bool(step.window))
         return Result(flow, None, step.odometry, intermediates)

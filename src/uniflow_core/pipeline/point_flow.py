@@ -83,5 +83,7 @@ def _spread(
             velocities[i, axis] = turn[axis, 0] * x + turn[axis, 1] * y + turn[axis, 2] * z
         speed = np.sqrt(velocities[i, 0] ** 2 + velocities[i, 1] ** 2 + velocities[i, 2] ** 2)
         object_ids[i] = ids[row]
+        if ids[row]:  # A listed object is no part of the static scene, even while it stands.
+            states[i] = State.MOVING.value
         if not speed < moving_m_s:
             states[i] = State.MOVING.value if speed >= moving_m_s else State.NOT_ESTIMATED.value

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Bool
+from uniflow_core.common.arrays import Array
 from uniflow_core.tracking import boxes, kalman
+from uniflow_core.tracking.classes import is_vehicle
 from uniflow_core.tracking.detections import Detections, Movers
 from uniflow_core.tracking.tracks import Tracks, lengths
 
@@ -24,54 +25,61 @@ class Association(NamedTuple):
     owner: Array
     """(R,): each point's track, or NO_TRACK."""
     host: Array
-    """(K,): the older track with which each one shared a detection, or NO_TRACK."""
+    """(K,): the track that each one seems to be a part of, or NO_TRACK."""
 
 
 def associate(tracks: Tracks, movers: Movers, found: Detections, interval_s: float) -> Association:
     """Pair tracks and detections, best first. Then let leftovers of either kind join a pair."""
+    host = np.full(len(tracks), NO_TRACK)
     if not len(tracks) or not len(movers.rows):
-        return Association(np.full(len(movers.rows), NO_TRACK), np.full(len(tracks), NO_TRACK))
+        return Association(np.full(len(movers.rows), NO_TRACK), host)
     sigma_m_s, expected = kalman.sigma_m_s(tracks), kalman.velocity(tracks, interval_s)
     margin_m = np.minimum(_MARGIN_M + 2 * sigma_m_s * (tracks["unseen_s"] + interval_s), _MAX_MARGIN_M)
-    outline = boxes.outlines(tracks, margin_m)
-    inside = boxes.count_inside(outline, movers.place_m, movers.detection, len(found.points))
-    of_detection, of_track = inside / found.points[:, None], np.minimum(inside / tracks["points"], 1)
+    is_listed = tracks["id"] > 0
+    outline = boxes.whole_outlines(tracks, margin_m)
+    order, starts = np.argsort(movers.detection, kind="stable"), np.append(0, np.cumsum(found.points))
 
-    slack_m_s = _SLACK_M_S + _SLACK_SHARE * lengths(expected)
-    gate_m_s = _GATE * np.hypot(sigma_m_s, kalman.noise_m_s(found, interval_s)[:, None]) + slack_m_s
-    apart = lengths(found.velocity[:, None] - expected) / gate_m_s
-    agrees = (apart < 1) & (inside > 0)
-    coincides = of_detection * of_track >= _MOSTLY**2  # Parts of each other pair whatever their velocities.
-    score = (of_detection + 2 * of_track) / (1 + apart**2)
-    track_of, detection_of = _pair(score * (agrees | coincides))
+    # Only the pairs that overlap are looked at, so the work grows with the points and not with the pairs.
+    detection, track, inside = boxes.overlaps(outline, movers.place_m, order, starts)
+    of_detection, of_track = inside / found.points[detection], np.minimum(inside / tracks["points"][track], 1)
+    slack_m_s = _SLACK_M_S + _SLACK_SHARE * lengths(expected)[track]
+    gate_m_s = _GATE * np.hypot(sigma_m_s[track], kalman.noise_m_s(found, interval_s)[detection]) + slack_m_s
+    apart = lengths(found.velocity[detection] - expected[track]) / gate_m_s
+    # Parts of each other pair whatever their velocities, unless the track's box has long been a guess.
+    coincides = (of_detection * of_track >= _MOSTLY**2) & (tracks["unseen_s"][track] < 5 * interval_s)
+    score = (of_detection + 2 * of_track) / (1 + apart**2) * (1 + is_listed[track]) / (1 + tracks["unseen_s"][track])
+    track_of, detection_of = _pair(detection, track, score * ((apart < 1) | coincides), len(found.points), len(tracks))
 
-    # A split: a further detection in a track's box, which moves as the track's first one does.
-    host = np.full(len(tracks), NO_TRACK)
-    paired = np.flatnonzero(detection_of >= 0)
-    if not len(paired):
-        return Association(track_of[movers.detection], host)
-    alike = lengths(found.velocity[:, None] - found.velocity[detection_of[paired]]) < slack_m_s[paired]
-    doubtful = found.confidence[:, None] < found.confidence[detection_of[paired]] - 0.2
-    part = of_detection[:, paired] * (alike | doubtful)
-    track_of = np.where((track_of < 0) & (part.max(1) >= _MOSTLY), paired[part.argmax(1)], track_of)
+    # A split: a further detection in a track's box, which moves as the track's first one does, or is less sure.
+    first = detection_of[track]
+    alike = lengths(found.velocity[detection] - found.velocity[first]) < slack_m_s
+    doubtful = found.confidence[detection] < found.confidence[first] - 0.2
+    is_part = (first >= 0) & (first != detection) & (of_detection >= _MOSTLY) & (alike | doubtful)
+    is_in_vehicle = is_part & is_listed[track] & is_vehicle(tracks["class"][track])
+    is_in_vehicle &= found.points[detection] < found.points[first]
+    guest = track_of[detection]
+    is_hosted = is_in_vehicle & (guest != NO_TRACK)
+    host[guest[is_hosted]] = track[is_hosted]
+    leftover = np.flatnonzero(is_part & (guest == NO_TRACK))
+    for pair in leftover[np.argsort(of_detection[leftover], kind="stable")]:
+        track_of[detection[pair]] = track[pair]
     owner = track_of[movers.detection]
 
     # A merge: a track whose points went to another's detection takes back those that are nearer to its box.
-    swallowed: Bool = (detection_of < 0) & (tracks["id"] > 0) & (of_track >= _MOSTLY) & agrees
-    swallowed &= track_of[:, None] >= 0
-    for detection in np.flatnonzero(swallowed.any(1)):
-        sharing = np.union1d(np.flatnonzero(swallowed[detection]), track_of[detection])
-        rows = np.flatnonzero(movers.detection == detection)
-        owner[rows] = sharing[boxes.nearest(outline[sharing], movers.place_m[rows], np.inf)]
+    swallowed = (first < 0) & is_listed[track] & (of_track >= _MOSTLY) & (apart < 1) & (track_of[detection] >= 0)
+    for shared in np.unique(detection[swallowed]):
+        sharing = np.union1d(track[swallowed & (detection == shared)], track_of[shared])
+        rows = order[starts[shared] : starts[shared + 1]]
+        owner[rows] = sharing[boxes.nearest(boxes.outlines(tracks[sharing], 0.0), movers.place_m[rows], np.inf)]
         host[sharing[1:]] = sharing[0]
     return Association(owner, host)
 
 
-def _pair(score: Array) -> tuple[Array, Array]:
-    """Return each detection's track and each track's detection, or -1, from (D, K) scores of which 0 forbids."""
-    track_of, detection_of = np.full(score.shape[0], NO_TRACK), np.full(score.shape[1], -1)
-    pairs = np.argwhere(score)
-    for detection, track in pairs[np.argsort(-score[tuple(pairs.T)], kind="stable")].tolist():
-        if track_of[detection] < 0 and detection_of[track] < 0:
-            track_of[detection], detection_of[track] = track, detection
-    return track_of, detection_of
+def _pair(detection: Array, track: Array, score: Array, detections: int, tracks: int) -> tuple[Array, Array]:
+    """Return each detection's track and each track's detection, or -1, from pairs' scores of which 0 forbids."""
+    track_of, detection_of = [NO_TRACK] * detections, [-1] * tracks
+    best = np.argsort(-score, kind="stable")[: np.count_nonzero(score)]
+    for d, k in zip(detection[best].tolist(), track[best].tolist(), strict=True):
+        if track_of[d] < 0 and detection_of[k] < 0:
+            track_of[d], detection_of[k] = k, d
+    return np.array(track_of), np.array(detection_of)

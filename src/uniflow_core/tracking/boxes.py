@@ -4,26 +4,64 @@ import math
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Float32, Float64, Int32
-from uniflow_core.common.jit import inline, serial, single, unsigned
+from uniflow_core.common.arrays import Array, Float32, Float64
+from uniflow_core.common.jit import inline, serial, unsigned
+from uniflow_core.common.types import PointClass
+from uniflow_core.tracking.classes import TYPICAL_SIZE_M
 from uniflow_core.tracking.tracks import SIZES_KEPT, VELOCITY, Tracks, lengths
 
-_MIN_SIZE_M = 0.2  # A single face or point still gets a box that can be seen.
+MIN_SIZE_M = 0.2  # A single face or point still gets a box that can be seen.
 _STEERS_M_S = 1.0  # At this speed, and above its own uncertainty, the velocity's direction counts half as the heading.
 _VEHICLE_M = 2.5  # No walker is longer.
 _VEHICLE_MEMORY_S, _WALKER_MEMORY_S = 60.0, 2.0  # How long a size lasts unseen. Walkers change shape, and company.
 _CENTRING = 0.1  # The share of its slack that a box gives up each sweep, so that it cannot drift off its points.
 _ABOVE_M = 0.5  # Points further over a box, as of a crown or a bridge, are not in it.
+_MEAN_SIGHTINGS = 8  # A walker's size is the mean over so many, which is a stride.
+_WHOLE = 0.8  # What shows this share of its class's typical length or width has been seen from end to end.
+_UNSEEN_M = 0.1  # Even then, its outermost points lie this much short of its size.
+_CELL_M, _CELLS = 2.0, 128  # Of a grid that wraps round, for finding the boxes near a point.
 _X, _Y, _COSINE, _SINE, _HALF_LENGTH, _HALF_WIDTH, _TOP = range(7)
 
 
 def outlines(tracks: Tracks, margin_m: Array | float) -> Float64:
-    """Return the boxes, widened all round, as the compiled functions here take them."""
-    length_m, width_m, top_m = tracks["size_m"].T
-    axes = np.cos(tracks["heading"]), np.sin(tracks["heading"])
-    return np.column_stack(
-        [tracks["centre_m"], *axes, length_m / 2 + margin_m, width_m / 2 + margin_m, top_m + _ABOVE_M]
+    """Return the boxes round what has been seen, widened all round, as the compiled functions here take them."""
+    return _outlines(tracks["centre_m"], tracks["heading"], tracks["size_m"], margin_m)
+
+
+def whole_outlines(tracks: Tracks, margin_m: Array | float) -> Float64:
+    """As `outlines`, with what is unseen of the objects."""
+    centre_m, size_m = whole(tracks)
+    return _outlines(centre_m, tracks["heading"], size_m, margin_m)
+
+
+def ceilings_m(outline: Float64) -> Float64:
+    """Return the heights above the ground up to which points count as in the boxes."""
+    return outline[:, _TOP]
+
+
+def whole(tracks: Tracks) -> tuple[Float64, Float64]:
+    """Return the (K, 2) centres and (K, 3) sizes of the whole objects, which their classes complete."""
+    size_m = tracks["size_m"].copy()
+    is_walker = tracks["class"] == PointClass.PEDESTRIAN.value
+    typical_m = TYPICAL_SIZE_M[tracks["class"], :2]
+    seen_m = np.where(is_walker[:, None], tracks["mean_size_m"], size_m[:, :2] + _UNSEEN_M)
+    size_m[:, :2] = np.where(seen_m > _WHOLE * typical_m, seen_m, typical_m)
+
+    # What is unseen lies on the side that faces away from the sensor.
+    slack_m = np.maximum(size_m - tracks["size_m"], 0)[:, :2] / 2
+    ahead = np.exp(1j * tracks["heading"])  # Places in the plane are complex numbers here.
+    centre_m = tracks["centre_m"] @ (1, 1j) / ahead
+    centre_m += centre_m.real.clip(-slack_m[:, 0], slack_m[:, 0]) + 1j * centre_m.imag.clip(
+        -slack_m[:, 1], slack_m[:, 1]
     )
+    centre_m *= ahead
+    return np.column_stack([centre_m.real, centre_m.imag]), size_m
+
+
+def _outlines(centre_m: Float64, heading: Float64, size_m: Float64, margin_m: Array | float) -> Float64:
+    length_m, width_m, top_m = size_m.T
+    axes = np.cos(heading), np.sin(heading)
+    return np.column_stack([centre_m, *axes, length_m / 2 + margin_m, width_m / 2 + margin_m, top_m + _ABOVE_M])
 
 
 def fit(tracks: Tracks, place_m: Float32, owner: Array, elapsed_s: float) -> None:
@@ -39,11 +77,14 @@ def fit(tracks: Tracks, place_m: Float32, owner: Array, elapsed_s: float) -> Non
 
     outline = outlines(tracks, 0.0)
     low_m, high_m = _extents(outline, place_m, owner)
-    seen_m = np.maximum(high_m - low_m * (1, 1, 0), _MIN_SIZE_M)
+    seen_m = np.maximum(high_m - low_m * (1, 1, 0), MIN_SIZE_M)
     memory_s = np.where(tracks["size_m"][:, 0] > _VEHICLE_M, _VEHICLE_MEMORY_S, _WALKER_MEMORY_S)
     faded_m = tracks["largest_m"] * np.exp(-elapsed_s / memory_s)[:, None, None]
     tracks["largest_m"] = -np.sort(-np.dstack([faded_m, seen_m]))[..., :SIZES_KEPT]
     tracks["size_m"] = np.maximum(tracks["largest_m"][..., -1], seen_m)
+    share = 1 / np.minimum(tracks["sightings"] + 1, _MEAN_SIGHTINGS)
+    tracks["mean_size_m"] += share[:, None] * (seen_m[:, :2] - tracks["mean_size_m"])
+    tracks["bottom_m"] = np.where(tracks["sightings"] > 0, np.minimum(tracks["bottom_m"], low_m[:, 2]), low_m[:, 2])
 
     # The side that faces the sensor is the one in view, so the unseen part lies behind it.
     cosine, sine = outline[:, _COSINE], outline[:, _SINE]
@@ -70,13 +111,77 @@ def _outside_m(outline: Float64, k: int, place_m: Float32, i: int) -> float:
 
 
 @serial
-def count_inside(outline: Float64, place_m: Float32, group: Array, groups: int) -> Int32:
-    """Return (groups, K): how many of each group's points lie in each box."""
-    counts = np.zeros((groups, len(outline)), np.int32)
-    for i in range(len(place_m)):
+def overlaps(outline: Float64, place_m: Float32, order: Array, starts: Array) -> tuple[Array, Array, Array]:
+    """Return each group and box that share points, and how many. Group g has `order[starts[g] : starts[g + 1]]`."""
+    firsts, listed = _grid(outline, 0.0)
+    counts, touched = np.zeros(len(outline), np.int64), np.empty(len(outline), np.int64)
+    pairs = [(0, 0, 0) for _ in range(0)]
+    for group in range(len(starts) - 1):
+        met = 0
+        for i in order[starts[group] : starts[group + 1]]:
+            cell = _cell(place_m[i, 0]) * _CELLS + _cell(place_m[i, 1])
+            for at in range(firsts[cell], firsts[cell + 1]):
+                k = listed[at]
+                if _outside_m(outline, k, place_m, i) < 0:
+                    if not counts[k]:
+                        touched[met] = k
+                        met += 1
+                    counts[k] += 1
+        for k in touched[:met]:
+            pairs.append((group, k, counts[k]))
+            counts[k] = 0
+    table = np.empty((3, len(pairs)), np.int64)
+    for row, pair in enumerate(pairs):
+        table[0, row], table[1, row], table[2, row] = pair
+    return table[0], table[1], table[2]
+
+
+@serial
+def points_near(outline: Float64, xyz: Float32, reach_m: float) -> tuple[Array, Array, Float64]:
+    """Return the rows within reach of a box as seen from above, the box nearest to each, and how far outside it is."""
+    firsts, listed = _grid(outline, reach_m)
+    rows, boxes, outside_m = np.empty(len(xyz), np.int64), np.empty(len(xyz), np.int64), np.empty(len(xyz))
+    count = 0
+    for i in range(len(xyz)):
+        cell = unsigned(_cell(xyz[i, 0]) * _CELLS + _cell(xyz[i, 1]))
+        best_m = reach_m
+        for at in range(firsts[cell], firsts[cell + unsigned(1)]):
+            k = listed[at]
+            along_m, across_m = _in_axes(outline, k, xyz[i, 0], xyz[i, 1])
+            beside_m = max(abs(along_m) - outline[k, _HALF_LENGTH], abs(across_m) - outline[k, _HALF_WIDTH])
+            if beside_m < best_m:
+                best_m = beside_m
+                rows[count], boxes[count], outside_m[count] = i, k, beside_m
+        count += best_m < reach_m
+    return rows[:count], boxes[:count], outside_m[:count]
+
+
+@inline
+def _cell(coordinate_m: float) -> int:
+    return int(coordinate_m / _CELL_M + 64 * _CELLS) & _CELLS - 1
+
+
+@serial
+def _grid(outline: Float64, reach_m: float) -> tuple[Array, Array]:
+    """Return the boxes that reach into each cell: those of cell c are `listed[firsts[c] : firsts[c + 1]]`."""
+    firsts, listed = np.zeros(_CELLS**2 + 2, np.int32), np.empty(0, np.int32)
+    for is_filling in (False, True):  # The first round counts.
         for k in range(len(outline)):
-            counts[group[i], k] += _outside_m(outline, k, place_m, i) < 0
-    return counts
+            cosine, sine = abs(outline[k, _COSINE]), abs(outline[k, _SINE])
+            along_m, across_m = outline[k, _HALF_LENGTH] + reach_m, outline[k, _HALF_WIDTH] + reach_m
+            x_m, y_m = cosine * along_m + sine * across_m, sine * along_m + cosine * across_m
+            row, column = _cell(outline[k, _X] - x_m), _cell(outline[k, _Y] - y_m)
+            for i in range(row, row + min(int(2 * x_m / _CELL_M) + 2, _CELLS)):
+                for j in range(column, column + min(int(2 * y_m / _CELL_M) + 2, _CELLS)):
+                    cell = (i & _CELLS - 1) * _CELLS + (j & _CELLS - 1)
+                    if is_filling:
+                        listed[firsts[cell + 1]] = k
+                    firsts[cell + 2 - is_filling] += 1
+        if not is_filling:
+            for cell in range(1, len(firsts)):
+                firsts[cell] += firsts[cell - 1]
+            listed = np.empty(firsts[-1], np.int32)
+    return firsts, listed
 
 
 @serial
@@ -94,22 +199,17 @@ def nearest(outline: Float64, place_m: Float32, reach_m: float) -> Array:
 
 
 @serial
-def within_plan(outline: Float64, xyz: Float32) -> Array:
-    """Return the rows of all the points that lie in a box as seen from above, and of some near one."""
-    is_near, coordinates = np.zeros(len(xyz), np.bool_), xyz.ravel()
-    for k in range(len(outline)):
-        cosine, sine = abs(outline[k, _COSINE]), abs(outline[k, _SINE])
-        along_m, across_m = outline[k, _HALF_LENGTH] + 0.01, outline[k, _HALF_WIDTH] + 0.01
-        x, reach_x = single(outline[k, _X]), single(cosine * along_m + sine * across_m)
-        y, reach_y = single(outline[k, _Y]), single(sine * along_m + cosine * across_m)
-        for i in range(len(xyz)):
-            dx, dy = coordinates[unsigned(3 * i)] - x, coordinates[unsigned(3 * i + 1)] - y
-            is_near[i] |= (abs(dx) < reach_x) & (abs(dy) < reach_y)
-    rows, count = np.empty(len(xyz) + 1, np.int64), 0
-    for i in range(len(xyz)):
-        rows[unsigned(count)] = i
-        count += is_near[i]
-    return rows[:count]
+def group_extents(
+    place_m: Float32, order: Array, starts: Array, groups: Array, ahead: Float64
+) -> tuple[Float64, Float64]:
+    """Return some groups' least and greatest coordinates along a direction, across it, and up. See `overlaps`."""
+    low_m, high_m = np.full((len(groups), 3), np.inf), np.full((len(groups), 3), -np.inf)
+    for k, group in enumerate(groups):
+        for i in order[starts[group] : starts[group + 1]]:
+            x, y, height_m = place_m[i, 0], place_m[i, 1], np.float64(place_m[i, 2])
+            for axis, value_m in enumerate((ahead[0] * x + ahead[1] * y, ahead[0] * y - ahead[1] * x, height_m)):
+                low_m[k, axis], high_m[k, axis] = min(low_m[k, axis], value_m), max(high_m[k, axis], value_m)
+    return low_m, high_m
 
 
 @serial

@@ -2,20 +2,24 @@
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Float64, UInt8
+from uniflow_core.common.arrays import Array, Bool, Float64, UInt8
 from uniflow_core.common.types import PointClass
+from uniflow_core.tracking.detections import Detections
+from uniflow_core.tracking.tracks import VELOCITY, Tracks, lengths
 
 TYPICAL_SIZE_M: Float64 = np.array(
     [(0.2, 0.2, 0.2), (4.4, 1.8, 1.5), (7.0, 2.4, 2.9), (0.5, 0.5, 1.7), (1.8, 0.7, 1.7)]
 )
 """Length, width and height, by `PointClass`."""
 
-_AIRBORNE_M = 3.0  # Even behind a van, a lorry shows something lower than this.
+AIRBORNE_M = 3.0  # Even behind a van, a lorry shows something lower than this.
 _KNEE_HIGH_M = 0.85  # A child who walks alone is taller, and a dog is not.
-_RUNS_M_S = 3.5  # Hardly anyone on foot is faster, and hardly any rider is always slower.
+RUNS_M_S = 3.5  # Hardly anyone on foot is faster, and hardly any rider is always slower.
+_WALKS_M_S = 2.0  # Something short and wide that is never faster is people abreast, and not the back of a car.
 _WALKER_LENGTH_M = 1.5  # A stride, or a person with a pram.
-_RIDER_M = (2.6, 1.2)  # The length and width of a large motorcycle.
+RIDER_M = (2.6, 1.2)  # The length and width of a large motorcycle.
 _CAR_M = (6.5, 2.75)  # The length and height of a large van.
+_VOTES_KEPT = 0.98  # From one sighting to the next, so that a wrong class does not last for ever.
 
 
 def classify(size_m: Array, top_speed_m_s: Array, bottom_m: Array | float = 0.0) -> UInt8:
@@ -25,12 +29,32 @@ def classify(size_m: Array, top_speed_m_s: Array, bottom_m: Array | float = 0.0)
     planar scanner. `bottom_m` is the height of the lowest point.
     """
     length_m, width_m, top_m = size_m.T
-    is_small = (length_m < _RIDER_M[0]) & (width_m < _RIDER_M[1])
-    is_slow = top_speed_m_s < _RUNS_M_S
+    is_small = (length_m < RIDER_M[0]) & (width_m < RIDER_M[1])
+    is_slow = top_speed_m_s < RUNS_M_S
     rules = {
-        PointClass.BACKGROUND: is_small & ((bottom_m > _AIRBORNE_M) | (top_m < _KNEE_HIGH_M)),
-        PointClass.PEDESTRIAN: is_small & is_slow & (length_m < _WALKER_LENGTH_M),
+        PointClass.BACKGROUND: is_small & ((bottom_m > AIRBORNE_M) | (top_m < _KNEE_HIGH_M)),
+        PointClass.PEDESTRIAN: is_slow & (length_m < _WALKER_LENGTH_M) & (is_small | (top_speed_m_s < _WALKS_M_S)),
         PointClass.VRU: is_small,
         PointClass.OTHER_VEHICLE: (length_m > _CAR_M[0]) | (top_m > _CAR_M[1]),
     }
     return np.select(list(rules.values()), [each.value for each in rules], PointClass.CAR.value).astype(np.uint8)
+
+
+def is_vehicle(classes: Array) -> Bool:
+    """Mark the cars and the other vehicles."""
+    return np.asarray((classes == PointClass.CAR.value) | (classes == PointClass.OTHER_VEHICLE.value))
+
+
+def vote(tracks: Tracks, found: Detections, is_planar: bool) -> None:
+    """Let a sighting vote on each track's class. A good view outvotes many poor ones, so the class stays steady."""
+    size_m = tracks["size_m"].copy()
+    is_short = (
+        size_m[:, 0] < RIDER_M[0]
+    )  # A vehicle's size is the most that was seen, but limbs and company come and go.
+    size_m[is_short, :2] = tracks["mean_size_m"][is_short]
+    if is_planar:
+        size_m[:, 2] = np.nan
+    seen = classify(size_m, lengths(tracks["state"][:, VELOCITY]), tracks["bottom_m"])
+    tracks["votes"] *= _VOTES_KEPT
+    tracks["votes"][np.arange(len(tracks)), seen] += found.points
+    tracks["class"] = tracks["votes"].argmax(1)

@@ -16,7 +16,7 @@ from uniflow_core.preprocess.prepared import PreparedSweep
 _VOXEL_M = 0.5  # One point of each voxel stands for it in clustering.
 _LINK_M = 1.3  # Bridges the gap between two rings on a far car.
 _MIN_CLUSTER_POINTS = 5  # Fewer are noise.
-_UNSTATED_CONFIDENCE = 0.85  # Of a model that gives none: enough for its objects to be reported at once.
+_UNSTATED_CONFIDENCE = 0.85  # Of a model that gives none: the shipped model's for a typical mover.
 _MIN_ARM_M2 = 0.1  # A smaller object's turn cannot be told from its shift.
 
 
@@ -61,6 +61,17 @@ def find_movers(sweep: PreparedSweep, motion: Motion, moving_speed_m_s: float) -
         confidence = motion.confidence[rows]
     place_m = sweep.ground.flatten(np.eye(4), sweep.xyz.take(rows, 0))
     return Movers(rows, place_m, motion.velocity.take(rows, 0), confidence, renumber(objects[rows])[1])
+
+
+def at_stamp(sweep: PreparedSweep, movers: Movers, point_time_s: Float32 | None) -> Movers:
+    """Move each point from where it was measured to where it is at the stamp, given the times of the sweep's cloud."""
+    if point_time_s is None or not len(movers.rows):
+        return movers
+    time_s = np.zeros(len(sweep.xyz) + 2, np.float32)  # The rows UNUSED and GROUND count from the end.
+    time_s[sweep.rows] = point_time_s
+    place_m = movers.place_m.copy()
+    place_m[:, :2] -= movers.velocity[:, :2] * np.nan_to_num(time_s[movers.rows, None], posinf=0, neginf=0)
+    return movers._replace(place_m=place_m)
 
 
 def renumber(labels: Array) -> tuple[Array, Array]:

@@ -49,6 +49,7 @@ def predict(tracks: Tracks, elapsed_s: float, now_from_then: Float64) -> None:
     turn = np.array([[math.cos(yaw), math.sin(yaw)], [-math.sin(yaw), math.cos(yaw)]])
     shift_m = now_from_then[:2, 3]
     tracks["centre_m"] = (tracks["centre_m"] + state[:, POSITION] - before_m) @ turn + shift_m
+    tracks["origin_m"] = tracks["origin_m"] @ turn + shift_m
     tracks["heading"] += yaw + tracks["yaw_rate"] * elapsed_s
     tracks["state"] = state @ turn
     tracks["state"][:, POSITION] += shift_m

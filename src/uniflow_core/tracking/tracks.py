@@ -3,30 +3,41 @@
 import numpy as np
 
 from uniflow_core.common.arrays import Array
+from uniflow_core.common.types import PointClass
 
 POSITION, VELOCITY, ACCELERATION = range(3)
+CUES = 9
 SIZES_KEPT = 3
 """A size must be seen so many times to last, so that a neighbour's points do not swell a box for good."""
 
 TRACK = np.dtype(
     [
-        ("id", np.uint32),  # 0 until it has proved itself.
+        ("id", np.uint32),  # 0 until it is first listed.
         ("state", np.float64, (3, 2)),  # Of its points' centroid: position, velocity and acceleration, in x and y.
         ("covariance", np.float64, (3, 3)),  # Of those three, the same along any axis.
         ("noise_m_s", np.float64),  # The standard deviation of the last measured velocity.
         ("yaw_rate", np.float64),
         ("climb", np.float64),  # Metres up for each metre along.
-        ("centre_m", np.float64, 2),  # Of its box.
+        ("centre_m", np.float64, 2),  # Of the box round what has been seen of it.
         ("heading", np.float64),
         ("size_m", np.float64, 3),  # Length, width, and the top's height above the ground.
         ("largest_m", np.float64, (3, SIZES_KEPT)),  # The largest of each that were seen, descending.
-        ("evidence", np.float64),  # That it is real. A track is reported from 0 up.
-        ("confidence", np.float64),
+        ("mean_size_m", np.float64, 2),  # The mean length and width of late, which is a walker's size.
+        ("bottom_m", np.float64),  # The least height above the ground at which it was seen.
+        ("class", np.uint8),
+        ("votes", np.float64, len(PointClass)),
+        ("top_speed_m_s", np.float64),
+        ("existence", np.float64),  # The probability that it is a real mover.
+        ("cues", np.float64, CUES),  # The means of what its sightings said about that.
+        ("sightings", np.int64),
         ("points", np.float64),  # How many it typically has, after downsampling.
         ("age_s", np.float64),
         ("unseen_s", np.float64),
         ("waited_s", np.float64),  # Since it last moved.
-        ("travel_m", np.float64),  # While it was seen.
+        ("seen_s", np.float64),
+        ("origin_m", np.float64, 2),  # Where its centroid started.
+        ("travel_m", np.float64),  # The furthest that it has been from there.
+        ("claimed_m", np.float64),  # How far its measured velocities say that it has gone.
         ("apart_s", np.float64),  # How long it was seen as an object of its own, less how long as part of another.
     ],
     align=True,

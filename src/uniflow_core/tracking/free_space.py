@@ -1,0 +1,55 @@
+"""What the last second's rays say of the places where things seem to move."""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from uniflow_core.common.arrays import Float32, Float64
+from uniflow_core.ops.se3 import invert
+from uniflow_core.preprocess.prepared import PreparedSweep
+from uniflow_core.preprocess.visibility import RangeImage, surprise
+
+_MEMORY_S = 0.85  # In this time even a slow walker leaves the place where they stood.
+
+
+class _View(NamedTuple):
+    stamp_ns: int
+    odom_from_level: Float64
+    images: tuple[RangeImage, ...]
+
+
+class FreeSpace:
+    """Keeps the range images of one unbroken series of sweeps."""
+
+    def __init__(self) -> None:
+        self._views: deque[_View] = deque()
+
+    def add(self, sweep: PreparedSweep) -> None:
+        """Take a sweep that is earlier than all that will be asked about."""
+        if sweep.images and (not self._views or self._views[-1].stamp_ns < sweep.stamp_ns):
+            self._views.append(_View(sweep.stamp_ns, sweep.odom_from_level, sweep.images))
+            while sweep.stamp_ns - self._views[0].stamp_ns > _MEMORY_S * 1e9:
+                self._views.popleft()
+
+    def before(self, sweep: PreparedSweep, xyz: Float32) -> tuple[Float32, Float32]:
+        """Return how surely, from 0 to 1, some of a sweep's places were free before, and how surely always a surface.
+
+        Both are 0 where nothing is known.
+        """
+        free, surface = np.zeros((2, len(xyz)), np.float32)
+        if self._views and len(xyz):
+            surface[:] = 1
+            for age in {0, len(self._views) * 2 // 3}:
+                view = self._views[age]
+                then_from_now = invert(view.odom_from_level) @ sweep.odom_from_level
+                np.maximum(free, surprise(view.images, then_from_now, xyz, 0.0), out=free)
+                np.minimum(surface, 1 - surprise(view.images, then_from_now, xyz, 1.0), out=surface)
+        return free, surface
+
+
+def seen_through(sweep: PreparedSweep, place_m: Float64) -> Float32:
+    """Return how surely a sweep's own rays passed through some (N, 3) places, whose heights are above the ground."""
+    xyz = place_m.astype(np.float32)
+    xyz[:, 2] += xyz[:, 2] - sweep.ground.height_above(xyz)
+    return surprise(sweep.images, np.eye(4), xyz, 0.0)
