@@ -12,6 +12,7 @@ from uniflow_core.models.flow_model import NO_OBJECT, FlowModel, Motion
 from uniflow_core.ops.se3 import make_pose
 from uniflow_core.pipeline.point_flow import point_flow
 from uniflow_core.preprocess.prepared import PreparedSweep
+from uniflow_core.tracking import boxes
 from uniflow_core.tracking.body import Body
 from uniflow_core.tracking.detections import find_movers
 from uniflow_core.tracking.tracker import Tracker
@@ -38,6 +39,9 @@ def run_rare_stages(sweep: PreparedSweep, model: FlowModel) -> None:
         matcher = ScanMatcher([sweep, sweep], probes_of(sweep))
         matcher.weigh(*(matcher.fit(start) for start in matcher.search(1)))
     tracker = Tracker()
+    rows = np.arange(1)
+    boxes.group_extents(sweep.xyz, rows, np.arange(2), rows, np.ones(2))
+    boxes.nearest(boxes.outlines(tracker.tracks, 0.0), sweep.xyz, 0.0)
     ahead = replace(_at(sweep, 10), odom_from_level=make_pose((1, 0, 0), (0, 0, 0, 1)))
     for number, owner in enumerate((0, NO_OBJECT)):
         motion = Motion(np.full_like(sweep.xyz, 0.4), objects=np.full(len(sweep.xyz), owner, np.int32))

@@ -47,6 +47,10 @@ def associate(tracks: Tracks, movers: Movers, found: Detections, interval_s: flo
     apart = lengths(found.velocity[detection] - expected[track]) / gate_m_s
     # Parts of each other pair whatever their velocities, unless the track's box has long been a guess.
     coincides = (of_detection * of_track >= _MOSTLY**2) & (tracks["unseen_s"][track] < 5 * interval_s)
+    # A vehicle's side looks the same when it slides along itself, so only its velocity across the vehicle says much.
+    heading = tracks["heading"][track]
+    across_m_s = found.velocity[detection, 1] * np.cos(heading) - found.velocity[detection, 0] * np.sin(heading)
+    is_in_vehicle = is_listed[track] & is_vehicle(tracks["class"][track]) & (abs(across_m_s) < slack_m_s)
     score = (of_detection + 2 * of_track) / (1 + apart**2) * (1 + is_listed[track]) / (1 + tracks["unseen_s"][track])
     track_of, detection_of = _pair(detection, track, score * ((apart < 1) | coincides), len(found.points), len(tracks))
 
@@ -54,11 +58,11 @@ def associate(tracks: Tracks, movers: Movers, found: Detections, interval_s: flo
     first = detection_of[track]
     alike = lengths(found.velocity[detection] - found.velocity[first]) < slack_m_s
     doubtful = found.confidence[detection] < found.confidence[first] - 0.2
-    is_part = (first >= 0) & (first != detection) & (of_detection >= _MOSTLY) & (alike | doubtful)
-    is_in_vehicle = is_part & is_listed[track] & is_vehicle(tracks["class"][track])
-    is_in_vehicle &= found.points[detection] < found.points[first]
+    is_within = (first >= 0) & (first != detection) & (of_detection >= _MOSTLY)
+    is_part = is_within & (alike | doubtful | is_in_vehicle)
     guest = track_of[detection]
-    is_hosted = is_in_vehicle & (guest != NO_TRACK)
+    is_hosted = is_within & is_in_vehicle & (guest != NO_TRACK)
+    is_hosted &= tracks["size_m"][guest, 0] < tracks["size_m"][track, 0]
     host[guest[is_hosted]] = track[is_hosted]
     leftover = np.flatnonzero(is_part & (guest == NO_TRACK))
     for pair in leftover[np.argsort(of_detection[leftover], kind="stable")]:

@@ -17,8 +17,8 @@ _VEHICLE_MEMORY_S, _WALKER_MEMORY_S = 60.0, 2.0  # How long a size lasts unseen.
 _CENTRING = 0.1  # The share of its slack that a box gives up each sweep, so that it cannot drift off its points.
 _ABOVE_M = 0.5  # Points further over a box, as of a crown or a bridge, are not in it.
 _MEAN_SIGHTINGS = 8  # A walker's size is the mean over so many, which is a stride.
-_WHOLE = 0.8  # What shows this share of its class's typical length or width has been seen from end to end.
-_UNSEEN_M = 0.1  # Even then, its outermost points lie this much short of its size.
+_WHOLE = (0.7, 0.78)  # What shows these shares of its class's typical length and width is taken to be seen whole.
+_STRAY_SHARE, _BINS = 0.02, 64  # Of the points on each side, which are mirrors, kerbs or noise, and widen no box.
 _CELL_M, _CELLS = 2.0, 128  # Of a grid that wraps round, for finding the boxes near a point.
 _X, _Y, _COSINE, _SINE, _HALF_LENGTH, _HALF_WIDTH, _TOP = range(7)
 
@@ -44,16 +44,18 @@ def whole(tracks: Tracks) -> tuple[Float64, Float64]:
     size_m = tracks["size_m"].copy()
     is_walker = tracks["class"] == PointClass.PEDESTRIAN.value
     typical_m = TYPICAL_SIZE_M[tracks["class"], :2]
-    seen_m = np.where(is_walker[:, None], tracks["mean_size_m"], size_m[:, :2] + _UNSEEN_M)
+    seen_m = tracks["mean_size_m"].copy()
+    seen_m[~is_walker, 0] = size_m[~is_walker, 0]
     size_m[:, :2] = np.where(seen_m > _WHOLE * typical_m, seen_m, typical_m)
 
-    # What is unseen lies on the side that faces away from the sensor.
-    slack_m = np.maximum(size_m - tracks["size_m"], 0)[:, :2] / 2
+    # The sides that face the sensor are the ones in view, so they stay where they are.
+    slack_m = (size_m - tracks["size_m"])[:, :2] / 2 * ~is_walker[:, None]
     ahead = np.exp(1j * tracks["heading"])  # Places in the plane are complex numbers here.
     centre_m = tracks["centre_m"] @ (1, 1j) / ahead
-    centre_m += centre_m.real.clip(-slack_m[:, 0], slack_m[:, 0]) + 1j * centre_m.imag.clip(
-        -slack_m[:, 1], slack_m[:, 1]
-    )
+    along_m, across_m = (
+        np.column_stack([centre_m.real, centre_m.imag]).clip(-abs(slack_m), abs(slack_m)) * np.sign(slack_m)
+    ).T
+    centre_m += along_m + 1j * across_m
     centre_m *= ahead
     return np.column_stack([centre_m.real, centre_m.imag]), size_m
 
@@ -214,11 +216,22 @@ def group_extents(
 
 @serial
 def _extents(outline: Float64, place_m: Float32, owner: Array) -> tuple[Float64, Float64]:
-    """Return the (K, 3) least and greatest coordinates of each box's points, in its axes."""
+    """Return the (K, 3) least and greatest coordinates of each box's points in its axes, without stray ones."""
     low_m, high_m = np.full((len(outline), 3), np.inf), np.full((len(outline), 3), -np.inf)
     for i in range(len(place_m)):
         k = owner[i]
         along_m, across_m = _in_axes(outline, k, place_m[i, 0], place_m[i, 1])
         for axis, value_m in enumerate((along_m, across_m, np.float64(place_m[i, 2]))):
             low_m[k, axis], high_m[k, axis] = min(low_m[k, axis], value_m), max(high_m[k, axis], value_m)
+    counts, step_m = np.zeros((len(outline), _BINS)), (high_m[:, 1] - low_m[:, 1]) / _BINS + 1e-6
+    for i in range(len(place_m)):
+        k = owner[i]
+        counts[k, int((_in_axes(outline, k, place_m[i, 0], place_m[i, 1])[1] - low_m[k, 1]) / step_m[k])] += 1
+    for k in range(len(outline)):
+        strays, left, right = _STRAY_SHARE * counts[k].sum(), 0.0, 0.0
+        for at in range(_BINS):
+            left += counts[k, at]
+            right += counts[k, _BINS - 1 - at]
+            low_m[k, 1] += step_m[k] * (left < strays)
+            high_m[k, 1] -= step_m[k] * (right < strays)
     return low_m, high_m

@@ -18,8 +18,10 @@ from uniflow_core.tracking.tracks import POSITION, TRACK, VELOCITY, Tracks, leng
 MAX_TRACKS = 512
 """Bounds a sweep's time."""
 
-LISTED = 0.85
-"""The existence probability at which a track gets an id and is listed."""
+# A track gets an id once the odds of its existence, times its speed, reach a bar. Waiting for a surer verdict costs
+# the user more the faster the thing is: it takes a probability of 0.96 at 0.5 m/s, and of 0.8 at a run.
+_LISTED_M_S, _URGENT_M_S = 12.0, 3.0
+_SURE = 0.85  # From this probability on, a track may overrule the model on the still points in its box.
 _BELIEVED = 0.2  # Below this, a track's points stand still, and it is not listed any more.
 
 _HIDDEN_S = 3.5  # A track that has an id outlasts a walk behind a kiosk or a bus,
@@ -107,6 +109,9 @@ class Tracker:
         A track is listed only once it has been as fast as `moving_speed_m_s`. `point_time_s` is for the sweep's cloud.
         """
         movers = at_stamp(sweep, movers, point_time_s)
+        if sweep.images and len(wall := parts.taken_along(sweep, movers, _detections(movers), self.free_space)):
+            motion = _stopped(motion, movers.rows[wall])
+            movers = Movers(*(np.delete(column, wall, 0) for column in movers))
         if not sweep.is_planar:
             movers = parts.part_people(movers, _detections(movers))
         owner, host = associate(self.tracks, movers, _detections(movers), self._interval_s)
@@ -115,7 +120,9 @@ class Tracker:
         still_rows, still_owner = self._follow(sweep, motion, movers, owner)
 
         tracks = self.tracks
-        is_proved = (tracks["existence"] >= LISTED) & (tracks["top_speed_m_s"] >= moving_speed_m_s)
+        urgency_m_s = np.minimum(lengths(tracks["state"][:, VELOCITY]), _URGENT_M_S)
+        is_proved = tracks["existence"] * urgency_m_s >= (1 - tracks["existence"]) * _LISTED_M_S
+        is_proved &= tracks["top_speed_m_s"] >= moving_speed_m_s
         proved = np.flatnonzero((tracks["id"] == 0) & is_proved)
         tracks["id"][proved] = (self._next_id + np.arange(len(proved)) - 1) % (2**32 - 1) + 1
         self._next_id += len(proved)
@@ -210,7 +217,7 @@ class Tracker:
         """Update all tracks. Return the points that the model left still but that are a track's, and their tracks."""
         movers, seen, own = _owned(movers, owner)
         tracks = self.tracks[seen]
-        found = summarise(movers, own, len(seen))
+        found = summarise(parts.agree(movers, own, len(seen)), own, len(seen))
         surprise = self._measure(sweep, tracks, found, movers.place_m, own)
         self.tracks[seen] = tracks
 
@@ -267,7 +274,7 @@ class Tracker:
         stands = (is_missed & may_stand & is_slow)[owner]
         if stands.any():
             self._wait(rows[stands], place_m.compress(stands, 0), owner[stands])
-        is_sure = is_listed & (tracks["existence"] >= LISTED) & (tracks["sightings"] > 2)
+        is_sure = is_listed & (tracks["existence"] >= _SURE) & (tracks["sightings"] > 2)
         is_in_view = (unseen_s == 0) & classes.is_vehicle(tracks["class"])
         is_carried = (is_sure & ~is_slow & (is_in_view | (is_missed & (unseen_s <= _CARRIED_S))))[owner]
         return rows[stands | is_carried], owner[stands | is_carried]
@@ -316,6 +323,12 @@ def _owned(movers: Movers, owner: Array) -> tuple[Movers, Array, Array]:
     """Return the points that have a track, the tracks that have points, and each such point's index among those."""
     has_track = owner != NO_TRACK
     return Movers(*(column.compress(has_track, 0) for column in movers)), *renumber(owner[has_track])
+
+
+def _stopped(motion: Motion, rows: Array) -> Motion:
+    velocity = motion.velocity.copy()
+    velocity[rows] = 0
+    return motion._replace(velocity=velocity)
 
 
 def _is_still(motion: Motion, rows: Array) -> Array:
