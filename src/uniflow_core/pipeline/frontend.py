@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Float64
+from uniflow_core.common.arrays import Float32, Float64
 from uniflow_core.common.diagnostics import Choice, Restart, RestartCause
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import EstimatorSettings
@@ -43,6 +43,8 @@ class Prepared(NamedTuple):
     delay_s: float
     """From the instant that the sweep's points and pose describe to its stamp."""
     has_guessed_times: bool
+    point_time_s: Float32 | None = None
+    """For each point of the sweep's cloud, the seconds after the stamp at which it was measured. None if all are 0."""
 
 
 class _Scan(NamedTuple):
@@ -119,7 +121,8 @@ class Frontend:
             self._start(group)
 
         # Gather the point times, and find which way is up.
-        group = group.with_own_times() if self._deskews else group
+        timed = group.with_own_times() if self.settings.deskew else group
+        group = timed if self._deskews else group
         level_from_lidar = self._gravity.level_from_lidar(group, self.settings)
 
         # Predict the motion, preprocess with it, and correct the pose on the cloud.
@@ -133,7 +136,8 @@ class Frontend:
                 scan, revised = self._reconsider(scan, self._last)
             self._remember(scan)
         has_guessed_times = self._skew.timing.is_guessed and not group.has_times
-        return Prepared(scan.sweep, scan.ego, restart_cause or scan.ego.jump, revised, scan.delay_s, has_guessed_times)
+        restart_cause = restart_cause or scan.ego.jump
+        return Prepared(scan.sweep, scan.ego, restart_cause, revised, scan.delay_s, has_guessed_times, timed.times_s())
 
     @property
     def _deskews(self) -> bool:

@@ -112,6 +112,17 @@ class SweepGroup:
         """Return (L, 3): where each sweep was seen from, in the primary's frame."""
         return np.array([each.primary_from_lidar[:3] @ np.append(each.viewpoint_m, 1) for each in self.lidars])
 
+    def times_s(self) -> Float32 | None:
+        """Return each point's seconds after the primary's stamp, one sweep after another. None if all are 0."""
+        after_s = [np.float32((lidar.sweep.stamp_ns - self.primary.stamp_ns) / 1e9) for lidar in self.lidars]
+        if not self.has_times and not any(after_s):
+            return None
+        parts = [
+            lidar.times.seconds + own_s if len(lidar.times.seconds) else np.full(len(lidar.sweep.xyz), own_s)
+            for lidar, own_s in zip(self.lidars, after_s, strict=True)
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
     def with_own_times(self) -> "SweepGroup":
         """Read the sweeps' point times, where they have any."""
         return SweepGroup(tuple(replace(each, times=PointTimes.of(each.source.point_times())) for each in self.lidars))
