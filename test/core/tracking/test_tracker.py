@@ -70,30 +70,32 @@ def test_a_clear_newcomer_is_reported_at_once_as_it_was_measured():
     np.testing.assert_allclose(car[ORIENTATION].item(), (0, 0, 0.707, 0.707), atol=0.01)
 
 
-def test_an_implausible_newcomer_must_prove_itself():
+def test_a_candidate_has_its_velocity_at_once_and_an_id_when_it_has_proved_itself():
     run = Run()
     for i in range(6):
-        ghost = Thing((-10, 2 * i), (0, 20 + 5 * (-1) ** i), WALKER, 0, 0.4, points=40)
+        ghost = Thing((-10, 0), (0, 20 * (-1) ** i), WALKER, 0, 0.4, points=40)
         tracked, (ghosts, faint) = run.step(ghost, Thing((20 + i, 0), (10, 0), label=1, confidence=0.65, points=40))
         assert not tracked.ids[ghosts].any()
-        assert not tracked.motion.velocity[ghosts].any()
         assert i or not tracked.ids[faint].any()
+        np.testing.assert_allclose(tracked.motion.velocity[faint, 0], 10, atol=0.5)
+    assert not tracked.motion.velocity[ghosts].any()
     assert tracked.ids[faint].all()
     assert len(tracked.objects) == 1
 
 
-def test_a_large_newcomer_is_reported_though_its_speed_is_in_doubt():
+def test_a_fast_newcomer_whose_speed_is_in_doubt_is_listed_once_it_has_travelled():
     run = Run()
-    assert run.ids(Thing((0, -10), (-26, 0), confidence=0.5, points=400)) == [0]  # Two sweeps are too few.
-    assert run.ids(Thing((0, 10), (-26, 0), confidence=0.5, points=400)) == [1]
+    ids = [run.ids(Thing((-2.6 * i, 10), (-26, 0), confidence=0.5, points=400)) for i in range(3)]
+    assert (ids[0], ids[-1]) == ([0], [1])
 
 
 def test_the_filter_lessens_noise_and_knows_how_much_is_left():
     run, errors, sigmas = Run(noise=0.25), [], []
     for i in range(150):
-        (walker,) = run.step(Thing((5 + 0.1 * i, 2), (1, 0), WALKER, confidence=0.65))[0].objects
-        errors.append(np.hypot(walker["vx"] - 1, walker["vy"]))
-        sigmas.append(walker["velocity_sigma"])
+        for walker in run.step(Thing((5 + 0.1 * i, 2), (1, 0), WALKER, confidence=0.65))[0].objects:
+            errors.append(np.hypot(walker["vx"] - 1, walker["vy"]))
+            sigmas.append(walker["velocity_sigma"])
+    assert 140 <= len(errors) <= 150
     assert np.sqrt(np.mean(np.square(errors))) < 0.65 * 0.25 * np.sqrt(2)
     assert 0.3 < np.median(np.divide(errors, sigmas)) < 1.2
 
@@ -108,9 +110,9 @@ def test_one_bad_match_is_overruled():
 
 def test_a_track_survives_a_second_unseen_while_the_robot_turns_and_then_ends():
     run = Run()
-    for i in range(18):
+    for i in range(28):
         ego = make_pose((0.5 * i + 1e6, 0, 0), Rotation.from_euler("z", 0.05 * i).as_quat())
-        tracked, _ = run.step(*[Thing((1e6 + 10 + 1.2 * i, 5), (12, 0))] * (not 5 <= i < 15), ego=ego)
+        tracked, _ = run.step(*[Thing((1e6 + 10 + 1.2 * i, 5), (12, 0))] * (not 15 <= i < 25), ego=ego)
         (car,) = moved(tracked.objects, make_pose((-1e6, 0, 0), (0, 0, 0, 1)) @ ego)
         assert car["id"] == 1
         np.testing.assert_allclose(car[["x", "y", "vx", "vy"]].item(), (10 + 1.2 * i, 5, 12, 0), atol=0.3)
@@ -134,12 +136,12 @@ def test_a_car_keeps_its_id_through_a_stop_at_a_light():
     assert abs(tracked.objects["x"][0] - x) < 0.3
 
 
-def test_a_box_grows_as_more_is_seen_and_stays_so():
+def test_a_car_seen_from_behind_is_car_sized_and_then_as_long_as_it_was_seen():
     run = Run()
-    for i, length in enumerate([0.3] * 5 + [4.4] * 5 + [0.3] * 20):
+    for i, length in enumerate([0.3] * 5 + [5.4] * 5 + [0.3] * 20):
         (car,) = run.step(Thing((10 + i + length / 2, 0), (10, 0), (length, 1.8, 1.5)))[0].objects
         assert car["id"] == 1
-        assert car["length"] == pytest.approx(0.3 if i < 5 else 4.4, abs=0.3)
+        assert car["length"] == pytest.approx(4.4 if i < 5 else 5.4, abs=0.3)
         assert car["x"] - car["length"] / 2 == pytest.approx(10 + i, abs=0.3)
 
 
@@ -232,7 +234,8 @@ def test_a_hidden_walker_is_not_found_again_in_a_hedge():
 def test_points_and_objects_agree_while_a_track_loses_its_evidence():
     run = Run()
     for i in range(12):
-        tracked, _ = run.step(Thing((i, 4), (10, 0), confidence=0.95 if i == 0 else 0.5, points=40))
+        tracked, _ = run.step(Thing((0, 4), (3, 0), confidence=0.99 if i == 0 else 0.5, points=40))
         assert set(tracked.ids) - {0} == set(tracked.objects["id"])
         assert tracked.motion.velocity.any() == bool(len(tracked.objects))
+        assert i or len(tracked.objects)
     assert not len(tracked.objects)
