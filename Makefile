@@ -40,6 +40,14 @@ model: $(VENV)/.tools
 	$(call simulate,sim-hazards-boxy,--scenes 80 --seed 50000 --hazards 1 --boxy 0.6)
 	$(call simulate,sim-hazards-wet,--scenes 200 --seed 60000 --hazards 1 --rain 1)
 	$(BIN)/uniflow_train train config/train_default_stage3.yaml
+	$(call simulate,sim-val-variety,--scenes 30 --seed 1004000 --hazards 0.7 --variety 1)
+	$(call simulate,sim-val-masts,--scenes 30 --seed 1005000 --hazards 0.4 --variety 1 --fixed)
+	$(call simulate,sim-variety,--scenes 600 --seed 70000 --hazards 0.7 --variety 1)
+	$(call simulate,sim-masts,--scenes 350 --seed 80000 --hazards 0.4 --variety 1 --fixed)
+	$(call simulate,sim-again,--scenes 280 --seed 90000 --hazards 1)
+	$(call simulate,sim-again-boxy,--scenes 60 --seed 100000 --hazards 1 --boxy 0.6)
+	$(call simulate,sim-again-wet,--scenes 80 --seed 110000 --hazards 1 --rain 1)
+	$(BIN)/uniflow_train train config/train_default_stage4.yaml
 
 $(VENV)/.installed: setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

@@ -1,4 +1,4 @@
-# The shipped model's first stage. `make model` simulates the stores, runs this, and then the other two stages.
+# The shipped model's first stage. `make model` simulates the stores, runs this, and then the other three stages.
 stores: [data/sim-train]
 validation_stores: [data/sim-val]
 validation_sweeps: 240

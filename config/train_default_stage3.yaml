@@ -1,4 +1,4 @@
-# The shipped model: the second stage's weights, given memory, and trained on with the simulator's hazards.
+# The third stage: the second stage's weights, given memory, and trained on with the simulator's hazards.
 extends: train_default_stage2.yaml
 initial_weights: runs/stage2/model.safetensors
 stores: [data/sim-hazards, data/sim-hazards-boxy, data/sim-hazards-wet]

@@ -39,7 +39,7 @@ def test_the_parameter_file_holds_the_defaults():
 
 
 def test_the_shipped_model_was_trained_to_the_end_of_the_committed_configuration():
-    config, record = read_config(ROOT / "config/train_default_stage3.yaml"), load_weights().training
+    config, record = read_config(ROOT / "config/train_default_stage4.yaml"), load_weights().training
     assert (TrainConfig.model_validate(record["config"]), record["step"]) == (config, config.steps)
 
 
