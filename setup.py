@@ -16,7 +16,7 @@ setup(
     package_dir={"": "src"},
     packages=find_packages("src"),
     package_data={
-        "uniflow_core": ["py.typed", "models/default.safetensors"],
+        "uniflow_core": ["py.typed", "models/default.safetensors", "tracking/existence.safetensors"],
         "uniflow_train": ["coverage/*.html"],
     },
     data_files=[

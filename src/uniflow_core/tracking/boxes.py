@@ -201,6 +201,20 @@ def nearest(outline: Float64, place_m: Float32, reach_m: float) -> Array:
 
 
 @serial
+def beside_larger(outline: Float64, centroid_m: Float64, points: Array) -> Float64:
+    """Return for each box 1 if its centroid lies in one that has far more points, falling to 0 some metres off."""
+    most = np.zeros(len(outline))
+    for k in range(len(outline)):
+        for other in range(len(outline)):
+            if points[other] > points[k]:
+                along_m, across_m = _in_axes(outline, other, centroid_m[k, 0], centroid_m[k, 1])
+                ahead = max(abs(along_m) - outline[other, _HALF_LENGTH], 0) / outline[other, _HALF_LENGTH]
+                beside_m = max(abs(across_m) - outline[other, _HALF_WIDTH], 0)
+                most[k] = max(most[k], (1 - points[k] / points[other]) / (1 + ahead**2 + 4 * beside_m**2))
+    return most
+
+
+@serial
 def group_extents(
     place_m: Float32, order: Array, starts: Array, groups: Array, ahead: Float64
 ) -> tuple[Float64, Float64]:

@@ -1,130 +1,124 @@
 """The probability that a track is a real mover, and the only track on it.
 
-It is a logistic regression on the means of the track's recent sightings. `benchmarks/existence.py` fits the weights on
-simulated drives, and checks the calibration on others.
+A small network reads the means of the track's recent sightings. It is monotonic in every input that has a sign below,
+so better evidence never lowers the probability, however unlike the simulator a scene is. `benchmarks/existence.py`
+fits it on simulated drives, and checks its calibration on others.
 """
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from safetensors.numpy import load_file
 
-from uniflow_core.common.arrays import Array, Float64
-from uniflow_core.tracking.detections import Detections
+from uniflow_core.common.arrays import Array, Arrays, Float64
+from uniflow_core.preprocess.prepared import PreparedSweep
+from uniflow_core.tracking import boxes
+from uniflow_core.tracking.detections import Detections, Movers
+from uniflow_core.tracking.free_space import FreeSpace, Rays
 from uniflow_core.tracking.tracks import POSITION, Tracks, lengths
 
+WEIGHTS_FILE = Path(__file__).with_suffix(".safetensors")
+WEIGHTS = load_file(WEIGHTS_FILE)
+
 _MEMORY = 12  # Sightings. A sighting's weight in the means has fallen to a third after so many more.
-_PROVING_M = 2.0  # Nothing that stands seems to go further than this, so more travel proves no more.
+_PROVING_M = 3.0  # Nothing that stands seems to go further than this, so more travel proves no more.
 
-WEIGHTS = np.array(
-    [
-        -0.67,
-        1.3,
-        -0.09,
-        -1.03,
-        -1.39,
-        0.72,
-        -0.38,
-        1.76,
-        0.53,
-        0.46,
-        -0.81,
-        0.45,
-        -0.5,
-        -0.7,
-        0.22,
-        -0.04,
-        -1.24,
-        -0.35,
-        -0.1,
-        -0.39,
-        0.11,
-        -0.02,
-        -0.35,
-    ]
-)
-"""For a model with range images."""
-WEIGHTS_WITHOUT_RAYS = np.array(
-    [
-        0.29,
-        0.52,
-        -0.04,
-        -0.98,
-        -1.34,
-        1.09,
-        -0.44,
-        1.87,
-        0.0,
-        0.0,
-        0.0,
-        0.0,
-        0.0,
-        0.0,
-        0.08,
-        0.05,
-        -1.23,
-        0.0,
-        0.0,
-        0.0,
-        0.0,
-        0.0,
-        0.0,
-    ]
-)
-"""For any other. They leave out free space, and whatever depends on the sensor's density."""
+INPUTS = {
+    "sightings": 0,
+    "travel": 1,
+    "shortfall": -1,
+    "missed": -1,
+    "confidence": 1,
+    "speed": 0,
+    "surprise": -1,
+    "beside_larger": -1,
+    "has_rays": 0,
+    "points": 0,
+    "range": 0,
+    "top": 0,
+    "still_around": -1,
+    "entered": 1,
+    "entered_points": 1,
+    "left": 1,
+    "left_points": 1,
+    "refuted": -1,
+    "on_surface": -1,
+}
+"""Whether each speaks for a mover, or against one. From `confidence` on, they are means over sightings."""
+FROM_RAYS = slice(list(INPUTS).index("has_rays"), None)
+"""Without range images these are 0, as the sensor or the model is then unlike those that the weights were fitted on."""
 
 
-class Sightings(NamedTuple):
-    """What is known of K tracks in one sweep, besides their `Detections`."""
+class Sighting(NamedTuple):
+    """What one sweep shows of K tracks."""
 
-    entered: Float64
-    """The share of the points that lie in space which was free."""
-    on_surface: Float64
-    """The share that lie where a surface has been all along."""
+    sweep: PreparedSweep
+    movers: Movers
+    owner: Array
+    """Each mover's track."""
+    found: Detections
     still_points: Array
-    """How many still points lie in the track's box, or against it."""
+    """How many still points lie in each track's box, or against it."""
     surprise: Float64
-    """How far the measured velocity is from the predicted one, over the speed."""
+    """How far each measured velocity is from the predicted one, over the speed."""
 
 
-def observe(tracks: Tracks, found: Detections, seen: Sightings, has_rays: bool) -> None:
+def observe(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> None:
     """Take one sighting of each track."""
-    confidence = found.confidence.clip(0.02, 0.98)
-    cues = [
-        np.log(confidence / (1 - confidence)),
-        np.log(lengths(found.velocity) + 0.2),
-        np.minimum(seen.surprise, 1),
-        np.log(found.points),
-        np.log(lengths(found.centroid_m) + 5) - 3,
-        seen.entered,
-        np.log1p(seen.entered * found.points),
-        seen.on_surface,
-        seen.still_points / (seen.still_points + found.points),
-    ]
     tracks["sightings"] += 1
     share = 1 / np.minimum(tracks["sightings"], _MEMORY)
-    tracks["cues"] += share[:, None] * (np.column_stack(cues) - tracks["cues"])
-    log_odds = features(tracks) @ (WEIGHTS if has_rays else WEIGHTS_WITHOUT_RAYS)
-    tracks["existence"] = 1 / (1 + np.exp(-log_odds))
+    tracks["cues"] += share[:, None] * (_cues(tracks, seen, free_space) - tracks["cues"])
+    moves, is_alone = probabilities(inputs(tracks), WEIGHTS).T
+    tracks["moves"] = moves
+    tracks["existence"] = moves * is_alone
 
 
-def features(tracks: Tracks) -> Float64:
-    """Return the regression's inputs. The cues come twice, as their mean counts for more the more sightings it has."""
-    maturity = np.log(np.minimum(tracks["sightings"], _MEMORY))
+def probabilities(inputs: Float64, weights: Arrays) -> Float64:
+    """Return (K, 2): that each track's points move, and that if they do, no other track has more of their object."""
+    hidden = np.tanh(inputs @ weights["read"] + weights["read_bias"])
+    return np.asarray(1 / (1 + np.exp(-hidden @ weights["judge"] - weights["judge_bias"])))
+
+
+def inputs(tracks: Tracks) -> Float64:
+    """Return the `INPUTS` of tracks that have been seen."""
     travelled_m = travel_m(tracks)
-    claimed_m = tracks["claimed_m"]
-    return np.column_stack(
-        [
-            np.ones(len(tracks)),
-            maturity,
-            np.minimum(travelled_m, _PROVING_M),
-            np.maximum(1 - (travelled_m + 0.1) / (claimed_m + 0.1), 0) * (travelled_m < _PROVING_M),
-            1 - tracks["seen_s"] / tracks["age_s"].clip(1e-3) * (tracks["age_s"] > 0) - (tracks["age_s"] == 0),
-            tracks["cues"],
-            tracks["cues"] * maturity[:, None],
-        ]
-    )
+    shortfall = np.maximum(1 - (travelled_m + 0.1) / (tracks["claimed_m"] + 0.1), 0) * (travelled_m < _PROVING_M)
+    missed = (tracks["age_s"] - tracks["seen_s"]) / np.maximum(tracks["age_s"], 1e-3)
+    sightings = np.log(np.minimum(tracks["sightings"], _MEMORY))
+    return np.column_stack([sightings, np.minimum(travelled_m, _PROVING_M), shortfall, missed, tracks["cues"]])
 
 
 def travel_m(tracks: Tracks) -> Float64:
     """Return the furthest that each track has been from where it started."""
     return np.maximum(tracks["travel_m"], lengths(tracks["state"][:, POSITION] - tracks["origin_m"]))
+
+
+def _cues(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> Float64:
+    found = seen.found
+    confidence = found.confidence.clip(0.02, 0.98)
+    cues = np.zeros_like(tracks["cues"])
+    columns = [
+        np.log(confidence / (1 - confidence)),
+        np.log(lengths(found.velocity) + 0.2),
+        np.minimum(seen.surprise, 1),
+        boxes.beside_larger(boxes.whole_outlines(tracks, 0.0), found.centroid_m, found.points),
+    ]
+    if seen.sweep.images:
+        rays = free_space.test(seen.sweep, seen.sweep.xyz.take(seen.movers.rows, 0), found.velocity[seen.owner])
+        share = Rays(*(np.bincount(seen.owner, each, len(tracks)) / found.points for each in rays))
+        columns += [
+            np.ones(len(tracks)),
+            np.log(found.points),
+            np.log(lengths(found.centroid_m) + 5),
+            np.minimum(tracks["size_m"][:, 2], 4),
+            seen.still_points / (seen.still_points + found.points),
+            share.entered,
+            np.log1p(share.entered * found.points),
+            share.left,
+            np.log1p(share.left * found.points),
+            share.refuted,
+            share.on_surface,
+        ]
+    cues[:, : len(columns)] = np.column_stack(columns)
+    return cues

@@ -19,6 +19,19 @@ class _View(NamedTuple):
     images: tuple[RangeImage, ...]
 
 
+class Rays(NamedTuple):
+    """How surely, from 0 to 1, the rays show each of these things of N points that seem to move."""
+
+    entered: Float32
+    """Its place was free."""
+    left: Float32
+    """The place that it would have come from was a surface, and is free now."""
+    refuted: Float32
+    """That place was free, so it cannot have come from there."""
+    on_surface: Float32
+    """Its place has been a surface all along."""
+
+
 class FreeSpace:
     """Keeps the range images of one unbroken series of sweeps."""
 
@@ -40,12 +53,28 @@ class FreeSpace:
         free, surface = np.zeros((2, len(xyz)), np.float32)
         if self._views and len(xyz):
             surface[:] = 1
-            for age in {0, len(self._views) * 2 // 3}:
-                view = self._views[age]
+            for view in (self._views[0], self._recent()):
                 then_from_now = invert(view.odom_from_level) @ sweep.odom_from_level
                 np.maximum(free, surprise(view.images, then_from_now, xyz, 0.0), out=free)
                 np.minimum(surface, 1 - surprise(view.images, then_from_now, xyz, 1.0), out=surface)
         return free, surface
+
+    def test(self, sweep: PreparedSweep, xyz: Float32, velocity: Float64) -> Rays:
+        """Hold some of a sweep's points, and their (N, 2) velocities, against the earlier rays."""
+        entered, on_surface = self.before(sweep, xyz)
+        left, refuted = np.zeros((2, len(xyz)), np.float32)
+        if self._views and len(xyz):
+            view = self._recent()
+            then_from_now = invert(view.odom_from_level) @ sweep.odom_from_level
+            from_m = xyz.copy()
+            from_m[:, :2] -= velocity * ((sweep.stamp_ns - view.stamp_ns) / 1e9)
+            refuted = surprise(view.images, then_from_now, from_m, 0.0)
+            was_surface = 1 - surprise(view.images, then_from_now, from_m, 1.0)
+            left = was_surface * surprise(sweep.images, np.eye(4), from_m, 0.0)
+        return Rays(entered, left, refuted, on_surface)
+
+    def _recent(self) -> _View:
+        return self._views[len(self._views) * 2 // 3]
 
 
 def seen_through(sweep: PreparedSweep, place_m: Float64) -> Float32:

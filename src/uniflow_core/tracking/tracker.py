@@ -222,16 +222,13 @@ class Tracker:
         self.tracks[seen] = tracks
 
         rows, place_m, beside, is_inside = self._still_points(sweep, motion)
-        free, surface = self.free_space.before(sweep, sweep.xyz.take(movers.rows, 0))
-        entered, on_surface = (np.bincount(own, each, len(seen)) / found.points for each in (free, surface))
         still_points = np.bincount(beside, minlength=len(self.tracks))[seen]
-        sightings = existence.Sightings(entered, on_surface, still_points, surprise)
-        existence.observe(tracks, found, sightings, has_rays=bool(sweep.images))
+        existence.observe(tracks, existence.Sighting(sweep, movers, own, found, still_points, surprise), self.free_space)
         self.tracks[seen] = tracks
         return self._claim(rows[is_inside], place_m.compress(is_inside, 0), beside[is_inside])
 
     def _measure(self, sweep: PreparedSweep, tracks: Tracks, found: Detections, place_m: Float32, own: Array) -> Array:
-        """Update the motion, box and class of tracks that have moving points. Return their `Sightings.surprise`."""
+        """Update the motion, box and class of tracks that have moving points. Return their `Sighting.surprise`."""
         speed_m_s = lengths(found.velocity)
         surprise = lengths(found.velocity - kalman.velocity(tracks, self._interval_s)) / (speed_m_s + 0.5)
         old = np.flatnonzero(tracks["sightings"])
@@ -296,13 +293,13 @@ class Tracker:
         tracks = self.tracks
         velocity = motion.velocity.copy()
         is_slow = lengths(kalman.velocity(tracks, self._interval_s)) < 2 * kalman.sigma_m_s(tracks)
-        is_doubted = (tracks["existence"] < _BELIEVED)[owner]
+        is_doubted = (tracks["moves"] < _BELIEVED)[owner]
         is_still = is_doubted | (is_slow & (tracks["waited_s"] > 0))[owner]
         velocity[rows] = np.where(is_still[:, None], 0, self._velocities(tracks, sweep.xyz.take(rows, 0)[:, :2], owner))
         confidence = motion.confidence
         if confidence is not None:
             confidence = confidence.copy()
-            confidence[rows[is_doubted]] = 1 - tracks["existence"][owner[is_doubted]]
+            confidence[rows[is_doubted]] = 1 - tracks["moves"][owner[is_doubted]]
             is_carried = ~is_still & ~motion.velocity.take(rows, 0).any(1)
             confidence[rows[is_carried]] = tracks["existence"][owner[is_carried]] / 2
         return motion._replace(velocity=velocity, confidence=confidence)

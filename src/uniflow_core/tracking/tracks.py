@@ -6,7 +6,7 @@ from uniflow_core.common.arrays import Array
 from uniflow_core.common.types import PointClass
 
 POSITION, VELOCITY, ACCELERATION = range(3)
-CUES = 9
+CUES = 15
 SIZES_KEPT = 3
 """A size must be seen so many times to last, so that a neighbour's points do not swell a box for good."""
 
@@ -27,7 +27,8 @@ TRACK = np.dtype(
         ("class", np.uint8),
         ("votes", np.float64, len(PointClass)),
         ("top_speed_m_s", np.float64),
-        ("existence", np.float64),  # The probability that it is a real mover.
+        ("moves", np.float64),  # The probability that its points move,
+        ("existence", np.float64),  # and that it is also the only track on their object.
         ("cues", np.float64, CUES),  # The means of what its sightings said about that.
         ("sightings", np.int64),
         ("points", np.float64),  # How many it typically has, after downsampling.

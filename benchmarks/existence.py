@@ -1,0 +1,143 @@
+"""The calibration of the tracks' existence probability on simulated drives, and the fitting of its weights.
+
+python benchmarks/existence.py [--drives N] [--fit]
+
+--fit overwrites the shipped weights. The tracks depend on the weights, so fit twice after changing the model.
+"""
+
+import argparse
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from safetensors.numpy import save_file
+
+from uniflow_core import FlowEstimator, Sweep
+from uniflow_core.ops.se3 import invert, transform
+from uniflow_core.tracking import existence
+from uniflow_core.tracking.free_space import FreeSpace
+from uniflow_train.progress import progress
+from uniflow_train.simulation.drive import Drive, DriveOptions
+
+FITTING_SEED, CHECKING_SEED = 6_000_000, 7_000_000
+SWEEPS = 40
+MOVING_M_S = 0.25  # Half the speed from which points are reported as moving.
+HIDDEN, STEPS, BATCH, DECAY = 16, 3000, 2048, 3e-4
+
+
+class Samples:
+    """The inputs of every sighting of a track, whether its points move, and whether it is their object's main track."""
+
+    def __init__(self) -> None:
+        self._inputs: list[np.ndarray] = []
+        self._labels: list[np.ndarray] = []
+        self.mover = np.zeros(0, int)
+        """For each point of the cloud that is being estimated, the true mover that it lies on, or 0."""
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        observe = existence.observe
+
+        def record(tracks: np.ndarray, seen: existence.Sighting, free_space: FreeSpace) -> None:
+            observe(tracks, seen, free_space)
+            mover = np.zeros(len(seen.sweep.xyz) + 2, int)  # Ground and unused points go to the last two.
+            mover[seen.sweep.rows] = self.mover
+            shared = np.zeros((len(tracks), mover.max() + 1))
+            np.add.at(shared, (seen.owner, mover[seen.movers.rows]), 1)
+            if len(tracks):
+                own = shared.argmax(1)
+                self._inputs.append(existence.inputs(tracks))
+                self._labels.append(np.column_stack([own > 0, shared.argmax(0)[own] == np.arange(len(own))]))
+
+        with patch.object(existence, "observe", record):
+            yield
+
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.vstack(self._inputs), np.vstack(self._labels)
+
+
+def collect(seeds: Iterable[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Play drives with every hazard. A third have the simulator's variety, and a fifth of the sensors are fixed."""
+    estimator, samples = FlowEstimator(), Samples()
+    with samples.recording():
+        for seed in seeds:
+            options = DriveOptions(SWEEPS + 1, hazards=1, compensated=False, variety=seed % 3 == 0, fixed=seed % 5 == 0)
+            drive = Drive(seed, options)
+            estimator.reset()
+            for index in range(SWEEPS):
+                source = drive.sweep(index)
+                is_moving = np.linalg.norm(drive.velocities(index, source), axis=1) > MOVING_M_S
+                samples.mover = (source.labels.track_id * is_moving)[np.argsort(source.sensor_id, kind="stable")]
+                sweeps = []
+                for unit, mount in enumerate(source.frame_from_sensor):
+                    own = source.sensor_id == unit
+                    xyz, pose = transform(invert(mount), source.xyz[own]), source.world_from_frame @ mount
+                    sweeps.append(Sweep(xyz, source.stamp_ns, pose, mount, source.point_time_s[own]))
+                estimator.step(*sweeps)
+    return samples.arrays()
+
+
+def without_rays(inputs: np.ndarray) -> np.ndarray:
+    blind = inputs.copy()
+    blind[:, existence.FROM_RAYS] = 0
+    return blind
+
+
+def fit(inputs: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the weights that `existence.probabilities` takes."""
+    torch.manual_seed(0)
+    inputs = np.vstack([inputs, without_rays(inputs)])
+    mean, spread = inputs.mean(0), inputs.std(0)
+    scaled = torch.tensor((inputs - mean) / spread, dtype=torch.float32)
+    truth = torch.tensor(np.vstack([labels, labels]), dtype=torch.float32)
+    counted = torch.column_stack([torch.ones(len(truth)), truth[:, 0]])  # Only movers have a main track.
+    signs = torch.tensor([*existence.INPUTS.values()])
+    read, judge = torch.nn.Linear(len(signs), HIDDEN), torch.nn.Linear(HIDDEN, 2)
+    optimizer = torch.optim.Adam([*read.parameters(), *judge.parameters()], 0.03, weight_decay=DECAY)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
+    for _ in range(STEPS):
+        rows = torch.randint(len(truth), (BATCH,))
+        logits = judge(read(scaled[rows]).tanh())
+        optimizer.zero_grad()
+        torch.nn.functional.binary_cross_entropy_with_logits(logits, truth[rows], counted[rows]).backward()
+        optimizer.step()
+        schedule.step()
+        with torch.no_grad():
+            read.weight[read.weight * signs < 0] = 0
+            judge.weight.clamp_(min=0)
+    first, first_bias, last, last_bias = (
+        each.detach().double().numpy() for each in (*read.parameters(), *judge.parameters())
+    )
+    first = first / spread
+    return {"read": first.T.copy(), "read_bias": first_bias - first @ mean, "judge": last.T.copy(), "judge_bias": last_bias}
+
+
+def report(inputs: np.ndarray, labels: np.ndarray, weights: dict[str, np.ndarray]) -> None:
+    exists = labels.all(1)
+    for name, rows in (("with range images", inputs), ("without", without_rays(inputs))):
+        said = existence.probabilities(rows, weights).prod(1)
+        print(f"{name}: {len(said):,} sightings, Brier score {np.mean((said - exists) ** 2):.4f}")
+        for low, high in pairwise((0, 0.05, 0.2, 0.5, 0.8, 0.95, 1)):
+            if (own := (low < said) & (said <= high)).any():
+                print(f"  {low:4} to {high:4}: {own.sum():6,}, said {said[own].mean():.3f}, true {exists[own].mean():.3f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--drives", type=int, help="90 to fit, and 20 to check")
+    parser.add_argument("--fit", action="store_true")
+    given = parser.parse_args()
+    first, drives = (FITTING_SEED, given.drives or 90) if given.fit else (CHECKING_SEED, given.drives or 20)
+    inputs, labels = collect(progress(range(first, first + drives), "Drives", drives))
+    weights = existence.WEIGHTS
+    if given.fit:
+        weights = fit(inputs, labels)
+        save_file(weights, existence.WEIGHTS_FILE)
+    report(inputs, labels, weights)
+
+
+if __name__ == "__main__":
+    main()
