@@ -21,11 +21,12 @@ from uniflow_core.tracking import existence
 from uniflow_core.tracking.free_space import FreeSpace
 from uniflow_train.progress import progress
 from uniflow_train.simulation.drive import Drive, DriveOptions
+from uniflow_train.simulation.hazards import Hazard
 
 FITTING_SEED, CHECKING_SEED = 6_000_000, 7_000_000
 SWEEPS = 40
 MOVING_M_S = 0.25  # Half the speed from which points are reported as moving.
-HIDDEN, STEPS, BATCH, DECAY = 16, 3000, 2048, 3e-4
+HIDDEN, STEPS, BATCH, DECAY = 16, 3000, 2048, 5e-5
 
 
 class Samples:
@@ -59,12 +60,19 @@ class Samples:
         return np.vstack(self._inputs), np.vstack(self._labels)
 
 
+def options_of(seed: int) -> DriveOptions:
+    """Every drive has hazards. A third have the simulator's variety, a quarter wires, and a fifth a fixed sensor."""
+    wires = frozenset([Hazard.WIRES] * (seed % 4 == 0))
+    return DriveOptions(
+        SWEEPS + 1, hazards=1, compensated=False, forced_hazards=wires, variety=seed % 3 == 0, fixed=seed % 5 == 0
+    )
+
+
 def collect(seeds: Iterable[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Play drives with every hazard. A third have the simulator's variety, and a fifth of the sensors are fixed."""
     estimator, samples = FlowEstimator(), Samples()
     with samples.recording():
         for seed in seeds:
-            options = DriveOptions(SWEEPS + 1, hazards=1, compensated=False, variety=seed % 3 == 0, fixed=seed % 5 == 0)
+            options = options_of(seed)
             drive = Drive(seed, options)
             estimator.reset()
             for index in range(SWEEPS):
@@ -94,6 +102,7 @@ def fit(inputs: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
     scaled = torch.tensor((inputs - mean) / spread, dtype=torch.float32)
     truth = torch.tensor(np.vstack([labels, labels]), dtype=torch.float32)
     counted = torch.column_stack([torch.ones(len(truth)), truth[:, 0]])  # Only movers have a main track.
+    counted /= torch.tensor(np.exp(inputs[:, :1] / 2))  # The first sightings decide whether a track is listed.
     signs = torch.tensor([*existence.INPUTS.values()])
     read, judge = torch.nn.Linear(len(signs), HIDDEN), torch.nn.Linear(HIDDEN, 2)
     optimizer = torch.optim.Adam([*read.parameters(), *judge.parameters()], 0.03, weight_decay=DECAY)
@@ -112,7 +121,12 @@ def fit(inputs: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
         each.detach().double().numpy() for each in (*read.parameters(), *judge.parameters())
     )
     first = first / spread
-    return {"read": first.T.copy(), "read_bias": first_bias - first @ mean, "judge": last.T.copy(), "judge_bias": last_bias}
+    return {
+        "read": first.T.copy(),
+        "read_bias": first_bias - first @ mean,
+        "judge": last.T.copy(),
+        "judge_bias": last_bias,
+    }
 
 
 def report(inputs: np.ndarray, labels: np.ndarray, weights: dict[str, np.ndarray]) -> None:
@@ -122,7 +136,9 @@ def report(inputs: np.ndarray, labels: np.ndarray, weights: dict[str, np.ndarray
         print(f"{name}: {len(said):,} sightings, Brier score {np.mean((said - exists) ** 2):.4f}")
         for low, high in pairwise((0, 0.05, 0.2, 0.5, 0.8, 0.95, 1)):
             if (own := (low < said) & (said <= high)).any():
-                print(f"  {low:4} to {high:4}: {own.sum():6,}, said {said[own].mean():.3f}, true {exists[own].mean():.3f}")
+                print(
+                    f"  {low:4} to {high:4}: {own.sum():6,}, said {said[own].mean():.3f}, true {exists[own].mean():.3f}"
+                )
 
 
 def main() -> None:

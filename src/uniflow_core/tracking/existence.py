@@ -37,6 +37,7 @@ INPUTS = {
     "points": 0,
     "range": 0,
     "top": 0,
+    "keeps_pace": -1,
     "still_around": -1,
     "entered": 1,
     "entered_points": 1,
@@ -72,6 +73,7 @@ def observe(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> None:
     moves, is_alone = probabilities(inputs(tracks), WEIGHTS).T
     tracks["moves"] = moves
     tracks["existence"] = moves * is_alone
+    tracks["best_existence"] = np.maximum(tracks["best_existence"], tracks["existence"])
 
 
 def probabilities(inputs: Float64, weights: Arrays) -> Float64:
@@ -97,10 +99,11 @@ def travel_m(tracks: Tracks) -> Float64:
 def _cues(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> Float64:
     found = seen.found
     confidence = found.confidence.clip(0.02, 0.98)
+    speed_m_s = lengths(found.velocity) + 0.2
     cues = np.zeros_like(tracks["cues"])
     columns = [
         np.log(confidence / (1 - confidence)),
-        np.log(lengths(found.velocity) + 0.2),
+        np.log(speed_m_s),
         np.minimum(seen.surprise, 1),
         boxes.beside_larger(boxes.whole_outlines(tracks, 0.0), found.centroid_m, found.points),
     ]
@@ -112,6 +115,7 @@ def _cues(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> Float64:
             np.log(found.points),
             np.log(lengths(found.centroid_m) + 5),
             np.minimum(tracks["size_m"][:, 2], 4),
+            np.exp(-lengths(found.velocity - free_space.sensor_velocity(seen.sweep)) / (0.3 * speed_m_s)),
             seen.still_points / (seen.still_points + found.points),
             share.entered,
             np.log1p(share.entered * found.points),

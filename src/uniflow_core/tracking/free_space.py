@@ -73,6 +73,14 @@ class FreeSpace:
             left = was_surface * surprise(sweep.images, np.eye(4), from_m, 0.0)
         return Rays(entered, left, refuted, on_surface)
 
+    def sensor_velocity(self, sweep: PreparedSweep) -> Float64:
+        """Return the sensor's own (2,) velocity. Where a beam grazes a wire or a rail, the spot slides along with it."""
+        if not self._views:
+            return np.zeros(2)
+        view = self._views[-1]
+        now_from_then = invert(sweep.odom_from_level) @ view.odom_from_level
+        return now_from_then[:2, 3] * (1e9 / min(view.stamp_ns - sweep.stamp_ns, -1))
+
     def _recent(self) -> _View:
         return self._views[len(self._views) * 2 // 3]
 

@@ -18,10 +18,12 @@ from uniflow_core.tracking.tracks import POSITION, TRACK, VELOCITY, Tracks, leng
 MAX_TRACKS = 512
 """Bounds a sweep's time."""
 
-# A track gets an id once the odds of its existence, times its speed, reach a bar. Waiting for a surer verdict costs
-# the user more the faster the thing is: it takes a probability of 0.96 at 0.5 m/s, and of 0.8 at a run.
-_LISTED_M_S, _URGENT_M_S = 12.0, 3.0
-_SURE = 0.85  # From this probability on, a track may overrule the model on the still points in its box.
+_LISTED_ODDS = 6.0  # A track gets an id when it is so much likelier to exist than not. That is a probability of 0.86.
+_NEAR_M, _BRISK_M_S = 25.0, 1.0  # What is further or slower can wait for better odds,
+_PROVING_M = 6.0  # until it has travelled this far.
+# Every phantom soon stops or vanishes, and few real movers do. So a track is listed while it stands or is hidden, and
+# may overrule the model on the still points in its box, only if its existence has once reached this.
+_SURE = 0.95
 _BELIEVED = 0.2  # Below this, a track's points stand still, and it is not listed any more.
 
 _HIDDEN_S = 3.5  # A track that has an id outlasts a walk behind a kiosk or a bus,
@@ -120,8 +122,7 @@ class Tracker:
         still_rows, still_owner = self._follow(sweep, motion, movers, owner)
 
         tracks = self.tracks
-        urgency_m_s = np.minimum(lengths(tracks["state"][:, VELOCITY]), _URGENT_M_S)
-        is_proved = tracks["existence"] * urgency_m_s >= (1 - tracks["existence"]) * _LISTED_M_S
+        is_proved = tracks["existence"] * _urgency(tracks) >= (1 - tracks["existence"]) * _LISTED_ODDS
         is_proved &= tracks["top_speed_m_s"] >= moving_speed_m_s
         proved = np.flatnonzero((tracks["id"] == 0) & is_proved)
         tracks["id"][proved] = (self._next_id + np.arange(len(proved)) - 1) % (2**32 - 1) + 1
@@ -223,7 +224,9 @@ class Tracker:
 
         rows, place_m, beside, is_inside = self._still_points(sweep, motion)
         still_points = np.bincount(beside, minlength=len(self.tracks))[seen]
-        existence.observe(tracks, existence.Sighting(sweep, movers, own, found, still_points, surprise), self.free_space)
+        existence.observe(
+            tracks, existence.Sighting(sweep, movers, own, found, still_points, surprise), self.free_space
+        )
         self.tracks[seen] = tracks
         return self._claim(rows[is_inside], place_m.compress(is_inside, 0), beside[is_inside])
 
@@ -271,7 +274,7 @@ class Tracker:
         stands = (is_missed & may_stand & is_slow)[owner]
         if stands.any():
             self._wait(rows[stands], place_m.compress(stands, 0), owner[stands])
-        is_sure = is_listed & (tracks["existence"] >= _SURE) & (tracks["sightings"] > 2)
+        is_sure = is_listed & (tracks["best_existence"] >= _SURE) & (tracks["sightings"] > 2)
         is_in_view = (unseen_s == 0) & classes.is_vehicle(tracks["class"])
         is_carried = (is_sure & ~is_slow & (is_in_view | (is_missed & (unseen_s <= _CARRIED_S))))[owner]
         return rows[stands | is_carried], owner[stands | is_carried]
@@ -334,10 +337,18 @@ def _is_still(motion: Motion, rows: Array) -> Array:
     return np.asarray(lengths(motion.velocity[rows]) < 2 * _STILL_NOISE_M_S)
 
 
+def _urgency(tracks: Tracks) -> Float64:
+    """Return from 0 to 1 how much it costs the user to wait for a surer verdict on each track."""
+    nearness = np.minimum(_NEAR_M / lengths(tracks["centre_m"]).clip(1), 1)
+    briskness = np.minimum(lengths(tracks["state"][:, VELOCITY]) / _BRISK_M_S, 1)
+    return np.asarray(np.maximum((nearness * briskness) ** 2, np.minimum(tracks["travel_m"] / _PROVING_M, 1)))
+
+
 def _is_listed(tracks: Tracks) -> Bool:
     """A hidden track is listed for no longer than it was seen. It keeps its id for longer."""
     is_fresh = tracks["unseen_s"] <= tracks["seen_s"] + _CANDIDATE_S / 2
-    return np.asarray((tracks["id"] > 0) & (tracks["existence"] >= _BELIEVED) & is_fresh)
+    is_supported = (tracks["waited_s"] == 0) | (tracks["best_existence"] >= _SURE)
+    return np.asarray((tracks["id"] > 0) & (tracks["existence"] >= _BELIEVED) & is_fresh & is_supported)
 
 
 def _survives(tracks: Tracks) -> Bool:

@@ -6,7 +6,7 @@ from uniflow_core.common.arrays import Array
 from uniflow_core.common.types import PointClass
 
 POSITION, VELOCITY, ACCELERATION = range(3)
-CUES = 15
+CUES = 16
 SIZES_KEPT = 3
 """A size must be seen so many times to last, so that a neighbour's points do not swell a box for good."""
 
@@ -29,6 +29,7 @@ TRACK = np.dtype(
         ("top_speed_m_s", np.float64),
         ("moves", np.float64),  # The probability that its points move,
         ("existence", np.float64),  # and that it is also the only track on their object.
+        ("best_existence", np.float64),  # The highest that it has been.
         ("cues", np.float64, CUES),  # The means of what its sightings said about that.
         ("sightings", np.int64),
         ("points", np.float64),  # How many it typically has, after downsampling.

@@ -11,6 +11,7 @@ from uniflow_train.simulation.world import Solid
 from uniflow_train.stores.categories import Category
 
 _LOWEST_M = 1.0
+_SPAN_M = 14.0  # Of straight cable, which is short enough to follow a bend.
 _FLYER = Category.ANIMAL  # The stores' classes have none for a drone, and this one is in no scored group.
 
 
@@ -34,6 +35,21 @@ def add_flyers(stage: Stage, conditions: Conditions) -> None:
         across = stage.lane_m + range_m * math.sin(bearing) - speed * time_s * math.sin(heading)
         shape = maker(rng)._replace(altitude_m=altitude_m, climb_m_s=climb_m_s)
         layout.add(shape, along, across, heading, steady(speed), rng.choice((0.0, u(-0.05, 0.05))))
+
+
+def add_wires(stage: Stage) -> None:
+    """String cables along the road. Where a beam crosses one, a speck seems to fly along with the sensor."""
+    layout = stage.layout
+    u = layout.rng.uniform
+    for side in (-1, 1):
+        across = side * u(0, layout.edge_m + 5)
+        cables = []
+        for _ in range(layout.rng.randint(1, 4)):
+            thick_m, up_m = u(0.02, 0.08), u(0, 2.5)
+            cables.append(block(0, u(-1, 1), _SPAN_M, thick_m, up_m, up_m + thick_m))
+        span = Shape(cables, _SPAN_M, 2.0, altitude_m=u(4, 7))
+        for number in range(-3, round(layout.drive_m / _SPAN_M) + 4):
+            layout.add(span, number * (_SPAN_M + 0.5), across)
 
 
 def _drone(rng: Random) -> Shape:

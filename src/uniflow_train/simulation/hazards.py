@@ -33,6 +33,7 @@ class Hazard(str, Enum):
     CROWDS = "crowds"
     WIND = "wind"
     FLYERS = "flyers"
+    WIRES = "wires"
 
 
 # By place: town, motorway, country, square, hall.

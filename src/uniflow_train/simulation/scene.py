@@ -60,7 +60,7 @@ def make_world(rng: Random, place: Place, conditions: Conditions, streams: Strea
     layout.add_roamers()
     layout.add_scenery()
     _add(stage, streams, {Hazard.FAR_MOVERS: faint_movers.add_far_movers})
-    _add(stage, streams, {Hazard.FLYERS: partial(air.add_flyers, conditions=conditions)})
+    _add(stage, streams, {Hazard.FLYERS: partial(air.add_flyers, conditions=conditions), Hazard.WIRES: air.add_wires})
     return layout.world()
 
 
