@@ -74,7 +74,7 @@ class FreeSpace:
         return Rays(entered, left, refuted, on_surface)
 
     def sensor_velocity(self, sweep: PreparedSweep) -> Float64:
-        """Return the sensor's own (2,) velocity. Where a beam grazes a wire or a rail, the spot slides along with it."""
+        """Return the sensor's own (2,) velocity. Where a beam grazes a wire, the spot slides along as fast."""
         if not self._views:
             return np.zeros(2)
         view = self._views[-1]

@@ -139,7 +139,7 @@ def taken_along(sweep: PreparedSweep, movers: Movers, found: Detections, free_sp
 def part_people(movers: Movers, found: Detections) -> Movers:
     """Give each person a detection of their own, where one holds several with room between them."""
     could_be_several = (lengths(found.velocity) < RUNS_M_S) & (found.points >= 2 * _PERSON_POINTS)
-    could_be_several &= (_PERSON_M / 3 < found.radius_m) & (found.radius_m < 2 * _PERSON_M)
+    could_be_several &= (found.radius_m > _PERSON_M / 3) & (found.radius_m < 2 * _PERSON_M)
     detection, count = movers.detection.copy(), len(found.points)
     for k in np.flatnonzero(could_be_several):
         rows = np.flatnonzero(movers.detection == k)

@@ -21,6 +21,7 @@ MAX_TRACKS = 512
 _LISTED_ODDS = 6.0  # A track gets an id when it is so much likelier to exist than not. That is a probability of 0.86.
 _NEAR_M, _BRISK_M_S = 25.0, 1.0  # What is further or slower can wait for better odds,
 _PROVING_M = 6.0  # until it has travelled this far.
+_FAR_M = 20.0  # Going on lowers the bar further, to a probability of 0.64 after this way.
 # Every phantom soon stops or vanishes, and few real movers do. So a track is listed while it stands or is hidden, and
 # may overrule the model on the still points in its box, only if its existence has once reached this.
 _SURE = 0.95
@@ -338,10 +339,10 @@ def _is_still(motion: Motion, rows: Array) -> Array:
 
 
 def _urgency(tracks: Tracks) -> Float64:
-    """Return from 0 to 1 how much it costs the user to wait for a surer verdict on each track."""
+    """Return how much it costs the user to wait for a surer verdict on each track: 1 for a near, brisk newcomer."""
     nearness = np.minimum(_NEAR_M / lengths(tracks["centre_m"]).clip(1), 1)
     briskness = np.minimum(lengths(tracks["state"][:, VELOCITY]) / _BRISK_M_S, 1)
-    return np.asarray(np.maximum((nearness * briskness) ** 2, np.minimum(tracks["travel_m"] / _PROVING_M, 1)))
+    return np.asarray(np.maximum((nearness * briskness) ** 2, np.minimum(tracks["travel_m"], _FAR_M) / _PROVING_M))
 
 
 def _is_listed(tracks: Tracks) -> Bool:
