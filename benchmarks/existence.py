@@ -104,29 +104,30 @@ def fit(inputs: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
     counted = torch.column_stack([torch.ones(len(truth)), truth[:, 0]])  # Only movers have a main track.
     counted /= torch.tensor(np.exp(inputs[:, :1] / 2))  # The first sightings decide whether a track is listed.
     signs = torch.tensor([*existence.INPUTS.values()])
-    read, judge = torch.nn.Linear(len(signs), HIDDEN), torch.nn.Linear(HIDDEN, 2)
-    optimizer = torch.optim.Adam([*read.parameters(), *judge.parameters()], 0.03, weight_decay=DECAY)
+    linear, read, judge = (
+        torch.nn.Linear(len(signs), 2),
+        torch.nn.Linear(len(signs), HIDDEN),
+        torch.nn.Linear(HIDDEN, 2),
+    )
+    groups = [{"params": linear.parameters()}, {"params": [*read.parameters(), judge.weight], "weight_decay": DECAY}]
+    optimizer = torch.optim.Adam(groups, 0.03)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
     for _ in range(STEPS):
         rows = torch.randint(len(truth), (BATCH,))
-        logits = judge(read(scaled[rows]).tanh())
+        logits = linear(scaled[rows]) + read(scaled[rows]).tanh() @ judge.weight.T
         optimizer.zero_grad()
         torch.nn.functional.binary_cross_entropy_with_logits(logits, truth[rows], counted[rows]).backward()
         optimizer.step()
         schedule.step()
         with torch.no_grad():
-            read.weight[read.weight * signs < 0] = 0
+            for layer in (linear, read):
+                layer.weight[layer.weight * signs < 0] = 0
             judge.weight.clamp_(min=0)
-    first, first_bias, last, last_bias = (
-        each.detach().double().numpy() for each in (*read.parameters(), *judge.parameters())
-    )
-    first = first / spread
-    return {
-        "read": first.T.copy(),
-        "read_bias": first_bias - first @ mean,
-        "judge": last.T.copy(),
-        "judge_bias": last_bias,
-    }
+    weights = {"judge": judge.weight.detach().double().numpy().T.copy()}
+    for name, layer in (("linear", linear), ("read", read)):
+        matrix = (layer.weight.detach().numpy() / spread).T.copy()
+        weights |= {name: matrix, f"{name}_bias": layer.bias.detach().numpy() - mean @ matrix}
+    return weights
 
 
 def report(inputs: np.ndarray, labels: np.ndarray, weights: dict[str, np.ndarray]) -> None:

@@ -71,6 +71,10 @@ def observe(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> None:
     share = 1 / np.minimum(tracks["sightings"], _MEMORY)
     tracks["cues"] += share[:, None] * (_cues(tracks, seen, free_space) - tracks["cues"])
     moves, is_alone = probabilities(inputs(tracks), WEIGHTS).T
+    if seen.sweep.is_planar:  # That model's confidence is the chance to move already, and each sighting adds to it.
+        moves = 1 / (
+            1 + np.exp(-tracks["cues"][:, 0] * np.sqrt(np.minimum(tracks["sightings"], _MEMORY)) - travel_m(tracks))
+        )
     tracks["moves"] = moves
     tracks["existence"] = moves * is_alone
     tracks["best_existence"] = np.maximum(tracks["best_existence"], tracks["existence"])
@@ -79,7 +83,8 @@ def observe(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> None:
 def probabilities(inputs: Float64, weights: Arrays) -> Float64:
     """Return (K, 2): that each track's points move, and that if they do, no other track has more of their object."""
     hidden = np.tanh(inputs @ weights["read"] + weights["read_bias"])
-    return np.asarray(1 / (1 + np.exp(-hidden @ weights["judge"] - weights["judge_bias"])))
+    logits = inputs @ weights["linear"] + weights["linear_bias"] + hidden @ weights["judge"]
+    return np.asarray(1 / (1 + np.exp(-logits)))
 
 
 def inputs(tracks: Tracks) -> Float64:
@@ -105,11 +110,11 @@ def _cues(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> Float64:
         np.log(confidence / (1 - confidence)),
         np.log(speed_m_s),
         np.minimum(seen.surprise, 1),
-        boxes.beside_larger(boxes.whole_outlines(tracks, 0.0), found.centroid_m, found.points),
+        boxes.beside_larger(boxes.whole_outlines(tracks, 0.0), found.centroid_m.copy(), found.points),
     ]
     if seen.sweep.images:
         rays = free_space.test(seen.sweep, seen.sweep.xyz.take(seen.movers.rows, 0), found.velocity[seen.owner])
-        share = Rays(*(np.bincount(seen.owner, each, len(tracks)) / found.points for each in rays))
+        share = Rays._make(np.bincount(seen.owner, each, len(tracks)) / found.points for each in rays)
         columns += [
             np.ones(len(tracks)),
             np.log(found.points),

@@ -25,7 +25,7 @@ _FAR_M = 20.0  # Going on lowers the bar further, to a probability of 0.64 after
 # Every phantom soon stops or vanishes, and few real movers do. So a track is listed while it stands or is hidden, and
 # may overrule the model on the still points in its box, only if its existence has once reached this.
 _SURE = 0.95
-_BELIEVED = 0.2  # Below this, a track's points stand still, and it is not listed any more.
+_DOUBT_SIGHTINGS = 3  # Before so many, a track's points keep their velocity even if they more likely stand still.
 
 _HIDDEN_S = 3.5  # A track that has an id outlasts a walk behind a kiosk or a bus,
 _CANDIDATE_S = 0.25  # and any other a sweep or two in which the model misses it.
@@ -297,7 +297,7 @@ class Tracker:
         tracks = self.tracks
         velocity = motion.velocity.copy()
         is_slow = lengths(kalman.velocity(tracks, self._interval_s)) < 2 * kalman.sigma_m_s(tracks)
-        is_doubted = (tracks["moves"] < _BELIEVED)[owner]
+        is_doubted = (tracks["moves"] < 0.5 * np.minimum(tracks["sightings"] / _DOUBT_SIGHTINGS, 1))[owner]
         is_still = is_doubted | (is_slow & (tracks["waited_s"] > 0))[owner]
         velocity[rows] = np.where(is_still[:, None], 0, self._velocities(tracks, sweep.xyz.take(rows, 0)[:, :2], owner))
         confidence = motion.confidence
@@ -349,7 +349,7 @@ def _is_listed(tracks: Tracks) -> Bool:
     """A hidden track is listed for no longer than it was seen. It keeps its id for longer."""
     is_fresh = tracks["unseen_s"] <= tracks["seen_s"] + _CANDIDATE_S / 2
     is_supported = (tracks["waited_s"] == 0) | (tracks["best_existence"] >= _SURE)
-    return np.asarray((tracks["id"] > 0) & (tracks["existence"] >= _BELIEVED) & is_fresh & is_supported)
+    return np.asarray((tracks["id"] > 0) & (tracks["existence"] >= 0.5) & is_fresh & is_supported)
 
 
 def _survives(tracks: Tracks) -> Bool:

@@ -115,7 +115,7 @@ def test_a_track_survives_a_second_unseen_while_the_robot_turns_and_then_ends():
             np.testing.assert_allclose(
                 run.forecast.centre_m[0], (invert(ego) @ (1e6 + 10 + 1.2 * i, 5, 0, 1))[:2], atol=0.3
             )
-    sigmas = [run.step(ego=ego)[0].objects["velocity_sigma"] for _ in range(17)]
+    sigmas = [run.step(ego=ego)[0].objects["velocity_sigma"] for _ in range(22)]
     assert sigmas[10][0] > 3 * car["velocity_sigma"]
     assert not len(sigmas[-1])
 
@@ -197,12 +197,12 @@ def test_a_model_without_objects_gets_ids_and_keeps_its_velocities():
 
 def test_tracks_are_bounded_and_ids_are_never_given_twice():
     run, given = Run(), []
-    for i in range(25):
+    for i in range(36):
         places = run.rng.uniform(-90, 90, (200, 2))
         tracked, _ = run.step(*(Thing(place, (5 + i, 0), WALKER, k, 0.99, points=2) for k, place in enumerate(places)))
         assert len(tracked.objects) <= MAX_TRACKS
         given += tracked.objects["id"][tracked.objects["age_s"] == 0].tolist()
-        if i == 12:
+        if i % 12 == 11:
             run.tracker.reset()
     assert len(given) == len(set(given)) > 2 * MAX_TRACKS
 
@@ -233,4 +233,3 @@ def test_points_and_objects_agree_while_a_track_loses_its_evidence():
         assert set(tracked.ids) - {0} == set(tracked.objects["id"])
         assert i or len(tracked.objects)
     assert not len(tracked.objects)
-    assert not tracked.motion.velocity.any()
