@@ -39,7 +39,7 @@ STAGES = {
     "the ground's fit": [(frontend, "fit_ground_at")],
     "downsampling and range images": [(frontend, "prepare_sweep")],
     "ICP, or refining the odometry": [(IcpSource, "correct"), (OdometrySource, "correct")],
-    "focus": [(focus, name) for name in ("_survey", "_sector", "_trails", "_crop")],
+    "focus": [(focus, name) for name in ("_survey", "_by_tile", "_sector", "_crop", "_uncrop")],
     "history and cells": [(model, "flatten_window"), (model, "make_pillars")],
     "U-Net": [(proposal.Proposer, "__call__")],
     "objects and registration": [(model, "find_objects"), (measurement.Measurer, "__call__")],

@@ -19,6 +19,7 @@ _QUORUM = 0.5  # Probes. A place that has this many for a pose, and none against
 _TALL_M = 5.0  # Nothing that drives is taller, so further height proves no more.
 _COLUMN_STEP = 0.007  # Radians. A lone column of points lies where the rays do, so its bearing is no surer than this.
 _NO_VOTE = -1
+_VIEW_POINTS = 10_000  # A sample that shows the view's radius.
 _CLEAR_PLACES = 3.0  # A vehicle ahead and one behind must not outvote the user's odometry.
 _CLEAR_RATIO = 3.0  # Of the two supports. Foliage and scan patterns lend even a wrong pose up to a fifth as much.
 _WALK_M = 0.1  # A walker's way in one sweep. Poses that differ by much less are hardly a mover's and the world's.
@@ -76,11 +77,11 @@ class Ballot:
 @serial
 def _view_radius_m(xyz: Float32) -> float:
     """Return the range within which 19 in 20 of a cloud's points lie, its ground too, in whole metres up to 100."""
-    counts = np.zeros((4, 102), np.int32)  # Neighbours share a range, and each count would wait for the last.
-    for i in range(len(xyz)):
+    counts = np.zeros(102, np.int32)
+    for i in range(0, len(xyz), 1 + 2 * (len(xyz) // (2 * _VIEW_POINTS))):  # An odd stride meets every beam.
         range_m = np.sqrt(xyz[i, 0] ** 2 + xyz[i, 1] ** 2)
-        counts[i & 3, unsigned(int(range_m) + 1 if range_m < 100 else 101 * (range_m >= 100))] += 1
-    within = np.cumsum((counts[0] + counts[1] + counts[2] + counts[3])[1:])  # The first counts what is missing.
+        counts[unsigned(int(range_m) + 1 if range_m < 100 else 101 * (range_m >= 100))] += 1
+    within = np.cumsum(counts[1:])  # The first counts what is missing.
     return float(np.argmax(within >= 0.95 * within[-1]) + 1)
 
 

@@ -9,6 +9,7 @@ from kiss_icp.mapping import VoxelHashMap
 from kiss_icp.registration import Registration
 
 from uniflow_core.common.arrays import Float32, Float64
+from uniflow_core.common.jit import serial
 from uniflow_core.ego_motion.known_movers import NO_MOVERS, KnownMovers
 from uniflow_core.ego_motion.scan_matching import (
     LEVER_M,
@@ -22,6 +23,7 @@ from uniflow_core.ego_motion.scan_matching import (
     probes_of,
 )
 from uniflow_core.ego_motion.source import EgoMotion, Prediction, is_reference
+from uniflow_core.ops.elimination import eliminate
 from uniflow_core.ops.pillars import Pillars
 from uniflow_core.ops.se3 import invert, pose_of, transform, twist_of
 from uniflow_core.ops.voxel_hash import first_in_voxels
@@ -177,10 +179,23 @@ def _on_ground(sweep: PreparedSweep, ground: Float32, previous: PreparedSweep) -
     if len(ground) < _MIN_GROUND_POINTS:
         return sweep
     moved = transform(invert(previous.odom_from_level) @ sweep.odom_from_level, ground)
-    above_m = (previous.ground.height_above(moved) - sweep.ground.height_above(ground)).astype(np.float64)
-    slopes = np.column_stack([np.ones(len(ground)), ground[:, 1], -ground[:, 0]])
-    step = np.zeros(3)
+    above_m = previous.ground.height_above(moved) - sweep.ground.height_above(ground)
+    twist = np.array([0, 0, *_rise_roll_pitch(ground, above_m), 0])
+    return replace(sweep, odom_from_level=sweep.odom_from_level @ pose_of(twist))
+
+
+@serial
+def _rise_roll_pitch(xyz: Float32, above_m: Float32) -> tuple[float, float, float]:
+    """Return what best undoes some points' heights, ever less tolerant of those that disagree."""
+    step = (0.0, 0.0, 0.0)
     for tolerance_m in (0.5, 0.1, 0.03, 0.02):
-        weighted = slopes.T / (1 + ((above_m + slopes @ step) / tolerance_m) ** 2) ** 2
-        step = -np.linalg.solve(weighted @ slopes + np.diag([0.1, 30, 30]), weighted @ above_m)
-    return replace(sweep, odom_from_level=sweep.odom_from_level @ pose_of(np.array([0, 0, *step, 0])))
+        equations = np.zeros((3, 4))
+        equations[0, 0], equations[1, 1], equations[2, 2] = 0.1, 30, 30
+        for i in range(len(xyz)):
+            row = (1.0, np.float64(xyz[i, 1]), -np.float64(xyz[i, 0]), -np.float64(above_m[i]))
+            weight = 1 / (1 + ((step[0] + step[1] * row[1] + step[2] * row[2] - row[3]) / tolerance_m) ** 2) ** 2
+            for a in range(3):
+                for b in range(4):
+                    equations[a, b] += weight * row[a] * row[b]
+        step = eliminate(equations)
+    return step

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import maximum_filter
+from numpy.lib.stride_tricks import sliding_window_view
 
 from uniflow_core.common.arrays import Array, Bool, Float32, Float64, Int32
 from uniflow_core.common.jit import inline, plain, prange, serial, single, threaded, unsigned
@@ -18,6 +18,7 @@ from uniflow_core.common.side_by_side import side_by_side
 from uniflow_core.ego_motion.evidence import Ballot, Evidence
 from uniflow_core.ego_motion.known_movers import NO_MOVERS, KnownMovers
 from uniflow_core.ego_motion.scan_pattern import read_pattern
+from uniflow_core.ops.elimination import eliminate
 from uniflow_core.ops.neighbours import (
     MASS,
     MEAN_X,
@@ -46,7 +47,7 @@ NOISE_SHARE = 0.08
 _REACH_M = 80.0  # Further off, a scan is too sparse to show a surface.
 _SPACING_M = 0.7  # Between probes: about the width of their neighbourhoods.
 _MATCHES = 1200  # In one step, over all the earlier sweeps. A rough step, and a search, take a third.
-_PULL = np.diag([300.0, 300.0, 30_000.0])  # Towards the given pose, in x, y and yaw: about one probe's worth.
+_PULL = np.array([300.0, 300.0, 30_000.0])  # Towards the given pose, in x, y and yaw: about one probe's worth.
 _TOLERANCES_M = (0.2, 0.1, 0.05, 0.03, 0.03, 0.03, 0.03)  # For each step of a fit, down to a LiDAR's noise.
 _SETTLED_M = 0.003  # A smaller step ends a fit.
 _MOVER_WEIGHT = 0.02  # Not 0: should a wrong pose set the whole world moving, that must still be able to correct it.
@@ -142,13 +143,11 @@ class ScanMatcher:
         """Improve a slide that is within 0.3 m, or if `is_near` 0.15, ever less tolerant of what moves by itself."""
         slide = start
         moved = np.zeros(3)
-        pull = _PULL if is_near else _PULL / 10
         for tolerance_m in _TOLERANCES_M[is_near:]:
             is_rough = not is_near and tolerance_m > _TOLERANCES_M[-1]
             equations, fit = self._match(slide, tolerance_m, _MATCHES // 3 if is_rough else _MATCHES)
-            x, y, yaw = step = np.linalg.solve(equations[:, :3] + pull, equations[:, 3] - pull @ moved)
+            x, y, yaw = _step(equations, _PULL if is_near else _PULL / 10, moved)
             slide = slide @ slide_of(x, y, yaw)
-            moved = moved + step
             if not is_rough and math.hypot(x, y, 2 * LEVER_M * yaw) < _SETTLED_M:
                 break
         if tolerance_m > _TOLERANCES_M[-1]:  # Fits are compared, so all must be judged equally strictly.
@@ -197,7 +196,7 @@ class ScanMatcher:
             return float(agreement(voters, index, 0, even, 0.0, 0.0, _SEARCH_STEP_M, 0)[0, 0])
 
         votes, turn = side_by_side(vote, lambda: max((slide_of(0.0, 0.0, yaw) for yaw in _SEARCH_TURNS), key=overlap))
-        peaks = np.argwhere(votes == maximum_filter(votes, 3))
+        peaks = np.argwhere(votes == sliding_window_view(np.pad(votes, 1), (3, 3)).max((2, 3)))
         peaks = peaks[np.argsort(-votes[tuple(peaks.T)], kind="stable")[:count]]
         return [*(slide_of(x, y, 0.0) for x, y in (peaks - half) * _SEARCH_STEP_M @ from_newest[:2, :2]), turn]
 
@@ -222,8 +221,7 @@ class ScanMatcher:
             own, found = self._own[part], self._found[key]
             _add_matches(probes, self._weights[part], own, found, pose, tolerance_m, equations, holds[part])
         scale = len(self._probes) / max(count * len(self._earlier), 1)
-        xx, xy, yy = scale * holds.sum(0, dtype=np.float64)
-        return scale * equations, Fit(slide, np.array([[xx, xy], [xy, yy]]), holds)
+        return scale * equations, Fit(slide, _support(holds, scale), holds)
 
 
 def slide_of(x_m: float, y_m: float, yaw: float) -> Float64:
@@ -269,6 +267,26 @@ def _draw(xyz: Float32) -> tuple[Int32, Array]:
     for at in range(voxels):
         lots[at] = scramble(keys[at])
     return rows[:voxels], lots[:voxels]
+
+
+@serial
+def _step(equations: Float64, pull: Float64, moved: Float64) -> tuple[float, float, float]:
+    """Solve normal equations, pulled back by what has been `moved` so far, and add the result to that."""
+    for a in range(3):
+        equations[a, a] += pull[a]
+        equations[a, 3] -= pull[a] * moved[a]
+    step = eliminate(equations)
+    for a in range(3):
+        moved[a] += step[a]
+    return step
+
+
+@serial
+def _support(holds: Float32, scale: float) -> Float64:
+    xx = xy = yy = 0.0
+    for p in range(len(holds)):
+        xx, xy, yy = xx + holds[p, 0], xy + holds[p, 1], yy + holds[p, 2]
+    return np.array(((scale * xx, scale * xy), (scale * xy, scale * yy)))
 
 
 @threaded

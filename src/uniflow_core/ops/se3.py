@@ -1,26 +1,40 @@
-"""Rigid poses as float64 4 x 4 matrices, named `target_from_source`."""
+"""Rigid poses as float64 4 x 4 matrices, named `target_from_source`.
+
+A sweep needs dozens of these operations, and on so few numbers Python's own are several times faster than NumPy's.
+"""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.transform import Rotation
 
 from uniflow_core.common.arrays import Array, Float32, Float64
 from uniflow_core.common.jit import serial, unsigned
 
+_SMALL_ANGLE = 1e-4  # Radians. Below this the formulas' factors are constant, and would divide by zero.
+
 
 def make_pose(translation_m: ArrayLike, quaternion_xyzw: ArrayLike) -> Float64:
     """Build a pose from a translation and a quaternion in ROS order."""
+    quaternion = np.asarray(quaternion_xyzw, float).tolist()
+    length = math.hypot(*quaternion)
+    if not length > 0:
+        raise ValueError("the quaternion has no length")
+    x, y, z, w = (each / length for each in quaternion)
     pose = np.eye(4)
-    pose[:3, :3] = Rotation.from_quat(quaternion_xyzw).as_matrix()
+    pose[:3, :3] = (
+        (x * x - y * y - z * z + w * w, 2 * (x * y - z * w), 2 * (x * z + y * w)),
+        (2 * (x * y + z * w), y * y - x * x - z * z + w * w, 2 * (y * z - x * w)),
+        (2 * (x * z - y * w), 2 * (y * z + x * w), z * z - x * x - y * y + w * w),
+    )
     pose[:3, 3] = translation_m
     return pose
 
 
 def quaternion_of(pose: Float64) -> Float64:
     """Return the pose's rotation as x, y, z, w."""
-    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = pose[:3, :3].tolist()  # SciPy's takes as long as tracking does.
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = pose[:3, :3].tolist()
     multiples = (
         (1 + xx - yy - zz, xy + yx, xz + zx, zy - yz),
         (xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx),
@@ -33,9 +47,7 @@ def quaternion_of(pose: Float64) -> Float64:
 
 def invert(pose: Float64) -> Float64:
     """Return the inverse of a rigid pose."""
-    (a, b, c, x), (d, e, f, y), (g, h, i, z), _ = (
-        pose.tolist()
-    )  # Half the time of NumPy's calls, dozens of times a sweep.
+    (a, b, c, x), (d, e, f, y), (g, h, i, z), _ = pose.tolist()
     rows = (a, d, g, -(a * x + d * y + g * z)), (b, e, h, -(b * x + e * y + h * z)), (c, f, i, -(c * x + f * y + i * z))
     return np.array((*rows, (0.0, 0.0, 0.0, 1.0)))
 
@@ -52,25 +64,31 @@ def twist_of(pose: Float64) -> Float64:
     """Return the steady (6,) velocity and turn rate, in the moving frame, that give a pose after one unit of time."""
     x, y, z, w = quaternion_of(pose).tolist()
     sine = max(math.hypot(x, y, z), 1e-12)
-    turn = np.array([x, y, z]) * math.copysign(2 * math.atan2(sine, abs(w)) / sine, w)
-    return np.concatenate([np.linalg.solve(_screw(turn)[1], pose[:3, 3]), turn])
+    angle = 2 * math.atan2(sine, abs(w))
+    turn = [each * math.copysign(angle / sine, w) for each in (x, y, z)]
+    angle = max(angle, _SMALL_ANGLE)
+    bend = (1 - angle / 2 / math.tan(angle / 2)) / angle**2
+    return np.array([*_turned(pose[:3, 3].tolist(), turn, -0.5, bend), *turn])
 
 
 def pose_of(twist: Float64) -> Float64:
     """Undo `twist_of`."""
-    pose = np.eye(4)
-    pose[:3, :3], curve = _screw(twist[3:])
-    pose[:3, 3] = curve @ twist[:3]
-    return pose
-
-
-def _screw(turn: Float64) -> tuple[Float64, Float64]:
-    """Return a rotation vector's matrix, and that matrix's mean over the turn."""
-    x, y, z = turn.tolist()
-    cross, angle = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]]), max(math.hypot(x, y, z), 1e-4)
+    velocity, turn = twist[:3].tolist(), twist[3:].tolist()
+    angle = max(math.hypot(*turn), _SMALL_ANGLE)
     a, b = math.sin(angle) / angle, (1 - math.cos(angle)) / angle**2
-    square = cross @ cross
-    return np.eye(3) + a * cross + b * square, np.eye(3) + b * cross + (1 - a) / angle**2 * square
+    axes = (_turned(axis, turn, a, b) for axis in ((1, 0, 0), (0, 1, 0), (0, 0, 1)))
+    return np.array([*zip(*axes, _turned(velocity, turn, b, (1 - a) / angle**2), strict=True), (0.0, 0.0, 0.0, 1.0)])
+
+
+def _turned(vector: Sequence[float], turn: Sequence[float], once: float, twice: float) -> tuple[float, float, float]:
+    """Add to a vector multiples of its cross product with a turn, taken once and twice, as Rodrigues' formula does."""
+    (x, y, z), (u, v, w) = vector, turn
+    a, b, c = v * z - w * y, w * x - u * z, u * y - v * x
+    return (
+        x + once * a + twice * (v * c - w * b),
+        y + once * b + twice * (w * a - u * c),
+        z + once * c + twice * (u * b - v * a),
+    )
 
 
 def adjoint(target_from_source: Float64) -> Float64:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Bool, Float32
+from uniflow_core.common.arrays import Array, Bool, Float32
 
 _POINTS = 10_000  # Enough to show a room's furniture.
 _ROOM_M = 25.0  # Indoors, three quarters of the plan in view are nearer.
@@ -48,7 +48,7 @@ class Furniture(NamedTuple):
 
 def is_indoors(xyz: Float32) -> bool:
     """Say whether most of the plan that (N, 3) level points cover is as near as in a room. NaN is missing."""
-    cells = np.unique(np.round(_sample(xyz)[:, :2]) @ (1, 1j))
+    cells = _square_metres(_sample(xyz))
     return bool(np.count_nonzero(abs(cells) < _ROOM_M) > 3 * np.count_nonzero(abs(cells) >= _ROOM_M))
 
 
@@ -64,7 +64,7 @@ def find_furniture(xyz: Float32) -> Furniture:
     wall_m = np.zeros(_BEARINGS, np.float32)
     np.maximum.at(wall_m, bearing, range_m)
     is_thing = (range_m < 0.85 * wall_m[bearing] - _CELL_M) & (bottom_m + _PLANE_M < z_m) & (z_m < top_m - _PLANE_M)
-    cells, cell = np.unique(xyz[is_thing, :2] // _CELL_M @ (1, 4096), return_inverse=True)
+    cells, cell = np.unique(_as_complex(xyz[is_thing, :2] // _CELL_M), return_inverse=True)
     low_m = np.full(len(cells), np.inf, np.float32)
     high_m = np.full(len(cells), -np.inf, np.float32)
     np.minimum.at(low_m, cell, z_m[is_thing])
@@ -74,7 +74,7 @@ def find_furniture(xyz: Float32) -> Furniture:
     area_m2 = _CELL_M * (high_m - low_m)
 
     def side(is_own: Bool, plane_m: float, reach_m: Float32) -> Side:
-        is_wide = _covered(xyz[abs(z_m - plane_m) < _PLANE_M]) > _WIDE * _covered(xyz)
+        is_wide = len(_square_metres(xyz[abs(z_m - plane_m) < _PLANE_M])) > _WIDE * len(_square_metres(xyz))
         return Side(float(area_m2[is_own].sum()), float(area_m2[is_own & (reach_m > _BEAM_M)].sum()), is_wide)
 
     return Furniture(
@@ -82,9 +82,14 @@ def find_furniture(xyz: Float32) -> Furniture:
     )
 
 
-def _covered(xyz: Float32) -> int:
-    """Return over how many square metres some points are spread."""
-    return len(np.unique(np.round(xyz[:, :2]) @ (1, 1j)))
+def _square_metres(xyz: Float32) -> Array:
+    """Return the places in the plan over which some points are spread."""
+    return np.unique(_as_complex(np.round(xyz[:, :2])))
+
+
+def _as_complex(xy: Float32) -> Array:
+    """A product with (1, 1j) would wake BLAS's threads, which then spin against Numba's for several sweeps."""
+    return np.asarray(xy[:, 0] + 1j * xy[:, 1])
 
 
 def _sample(xyz: Float32) -> Float32:

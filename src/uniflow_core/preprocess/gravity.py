@@ -114,7 +114,7 @@ def _planes(points: Float32) -> Iterator[tuple[Float64, float]]:
     kept = (heights_m > -_BEHIND_M) & (abs(normals[:, 2]) > 0.7)  # A merged cloud's origin may be on the road.
     normals = normals[kept]
     heights_m = heights_m[kept].astype(np.float32)
-    above_m = points @ normals.T + heights_m
+    above_m = np.einsum("ik,kj", points, normals.T.copy()) + heights_m  # `@` would leave BLAS's threads spinning.
     support = (abs(above_m) < _ON_PLANE_M).sum(0)
     behind = (above_m < -_BEHIND_M).sum(0)
     walls = (abs(above_m - _BEHIND_M) < _ON_PLANE_M).sum(0)  # Any slice through a room holds as many.

@@ -13,6 +13,7 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Bool, Float32, Float64
 from uniflow_core.common.jit import inline, serial, single, unsigned
+from uniflow_core.ops.elimination import eliminate
 from uniflow_core.ops.se3 import transform
 from uniflow_core.preprocess.ground_cells import (
     CELLS,
@@ -70,7 +71,7 @@ _OPEN_LAYER_SHARE = 0.5  # An open floor is bare and holds this much of its cell
 _ASSUMED_OPEN_FLOORS = 28  # Added to those seen, as a cluttered room has too few cells to tell.
 
 # The previous sweep's ground, as a lattice of seeds.
-_PRIOR_SPACING_M, _PRIOR_REACH_M = 4, 48  # Some 600 seeds, which cost little beside a street's floors.
+_PRIOR_PLACES_M = np.mgrid[-48:49:4, -48:49:4].reshape(2, -1).astype(np.float32)  # Few beside a street's floors.
 _PRIOR_WEIGHT = 0.1  # So light that the ground in view outweighs it.
 
 
@@ -86,9 +87,7 @@ class GroundSurface:
 
     def flatten(self, pose: Float64, xyz: Float32) -> Float32:
         """Move (N, 3) finite points by a pose, and put their height above the ground in place of z."""
-        flat = transform(pose, xyz)
-        flat[:, 2] = _height_above(self.nodes_m, flat)
-        return flat
+        return _flatten(self.nodes_m, pose, xyz)
 
     def origin_height_m(self) -> float:
         """Return how far the frame's origin lies above the ground."""
@@ -180,28 +179,15 @@ def fit_ground(xyz: Float32, prior: GroundPrior | None = None) -> GroundSurface:
     return GroundSurface(nodes_m)
 
 
-def ground_mask(xyz: Float32, margin_m: float = GROUND_MARGIN_M) -> Bool:
+def ground_mask(xyz: Float32) -> Bool:
     """Return which of the (N, 3) levelled points are ground."""
-    return fit_ground(xyz).height_above(xyz) < margin_m
+    return fit_ground(xyz).height_above(xyz) < GROUND_MARGIN_M
 
 
 def _fit_plane(floors: Floors, is_solid: Bool) -> _Plane:
     """Fit a plane to the floors near the sensor, starting from their median height, which depth cannot drag."""
-    nearness = 1 / (1 + (floors.x_m**2 + floors.y_m**2) / _NEAR_M**2) ** 2
-    belief = floors.support * np.where(is_solid, 1.0, _LOOSE_WEIGHT) * (floors.z_m < _OVERHEAD_M)
-    weight = nearness * np.maximum(belief, 1e-9)
-    weight /= weight.max()
-    order = np.argsort(floors.z_m)
-    below = np.cumsum((weight * nearness)[order])
-    plane = np.array([0.0, 0.0, floors.z_m[order[np.searchsorted(below, below[-1] / 2)]]])
-    pull = np.array([_LEVEL_PULL_M2, _LEVEL_PULL_M2, 0])
-    damping = np.diag(pull + 1e-9)
-    for tolerance_m in _PLANE_TOLERANCES_M:
-        matrix, vector = _plane_equations(
-            floors.x_m, floors.y_m, floors.z_m, weight, floors.is_upright, plane, tolerance_m
-        )
-        plane += np.linalg.solve(matrix + damping, vector - pull * plane)
-    return _Plane(*plane.tolist())
+    weights = np.where(is_solid, 1.0, _LOOSE_WEIGHT) * floors.support
+    return _Plane(*_reweighted_plane(floors, weights, np.argsort(floors.z_m)))
 
 
 def _uncovered(xyz: Float32, floors: Floors, is_solid: Bool, plane: _Plane) -> Floors:
@@ -249,8 +235,7 @@ def _seed_table(floors: Floors, patches: Patches, above_m: Float32) -> Float32:
 
 def _prior_table(prior: GroundPrior, plane: _Plane, clearance_m: float) -> Float32:
     """Return a lattice of seeds on the prior, like `_seed_table`'s."""
-    along_m = np.arange(-_PRIOR_REACH_M, _PRIOR_REACH_M + 1, _PRIOR_SPACING_M, dtype=np.float32)
-    x_m, y_m = along_m.repeat(len(along_m)), np.tile(along_m, len(along_m))
+    x_m, y_m = _PRIOR_PLACES_M
     residual_m = clearance_m - prior.height_above(np.stack([x_m, y_m, plane.at(x_m, y_m)], axis=1))
     weight = np.full_like(x_m, _PRIOR_WEIGHT)
     depth_m = np.full_like(x_m, _SOLID_DEPTH_M)
@@ -276,22 +261,37 @@ def _trust(ratio: float) -> float:
 
 
 @serial
-def _plane_equations(
-    x_m: Float32, y_m: Float32, z_m: Float32, weights: Float64, is_upright: Bool, plane: Float64, tolerance_m: float
-) -> tuple[Float64, Float64]:
-    """Return the normal equations of one reweighted step of a plane, given as the fields of a `_Plane`."""
-    slope_x, slope_y, origin_m = plane
-    xx = xy = yy = x1 = y1 = total = xz = yz = z1 = 0.0
-    for k in range(len(x_m)):
-        x, y = x_m[k], y_m[k]
-        above_m = z_m[k] - (slope_x * x + slope_y * y + origin_m)
-        is_above = above_m > 0
-        trust = _trust(single(above_m) / single(tolerance_m if is_above else tolerance_m + _ON_PLANE_M))
-        weight = weights[k] * trust * (_UPRIGHT_WEIGHT if is_upright[k] & is_above else 1.0)
-        xx, xy, yy = xx + weight * x * x, xy + weight * x * y, yy + weight * y * y
-        x1, y1, total = x1 + weight * x, y1 + weight * y, total + weight
-        xz, yz, z1 = xz + weight * x * above_m, yz + weight * y * above_m, z1 + weight * above_m
-    return np.array(((xx, xy, x1), (xy, yy, y1), (x1, y1, total))), np.array((xz, yz, z1))
+def _reweighted_plane(floors: Floors, weights: Array, by_height: Array) -> tuple[float, float, float]:
+    """Return the fields of a `_Plane`. `weights` come in as how far each floor is believed."""
+    x_m, y_m, z_m, is_upright = floors.x_m, floors.y_m, floors.z_m, floors.is_upright
+    votes = np.empty(len(weights))
+    most = remaining = 0.0
+    for k in range(len(weights)):
+        nearness = single(1) / (single(1) + (x_m[k] ** 2 + y_m[k] ** 2) / single(_NEAR_M**2)) ** 2
+        weights[k] = nearness * max(weights[k] * (z_m[k] < _OVERHEAD_M), 1e-9)
+        votes[k] = nearness * weights[k]
+        most = max(most, weights[k])
+        remaining += votes[k] / 2
+    slope_x = slope_y = origin_m = 0.0
+    for k in by_height:
+        origin_m = z_m[k] if remaining > 0 else origin_m
+        remaining -= votes[k]
+    for tolerance_m in _PLANE_TOLERANCES_M:
+        xx = yy = _LEVEL_PULL_M2
+        xz, yz = -_LEVEL_PULL_M2 * slope_x, -_LEVEL_PULL_M2 * slope_y
+        xy = x1 = y1 = total = z1 = 0.0
+        for k in range(len(weights)):
+            x, y = x_m[k], y_m[k]
+            above_m = z_m[k] - (slope_x * x + slope_y * y + origin_m)
+            is_above = above_m > 0
+            trust = _trust(single(above_m) / single(tolerance_m if is_above else tolerance_m + _ON_PLANE_M))
+            weight = weights[k] / most * trust * (_UPRIGHT_WEIGHT if is_upright[k] & is_above else 1.0)
+            xx, xy, yy = xx + weight * x * x, xy + weight * x * y, yy + weight * y * y
+            x1, y1, total = x1 + weight * x, y1 + weight * y, total + weight
+            xz, yz, z1 = xz + weight * x * above_m, yz + weight * y * above_m, z1 + weight * above_m
+        step = eliminate(np.array(((xx, xy, x1, xz), (xy, yy, y1, yz), (x1, y1, total + 1e-9, z1))))
+        slope_x, slope_y, origin_m = slope_x + step[0], slope_y + step[1], origin_m + step[2]
+    return slope_x, slope_y, origin_m
 
 
 @serial
@@ -391,6 +391,14 @@ def _nearest_on_grid(terrain: Float32, is_sunken: Bool) -> Float32:
                 if apart_m2 < nearest_m2[unsigned(i), unsigned(j)]:
                     nearest_m2[unsigned(i), unsigned(j)], z_m[unsigned(i), unsigned(j)] = apart_m2, own_m
     return z_m
+
+
+@serial
+def _flatten(nodes: Float32, pose: Float64, xyz: Float32) -> Float32:
+    flat = transform(pose, xyz)
+    for i, height_m in enumerate(_height_above(nodes, flat)):
+        flat[i, 2] = height_m
+    return flat
 
 
 @serial

@@ -19,10 +19,12 @@ from uniflow_core.preprocess.ground import GroundSurface, surface_z
 # The shipped network was trained on such images.
 _COLUMNS, _ROWS = 1024, 160
 _ROWS_PER_SLOPE = 128
+_SKEW = 16  # Spare pixels after a row. Without them, all of a column's pixels would contend for one set of the cache.
 _BEAM_GAP_ROWS = 9  # Beams further apart than this, 4 degrees, say nothing of what lies between them.
 _MAX_CM = 65000  # Ranges are held in 16 bits.
 _ALL_BITS = 0xFFFF
 _NEAREST, _FURTHEST = range(2)
+_THROUGH, _HIDDEN, _MOST_THROUGH, _UNOCCUPIED = range(4)
 _NOISE_M, _CLEAR_M = 0.04, 0.3  # A ray must end beyond a place by the first to count, and by both to count fully.
 
 _ROOF_HEIGHT_M = 1.8  # Where the sensor is taken to be, if it cannot be at the cloud's origin.
@@ -42,7 +44,7 @@ class RangeImage(NamedTuple):
 
 
 class Visibility(NamedTuple):
-    """A window's range images, to be asked about places in its flat frame."""
+    """A window's range images, to be asked about places."""
 
     range_cm: Array
     """(rows, columns, 2): the V images, one after another."""
@@ -77,13 +79,18 @@ def range_image(xyz: Float32, is_ground: Bool, origin_m: Float64, ground: Ground
 def surprise(images: Sequence[RangeImage], seer_from_seen: Float64, xyz: Float32, hidden: float) -> Float32:
     """Return for (N, 3) level points 1 where another sweep saw through them, and 0 where it saw a surface.
 
-    Where it could not see, the result is `hidden`. This is `look` for a whole sweep at once.
+    Where it could not see, the result is `hidden`.
     """
-    most, unoccupied = np.zeros(len(xyz), np.float32), np.ones(len(xyz), np.float32)
+    through, unseen = look_in(images, seer_from_seen, xyz)
+    return np.asarray(through + np.float32(hidden) * unseen if hidden else through)
+
+
+def look_in(images: Sequence[RangeImage], seer_from_seen: Float64, xyz: Float32) -> tuple[Float32, Float32]:
+    """As `look`, for (N, 3) level points and another sweep's images."""
+    evidence = _no_evidence(len(xyz))
     for viewpoint_m, range_cm, first_row in images:
-        pixels, ranges_cm = _project(xyz.ravel(), _view(seer_from_seen, viewpoint_m), 0.5)
-        _compare(range_cm.view(np.uint32).ravel(), first_row * _COLUMNS, pixels, ranges_cm, hidden, most, unoccupied)
-    return np.minimum(most, unoccupied, out=most)
+        evidence = _compare(range_cm, first_row, _view(seer_from_seen, viewpoint_m), xyz.ravel(), evidence)
+    return evidence[_THROUGH], evidence[_HIDDEN]
 
 
 def make_visibility(
@@ -101,31 +108,27 @@ def make_visibility(
     return Visibility(range_cm, np.array(rows, np.int32), np.array(views, np.float32), starts, ground.nodes_m)
 
 
-@inline
-def look(sight: Visibility, sweep: int, x: float, y: float, height_m: float) -> tuple[float, float]:
-    """Return how surely, from 0 to 1, a sweep saw through a place, and how surely it could not see it.
+@serial
+def look(sight: Visibility, sweep: int, xyz: Float32, out: Float32) -> None:
+    """Write how surely, from 0 to 1, a sweep saw through (N, 3) places, and how surely it could not see them.
 
-    Both are 0 where it saw a surface. Of several LiDARs, one that saw a surface outweighs one that saw through.
+    These fill the first two columns of N rows, and are both 0 where it saw a surface. Of several LiDARs, one that saw
+    a surface outweighs one that saw through. The places are in the newest sweep's level frame: see `lift`.
     """
-    z = single(height_m + surface_z(sight.ground_m, x, y))
-    x, y, zero, one, per_m = single(x), single(y), single(0), single(1), single(1 / _CLEAR_M)
-    through, hidden, unoccupied = zero, one, one
-    for view in range(unsigned(sight.starts[sweep]), unsigned(sight.starts[sweep + 1])):
-        pose = sight.view_from_newest
-        u = pose[view, 0, 0] * x + pose[view, 0, 1] * y + pose[view, 0, 2] * z + pose[view, 0, 3]
-        v = pose[view, 1, 0] * x + pose[view, 1, 1] * y + pose[view, 1, 2] * z + pose[view, 1, 3]
-        w = pose[view, 2, 0] * x + pose[view, 2, 1] * y + pose[view, 2, 2] * z + pose[view, 2, 3]
-        row, column, range_m = _direction(u, v, w)
-        if not single(sight.rows[view, 0]) <= row < single(sight.rows[view, 1]):
-            continue
-        i = unsigned(int(row) - sight.rows[view, 0] + sight.rows[view, 2])
-        j = unsigned(int(column + single(0.5)) & _COLUMNS - 1)
-        nearest_m = single(0.01) * single(sight.range_cm[i, j, _NEAREST])
-        furthest_m = single(0.01) * single(sight.range_cm[i, j, _FURTHEST])
-        beyond = _share((nearest_m - range_m - single(_NOISE_M)) * per_m)
-        behind = _share((range_m - furthest_m - single(_NOISE_M)) * per_m)
-        through, hidden, unoccupied = max(through, beyond), min(hidden, behind), min(unoccupied, beyond + behind)
-    return min(through, unoccupied), hidden
+    evidence = _no_evidence(len(xyz))
+    for view in range(sight.starts[sweep], sight.starts[sweep + 1]):
+        first_row, end_row, start = sight.rows[view]
+        range_cm = sight.range_cm[start : start + end_row - first_row]
+        evidence = _compare(range_cm, plain(first_row), sight.view_from_newest[view], xyz.ravel(), evidence)
+    for i in range(len(xyz)):
+        out[i, 0], out[i, 1] = evidence[_THROUGH, i], evidence[_HIDDEN, i]
+
+
+@serial
+def lift(sight: Visibility, xyz: Float32) -> None:
+    """Take (N, 3) places from the flat frame to the level one, by adding the ground's z to their heights."""
+    for i in range(len(xyz)):
+        xyz[i, 2] += surface_z(sight.ground_m, xyz[i, 0], xyz[i, 1])
 
 
 def _view(level_from_points: Float64, viewpoint_m: Float64) -> Float32:
@@ -157,41 +160,51 @@ def _direction(x: float, y: float, z: float) -> tuple[float, float, float]:
 
 
 @serial
-def _project(coordinates: Float32, view: Float32, rounding: float) -> tuple[Int32, Array]:
+def _project(coordinates: Float32, view: Float32, rounding: float) -> tuple[Int32, Float32]:
     """Return each point's pixel, or the one after the last, and its range.
 
     Points are given as x, y, z, x, y, z and so on: a known stride lets the loop vectorise.
     """
-    pixels, ranges_cm = np.empty(len(coordinates) // 3, np.int32), np.empty(len(coordinates) // 3, np.uint16)
+    pixels, ranges_cm = np.empty(len(coordinates) // 3, np.int32), np.empty(len(coordinates) // 3, np.float32)
     for i in range(len(pixels)):
         x, y, z = coordinates[unsigned(3 * i)], coordinates[unsigned(3 * i + 1)], coordinates[unsigned(3 * i + 2)]
         u = view[0, 0] * x + view[0, 1] * y + view[0, 2] * z + view[0, 3]
         v = view[1, 0] * x + view[1, 1] * y + view[1, 2] * z + view[1, 3]
         w = view[2, 0] * x + view[2, 1] * y + view[2, 2] * z + view[2, 3]
         row, column, range_m = _direction(u, v, w)
-        is_inside, range_cm = (single(0) <= row) & (row < single(_ROWS)), single(100) * range_m + single(0.5)
+        is_inside, range_cm = (single(0) <= row) & (row < single(_ROWS)), single(100) * range_m
         pixel = np.int32(row) * _COLUMNS + (np.int32(column + single(rounding)) & _COLUMNS - 1)
         pixels[i] = pixel if is_inside else _ROWS * _COLUMNS
-        ranges_cm[i] = np.int32(range_cm if range_cm < single(_MAX_CM) else single(_MAX_CM))
+        ranges_cm[i] = range_cm if range_cm < single(_MAX_CM) else single(_MAX_CM)
     return pixels, ranges_cm
 
 
 @serial
-def _compare(
-    words: Array, first_pixel: int, pixels: Int32, ranges_cm: Array, hidden: float, most: Float32, unoccupied: Float32
-) -> None:
-    """Take one image's evidence on some points. Each of its pixels' two ranges come as one word."""
-    found = np.zeros(len(pixels), np.uint32)
+def _no_evidence(count: int) -> Float32:
+    """Return the rows from _THROUGH to _UNOCCUPIED for points that no image has seen."""
+    evidence = np.ones((4, count), np.float32)
+    evidence[_THROUGH] = evidence[_MOST_THROUGH] = 0
+    return evidence
+
+
+@serial
+def _compare(range_cm: Array, first_row: int, view: Float32, coordinates: Float32, earlier: Float32) -> Float32:
+    """Join one image's evidence on some points, given as x, y, z, x, y, z and so on, with that of earlier images."""
+    pixels, ranges_cm = _project(coordinates, view, 0.5)
+    words, found = range_cm.ravel().view(np.uint32), np.zeros(len(pixels), np.uint32)  # Both ranges as one word.
     for i in range(len(pixels)):  # Apart from the arithmetic, which then vectorises.
-        if 0 <= pixels[i] - first_pixel < len(words):
-            found[i] = words[unsigned(pixels[i] - first_pixel)]
+        if 0 <= pixels[i] - first_row * _COLUMNS < len(words):
+            found[i] = words[unsigned(pixels[i] - first_row * _COLUMNS)]
     found_cm, per_cm, noise_cm = found.view(np.uint16), single(0.01 / _CLEAR_M), single(100 * _NOISE_M)
+    evidence = np.empty_like(earlier)  # In place it would take masked stores, which are slow on AMD's processors.
     for i in range(len(pixels)):
         nearest_cm, furthest_cm = single(found_cm[unsigned(2 * i)]), single(found_cm[unsigned(2 * i + 1)])
-        beyond = _share((nearest_cm - single(ranges_cm[i]) - noise_cm) * per_cm)
-        behind = _share((single(ranges_cm[i]) - furthest_cm - noise_cm) * per_cm)
-        own, either = beyond + single(hidden) * behind, beyond + behind
-        most[i], unoccupied[i] = own if own > most[i] else most[i], either if either < unoccupied[i] else unoccupied[i]
+        beyond = _share((nearest_cm - ranges_cm[i] - noise_cm) * per_cm)
+        behind = _share((ranges_cm[i] - furthest_cm - noise_cm) * per_cm)
+        most, unoccupied = max(beyond, earlier[_MOST_THROUGH, i]), min(beyond + behind, earlier[_UNOCCUPIED, i])
+        evidence[_THROUGH, i], evidence[_HIDDEN, i] = min(most, unoccupied), min(behind, earlier[_HIDDEN, i])
+        evidence[_MOST_THROUGH, i], evidence[_UNOCCUPIED, i] = most, unoccupied
+    return evidence
 
 
 @inline
@@ -202,24 +215,26 @@ def _share(value: float) -> float:
 
 
 @serial
-def _bin(pixels: Int32, ranges_cm: Array) -> tuple[Array, int]:
+def _bin(pixels: Int32, ranges_cm: Float32) -> tuple[Array, int]:
     """Return (rows, columns * 2), the extreme returns in each pixel and the one before it, and the first of those rows.
 
     The nearest has its bits flipped, so that both are maxima, and 0 without a return.
     """
     count, width = _ROWS * _COLUMNS, 2 * _COLUMNS
-    low, high, extremes = count, -1, np.zeros((count + 1, 2), np.uint16)
+    extremes = np.zeros((_ROWS * (_COLUMNS + _SKEW) + 1, 2), np.uint16)
+    low, high = count, -1
     for i in range(len(pixels)):
         low, high = min(low, plain(pixels[i])), max(high, plain(pixels[i]) if pixels[i] < count else -1)
     for i in range(len(pixels)):
-        at, range_cm = unsigned(pixels[i]), ranges_cm[i]
+        at = unsigned(pixels[i] + pixels[i] // _COLUMNS * _SKEW)
+        range_cm = np.uint16(np.int32(ranges_cm[i] + single(0.5)))
         nearest, furthest = max(extremes[at, _NEAREST], np.uint16(~range_cm)), max(extremes[at, _FURTHEST], range_cm)
         extremes[at, _NEAREST], extremes[at, _FURTHEST] = nearest, furthest
     first = low // _COLUMNS
-    rows, largest = max(high // _COLUMNS + 1 - first, 0), extremes.ravel()[first * width :]
+    rows = max(high // _COLUMNS + 1 - first, 0)
     paired = np.empty((rows, width), np.uint16)
     for row in range(rows):
-        own, out = largest[row * width : (row + 1) * width], paired[row]
+        own, out = extremes.ravel()[(first + row) * 2 * (_COLUMNS + _SKEW) :][:width], paired[row]
         out[0], out[1] = max(own[0], own[-2]), max(own[1], own[-1])
         for j in range(width - 2):
             out[j + 2] = max(own[j], own[j + 2])

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Arrays, Float32
-from uniflow_core.common.jit import serial, single, unsigned
+from uniflow_core.common.jit import serial, unsigned
 from uniflow_core.ops.sparse.microkernel import LANES, ROWS, add_products, aligned, block_vectors, padded
+from uniflow_core.ops.sparse.rectified import rectify
 
 
 class Layers(NamedTuple):
@@ -42,9 +43,8 @@ def linear(layers: Layers, number: int, rows: Float32) -> Float32:
     count, outputs, values = len(rows), blocks * width, layers.values
     out, places = np.empty((count + 1, outputs), np.float32), np.empty((2, count + ROWS), np.int64)
     for i in range(count + 1):
-        for block in range(0, outputs, LANES):
-            for c in range(LANES):  # A constant length, which becomes one vector instruction.
-                out[i, unsigned(block + c)] = values[unsigned(start + block + c)]
+        for c in range(outputs):
+            out[i, c] = values[unsigned(start + c)]
     for i in range(count + ROWS):  # A last block is filled up with rows that write to scratch space.
         places[0, i], places[1, i] = min(i, count - 1) * rows.shape[1], min(i, count) * outputs
     for block in range(blocks):
@@ -57,9 +57,9 @@ def linear(layers: Layers, number: int, rows: Float32) -> Float32:
 @serial
 def relu(rows: Float32) -> Float32:
     """Clip the rows at zero, in place."""
-    flat, zero = rows.reshape(rows.size), single(0)
+    flat = rows.reshape(rows.size)
     for i in range(len(flat)):
-        flat[i] = flat[i] if flat[i] > zero else zero
+        flat[i] = rectify(flat[i])
     return rows
 
 

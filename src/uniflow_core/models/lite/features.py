@@ -9,7 +9,7 @@ from uniflow_core.common.jit import serial, single, unsigned
 from uniflow_core.models.lite.forecast import FORECAST_FEATURES, CellForecast
 from uniflow_core.ops.pillars import BANDS, CELL_M, HALF_WIDTH_M, SWEEPS, Pillars, bin_index
 from uniflow_core.preprocess.prepared import FlatWindow
-from uniflow_core.preprocess.visibility import Visibility, look
+from uniflow_core.preprocess.visibility import Visibility, lift, look
 
 GUESSES = 5
 # Columns of a cell's guesses: its shift, the expected error of that, and the way to its object's centre.
@@ -65,9 +65,8 @@ def cell_features(
             for k in range(FORECAST_FEATURES):
                 row[_FORECAST + k] = forecast.features[forecast.row[cell], k]
     _describe_bins(pillars, first, features)
-    for earlier in range(1, len(sight.starts) - 1):
-        for is_vacated in range(2):
-            _describe_sights(pillars, sight, earlier, is_vacated, first, features)
+    for seen in range(len(sight.starts) - 1):
+        _describe_sights(pillars, sight, seen, first, features)
     return features
 
 
@@ -76,28 +75,42 @@ def point_sights(sight: Visibility, xyz: Float32, shift_m: Float32, ratios: Floa
     """Return (N, SIGHTS) for the places where N points were, if they kept up (N, 2) shifts. Zeros if blind."""
     sights = np.zeros((len(xyz), SIGHTS), np.float32)
     for r in range(len(sight.starts) - 2):
+        places = xyz.copy()
         for i in range(len(xyz)):
-            x, y = xyz[i, 0] + ratios[r] * shift_m[i, 0], xyz[i, 1] + ratios[r] * shift_m[i, 1]
-            sights[i, 2 * r], sights[i, 2 * r + 1] = look(sight, r + 1, x, y, xyz[i, 2])
+            places[i, 0] += ratios[r] * shift_m[i, 0]
+            places[i, 1] += ratios[r] * shift_m[i, 1]
+        lift(sight, places)
+        look(sight, r + 1, places, sights[:, 2 * r :])
     return sights
 
 
 @serial
-def _describe_sights(
-    pillars: Pillars, sight: Visibility, earlier: int, is_vacated: int, first: int, features: Float32
-) -> None:
-    """Average what an earlier sweep saw at each bin's newest points, or if `is_vacated` the other way round."""
-    starts, points = pillars.starts, pillars.points
-    seen, seer = earlier * is_vacated, earlier * (1 - is_vacated)
+def _describe_sights(pillars: Pillars, sight: Visibility, seen: int, first: int, features: Float32) -> None:
+    """Average over each bin what the earlier sweeps saw at the newest one's points, or the newest at an earlier's."""
+    starts, cells, width = pillars.starts, len(pillars.coordinates), features.shape[1]
+    count = 0
     for band in range(BANDS):
-        at = FEATURES + band * _BAND_SIGHTS + is_vacated * SIGHTS + 2 * (earlier - 1)
-        base = bin_index(len(pillars.coordinates), seen, band, first)
-        for c in range(len(features) if starts[base + len(features)] > starts[base] else 0):
-            low, high = starts[unsigned(base + c)], starts[unsigned(base + c + 1)]
-            for i in range(unsigned(low), unsigned(high)):
-                through, hidden = look(sight, seer, points[i, 0], points[i, 1], points[i, 2])
-                features[c, at] += through / single(high - low)
-                features[c, at + 1] += hidden / single(high - low)
+        base = bin_index(cells, seen, band, first)
+        count += starts[base + len(features)] - starts[base]
+    places, shares, columns = np.empty((count, 3), np.float32), np.empty(count, np.float32), np.empty(count, np.uint64)
+    k = unsigned(0)
+    for band in range(BANDS):
+        base = bin_index(cells, seen, band, first)
+        for i in range(unsigned(starts[base]), unsigned(starts[base + len(features)])):
+            c = pillars.cell[unsigned(pillars.source[i])] - first
+            places[k, 0], places[k, 1], places[k, 2] = pillars.points[i, 0], pillars.points[i, 1], pillars.points[i, 2]
+            shares[k] = single(1) / single(starts[unsigned(base + c + 1)] - starts[unsigned(base + c)])
+            columns[k] = c * width + FEATURES + band * _BAND_SIGHTS
+            k += unsigned(1)
+    lift(sight, places)
+    found = np.empty((count, 2), np.float32)
+    for seer in range(1 if seen else len(sight.starts) - 1):
+        if seer != seen:
+            look(sight, seer, places, found)
+            own = features.ravel()[SIGHTS * (seen > 0) + 2 * (seen + seer - 1) :]
+            for i in range(count):
+                own[columns[i]] += found[i, 0] * shares[i]
+                own[columns[i] + unsigned(1)] += found[i, 1] * shares[i]
 
 
 @serial

@@ -62,18 +62,16 @@ class Focus:
         grid_from_level = _flat(last.grid_from_odom @ sweep.odom_from_level) if last else np.eye(4)
         grid_from_odom = grid_from_level @ invert(sweep.odom_from_level)
         own = [ignored(each) for each in window[:2]]
-        tiles, points, change = _survey(window, grid_from_odom, own)
-        occupied = np.flatnonzero((points > 0) | (change > 0))
-        x_m, y_m = _offsets_m(occupied, grid_from_level)
-        change[occupied] *= np.clip(np.hypot(x_m, y_m) / _SPARSE_M, 1, _MAX_WEIGHT)
+        tiles, come, gone = _survey(window, grid_from_odom, own)
+        occupied, bearings, costs, change = _by_tile(tiles[0], come, tiles[1], gone, grid_from_level)
 
         share = max(abs(sweep.stamp_ns - last.stamp_ns) / 1e9 / _ROUND_S, _FEW_POINTS / len(sweep.xyz)) if last else 1
         is_shown, wanted, bearing = np.full(_TILES, share >= 1), occupied[:0], 0.0
         if last and share < 1:
-            sector, bearing = _sector(np.arctan2(y_m, x_m), np.sqrt(points[occupied]), last.bearing, share)
-            changed = occupied[change[occupied] > _CHANGE + _OVER_BASELINE * self._baseline[occupied]]
+            sector, bearing = _sector(bearings, costs, last.bearing, share)
+            changed = occupied[change > _CHANGE + _OVER_BASELINE * self._baseline[occupied]]
             age_s = abs(sweep.stamp_ns - window[-1].stamp_ns) / 1e9
-            expected = _tiles(grid_from_level, _trails(forecast, age_s).ravel())
+            expected = _tiles(grid_from_level, _trails(forecast, age_s))
             wanted = np.concatenate([occupied[sector], changed, self._doubted, expected])
         _show_around(wanted, is_shown)
         motion = self._estimate_part(window, forecast, tiles, is_shown)
@@ -82,8 +80,7 @@ class Focus:
         is_doubted = (motion.confidence < _SURELY_STILL) | (motion.objects != NO_OBJECT)
         is_doubted[own[0]] = False
         self._doubted = tiles[0].compress(is_doubted)
-        judged = occupied[is_shown[occupied]]
-        self._baseline[judged] += _HABIT * (change[judged] - self._baseline[judged])
+        self._baseline[occupied] += _HABIT * (change - self._baseline[occupied]) * is_shown[occupied]
         self._baseline[self._doubted] = 0
         self._last = _Visit(sweep.stamp_ns, grid_from_odom, bearing)
         return motion
@@ -99,9 +96,8 @@ class Focus:
         parts = [replace(each, xyz=xyz) if len(xyz) else each for each, (_, xyz) in zip(window, crops, strict=True)]
         part = self._model.estimate(parts, forecast)
         assert part.objects is not None
-        objects[rows], confidence[rows] = part.objects, part.confidence
-        is_not_still = (part.objects != NO_OBJECT) | np.isnan(part.velocity[:, 0])
-        velocity[rows[is_not_still]] = part.velocity.compress(is_not_still, 0)
+        assert part.confidence is not None
+        _uncrop(rows, (part.velocity, part.confidence, part.objects), velocity, confidence, objects)
         return part._replace(velocity=velocity, confidence=confidence, objects=objects)
 
 
@@ -116,7 +112,7 @@ def _flat(pose: Float64) -> Float64:
 
 
 def _survey(window: Window, grid_from_odom: Float64, ignored: list[Array]) -> tuple[list[Int32], Float32, Float32]:
-    """Return each sweep's tiles, the newest points' count in each tile, and its surprise at what has come and gone."""
+    """Return each sweep's tiles, and the surprise at each point of the newest two: has it come, or gone?"""
 
     def seen_by(seer: PreparedSweep, seen: PreparedSweep, hidden: float = 0.0) -> Float32:
         return surprise(seer.images, invert(seer.odom_from_level) @ seen.odom_from_level, seen.xyz, hidden)
@@ -134,17 +130,28 @@ def _survey(window: Window, grid_from_odom: Float64, ignored: list[Array]) -> tu
     come, tiles_and_gone = side_by_side(find_come, find_gone)
     tiles, gone = tiles_and_gone
     come[ignored[0]] = gone[ignored[1]] = 0
-    points, change = np.zeros((2, _TILES), np.float32)
-    _tally(tiles[0], np.ones_like(come), points)
-    _tally(tiles[0], come, change)
-    _tally(tiles[1], gone, change)
-    return tiles, points, change
+    return tiles, come, gone
 
 
-def _offsets_m(tiles: Array, grid_from_level: Float64) -> tuple[Float64, Float64]:
-    """Return the way from the sensor to some tiles, along the grid's axes."""
-    (row, column), (x_m, y_m) = np.divmod(tiles, _SIDE), grid_from_level[:2, 3] - 0.5 - _SIDE / 2
-    return (row - x_m) % _SIDE - _SIDE / 2, (column - y_m) % _SIDE - _SIDE / 2
+@serial
+def _by_tile(
+    newest: Int32, come: Float32, previous: Int32, gone: Float32, grid_from_level: Float64
+) -> tuple[Array, Float64, Float32, Float32]:
+    """Return the tiles with points or a surprise, their bearings along the grid's axes, their costs and surprise."""
+    points, change = np.zeros(_TILES, np.float32), np.zeros(_TILES, np.float32)
+    _tally(newest, np.ones_like(come), points)
+    _tally(newest, come, change)
+    _tally(previous, gone, change)
+    tiles, bearings = np.empty(_TILES, np.int64), np.empty(_TILES)
+    count = 0
+    for tile in range(_TILES):
+        if points[tile] + change[tile] > 0:
+            x_m = (tile // _SIDE - grid_from_level[0, 3] + 0.5 + _SIDE / 2) % _SIDE - _SIDE / 2
+            y_m = (tile % _SIDE - grid_from_level[1, 3] + 0.5 + _SIDE / 2) % _SIDE - _SIDE / 2
+            tiles[count], bearings[count], points[count] = tile, math.atan2(y_m, x_m), np.sqrt(points[tile])
+            change[count] = change[tile] * min(max(math.sqrt(x_m**2 + y_m**2) / _SPARSE_M, 1), _MAX_WEIGHT)
+            count += 1
+    return tiles[:count], bearings[:count], points[:count], change[:count]
 
 
 def _sector(bearings: Float64, costs: Float32, start: float, share: float) -> tuple[Array, float]:
@@ -155,22 +162,22 @@ def _sector(bearings: Float64, costs: Float32, start: float, share: float) -> tu
     return sector, float(bearings[sector[-1]]) + 1e-6
 
 
+@serial
 def _trails(forecast: Forecast, age_s: float) -> Float32:
-    """Return (N, 3) places, at most 1 m apart, that cover each box and its way during the last seconds."""
-    ahead = np.exp(1j * forecast.heading)  # Places in the plane are complex numbers here.
-    way_m = -age_s * (forecast.velocity @ (1, 1j) / ahead).real
-    length_m, width_m = forecast.size_m[:, 0] + abs(way_m) + 2 * _CONTEXT_M, forecast.size_m[:, 1] + 2 * _CONTEXT_M
-    rows, columns = length_m.astype(int) + 2, width_m.astype(int) + 2
-    box = np.repeat(np.arange(len(rows)), rows * columns)
-    row, column = np.divmod(np.arange(len(box)) - np.searchsorted(box, box), columns[box])
-    along_m = way_m[box] / 2 + length_m[box] * (row / (rows[box] - 1) - 0.5)
-    across_m = width_m[box] * (column / (columns[box] - 1) - 0.5)
-    place_m, places = (
-        (forecast.centre_m @ (1, 1j))[box] + ahead[box] * (along_m + 1j * across_m),
-        np.zeros((len(box), 3), np.float32),
-    )
-    places[:, 0], places[:, 1] = place_m.real, place_m.imag
-    return places
+    """Return places, at most 1 m apart, that cover each box and its way during the last seconds: x, y, z and so on."""
+    places = []
+    for k in range(len(forecast.heading)):
+        cosine, sine = math.cos(forecast.heading[k]), math.sin(forecast.heading[k])
+        way_m = -age_s * (forecast.velocity[k, 0] * cosine + forecast.velocity[k, 1] * sine)
+        length_m, width_m = forecast.size_m[k, 0] + abs(way_m) + 2 * _CONTEXT_M, forecast.size_m[k, 1] + 2 * _CONTEXT_M
+        for row in range(int(length_m) + 2):
+            for column in range(int(width_m) + 2):
+                along_m = way_m / 2 + length_m * (row / (int(length_m) + 1) - 0.5)
+                across_m = width_m * (column / (int(width_m) + 1) - 0.5)
+                places.append(forecast.centre_m[k, 0] + cosine * along_m - sine * across_m)
+                places.append(forecast.centre_m[k, 1] + sine * along_m + cosine * across_m)
+                places.append(0.0)
+    return np.array(places, np.float32)
 
 
 @serial
@@ -216,3 +223,15 @@ def _crop(xyz: Float32, tiles: Int32, is_shown: Bool) -> tuple[Array, Float32]:
         for axis in range(3):
             kept[k, axis] = xyz[unsigned(rows[k]), axis]
     return rows[:count], kept
+
+
+@serial
+def _uncrop(
+    rows: Array, part: tuple[Float32, Float32, Int32], velocity: Float32, confidence: Float32, objects: Int32
+) -> None:
+    """Write the shown rows' results. Only what belongs to an object, or is not estimated, has a velocity."""
+    for k, row in enumerate(rows):
+        confidence[row], objects[row] = part[1][k], part[2][k]
+        if objects[row] != NO_OBJECT or np.isnan(part[0][k, 0]):
+            for axis in range(3):
+                velocity[row, axis] = part[0][k, axis]

@@ -31,7 +31,7 @@ from uniflow_core.ops.neighbours import (
 )
 from uniflow_core.ops.pillars import Pillars
 from uniflow_core.preprocess.prepared import FlatWindow
-from uniflow_core.preprocess.visibility import Visibility, look
+from uniflow_core.preprocess.visibility import Visibility, lift, look
 
 MATCH_FEATURES = 28
 BLIND_MATCH_FEATURES = 24
@@ -99,6 +99,7 @@ def match_object(
     count = len(ratios) * len(probes)
     features, found = np.zeros((count, MATCH_FEATURES), np.float32), np.empty(NEIGHBOURHOOD_COLUMNS, np.float32)
     jacobian, residual_m = np.zeros((count, 2, 3), np.float32), np.zeros((count, 2, RESIDUALS), np.float32)
+    then = np.empty((count, 3), np.float32)
     for p in range(len(probes)):
         x, y, z = float(probes[p, 0]), float(probes[p, 1]), float(probes[p, 2])
         arm_x, arm_y = x - centre_m[0], y - centre_m[1]
@@ -109,9 +110,7 @@ def match_object(
             ratio, row = ratios[r], features[at]
             then_x, then_y = x + ratio * shift_x, y + ratio * shift_y
             neighbourhood(pillars, r + 1, then_x, then_y, z, radius_at(x, y), found)
-            if len(sight.starts):
-                row[_WAS_FREE], row[_WAS_HIDDEN] = look(sight, r + 1, then_x, then_y, z)
-                row[_IS_FREE], row[_IS_HIDDEN] = look(sight, plain(0), then_x, then_y, z)
+            then[at, 0], then[at, 1], then[at, 2] = then_x, then_y, z
             nx, ny = _compare(own[p], found, row, residual_m[at])
             row[_RANGE] = math.log((range_m + 2) / 20)
             row[_HEIGHT] = min(z, 5) - 1
@@ -125,6 +124,12 @@ def match_object(
                 across, along = jacobian[at, 0], jacobian[at, 1]
                 across[0], across[1], across[2] = ratio * nx, ratio * ny, ratio * (ny * arm_x - nx * arm_y)
                 along[0], along[1], along[2] = -ratio * ny, ratio * nx, ratio * (nx * arm_x + ny * arm_y)
+    if len(sight.starts):
+        lift(sight, then)
+        look(sight, plain(0), then, features[:, _IS_FREE:])
+        for r in range(len(ratios)):
+            rows = slice(r * len(probes), (r + 1) * len(probes))
+            look(sight, r + 1, then[rows], features[rows, _WAS_FREE:])
     return features, jacobian, residual_m
 
 

@@ -192,7 +192,7 @@ def _point_features(points: _Points, past: Past, rows: Array, shift_m: Float32) 
     shifted = point_sights(past.sight, xyz, shift_m, past.ratios) if len(shift_m) else at_rest
     for i in range(len(rows)):
         cell = unsigned(past.pillars.cell[rows[i]])
-        for c in range(HIDDEN):
+        for c in range(points.hidden.shape[1]):
             features[i, c] = points.hidden[cell, c]
         features[i, HIDDEN], features[i, HIDDEN + 1] = points.logit[rows[i]] / 4, min(xyz[i, 2], 5) - 1
         for c in range(SIGHTS):
@@ -204,7 +204,7 @@ def _point_features(points: _Points, past: Past, rows: Array, shift_m: Float32) 
 def _add_mean(total: Float32, rows: Float32) -> None:
     share = np.float32(1 / max(len(rows), 1))
     for i in range(len(rows)):
-        for c in range(WIDTH):
+        for c in range(rows.shape[1]):  # A loop of constant length would be unrolled, and not vectorised.
             total[c] += share * rows[i, c]
 
 
@@ -266,6 +266,5 @@ def _move(
         pull = 3 * _positive(advice[WIDTH]) if a < 2 else 100 * _positive(advice[WIDTH + 1])
         equations[a, a] += pull + 1e-4 * equations[a, a]
         equations[a, 3] += pull * (guess[a] - motion[a])
-    eliminate(equations)
-    for a in range(3):
-        motion[a] += equations[a, 3] / equations[a, a]
+    for a, change in enumerate(eliminate(equations)):
+        motion[a] += change

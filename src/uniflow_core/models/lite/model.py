@@ -6,12 +6,14 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Arrays, Float32
 from uniflow_core.common.errors import UniflowError
+from uniflow_core.common.jit import serial
 from uniflow_core.models.flow_model import NO_OBJECT, Forecast, Motion
 from uniflow_core.models.lite.config import LiteConfig
 from uniflow_core.models.lite.measurement import Measurer
 from uniflow_core.models.lite.objects import Objects, find_objects
 from uniflow_core.models.lite.proposal import Proposer, RunUNet
 from uniflow_core.ops.pillars import HALF_WIDTH_M, make_pillars
+from uniflow_core.preprocess.ground import surface_z
 from uniflow_core.preprocess.prepared import FlatWindow, Window, flatten_window
 
 _SLOPE_BASE_M = 2.5  # The ground's slope is taken this far before and behind a point: over a car's length.
@@ -53,12 +55,8 @@ class LiteModel:
         flat = flatten_window([sweep, previous, *older[-1:]], self.spec.visibility)
         movers, shift_m, owners, confidence, candidates = self._shifts(flat, forecast)
         velocity, objects = np.zeros((len(sweep.xyz), 3), np.float32), np.full(len(sweep.xyz), NO_OBJECT, np.int32)
-        velocity[movers, :2], objects[movers] = -shift_m / flat.ages_s[1], owners
-        # The network works in heights above the ground, so a mover climbs as the ground under it does.
-        speed = np.linalg.norm(velocity[movers], axis=1) + np.float32(1e-9)
-        place, ahead = sweep.xyz[movers], velocity[movers] * (_SLOPE_BASE_M / speed[:, None])
-        rise_m = sweep.ground.height_above(place - ahead) - sweep.ground.height_above(place + ahead)
-        velocity[movers, 2] = speed * rise_m / (2 * _SLOPE_BASE_M)
+        objects[movers] = owners
+        _follow_ground(sweep.ground.nodes_m, sweep.xyz, movers, -shift_m / flat.ages_s[1], velocity)
         velocity[candidates.left_out], confidence[candidates.left_out] = np.nan, 0
         return Motion(velocity, None, confidence if self.has_confidence else None, objects, candidates.left_out_objects)
 
@@ -76,7 +74,18 @@ class LiteModel:
         confidence = _chance(-proposal.logit)
         confidence[objects.members] = np.where(is_moving, if_moving, _chance(measured.trust_still))
         rows, owners = objects.members[is_moving], objects.member_object[is_moving]
-        return Shifts(rows, measured.shift_m[is_moving], owners, confidence, objects)
+        return Shifts(rows, measured.shift_m.compress(is_moving, 0), owners, confidence, objects)
+
+
+@serial
+def _follow_ground(ground_m: Float32, xyz: Float32, rows: Array, flat: Float32, velocity: Float32) -> None:
+    """Write some rows' velocities. The network works in heights above the ground, so a mover climbs as that does."""
+    for k, row in enumerate(rows):
+        x, y, vx, vy = xyz[row, 0], xyz[row, 1], flat[k, 0], flat[k, 1]
+        time_s = _SLOPE_BASE_M / (np.sqrt(vx * vx + vy * vy) + 1e-9)
+        ahead_m = surface_z(ground_m, x + time_s * vx, y + time_s * vy)
+        behind_m = surface_z(ground_m, x - time_s * vx, y - time_s * vy)
+        velocity[row, 0], velocity[row, 1], velocity[row, 2] = vx, vy, (ahead_m - behind_m) / (2 * time_s)
 
 
 def _chance(logits: Float32) -> Float32:

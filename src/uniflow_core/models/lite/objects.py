@@ -7,13 +7,14 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Float32, Int32
 from uniflow_core.common.jit import inline, serial
-from uniflow_core.models.lite.features import SHIFT, SHIFT_X, SHIFT_Y, SIGMA, TO_CENTRE, TO_CENTRE_X, TO_CENTRE_Y
+from uniflow_core.models.lite.features import SHIFT_X, SHIFT_Y, SIGMA, TO_CENTRE, TO_CENTRE_X, TO_CENTRE_Y
 from uniflow_core.ops.pillars import CELL_M, HALF_WIDTH_M, Pillars
 
 _CANDIDATE_LOGIT = -1.5  # A chance of 18% to move. The second stage was trained on points above it.
 _LIKELY = 0.4  # A group with no point this likely to move is hardly ever found to, so only training measures it.
 _MAX_OBJECTS = 512  # Bounds a sweep's time.
 _MAX_PROBES = 80  # The points of an object that registration uses, as in training.
+_OVER_ALL_HEIGHTS_M = 256.0  # So that a height becomes a fraction, which orders only the points of one cell.
 _MAX_VOTE_M = 12.0  # No point of a lorry is further from its centre.
 
 
@@ -44,7 +45,8 @@ class Objects(NamedTuple):
 def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillars, sample: int | None) -> Objects:
     """Group the newest sweep's likely movers. `sample` keeps at most that many groups, likely and unlikely alike."""
     members = np.flatnonzero(logit > _CANDIDATE_LOGIT)
-    cells, member_cell = np.unique(pillars.cell[members], return_inverse=True)
+    is_used = np.bincount(pillars.cell[members]) > 0
+    cells, member_cell = np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[pillars.cell[members]]
     position_m = ((pillars.coordinates[cells] + 0.5) * CELL_M - HALF_WIDTH_M).astype(np.float32)
     group = _group(position_m, guesses[cells])[member_cell]
     belief = 1 / (1 + np.exp(-logit[members]))
@@ -60,35 +62,39 @@ def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillar
     number = np.full(len(mass), -1)
     number[kept] = np.arange(len(kept))
     # Ordered by cell within each object, so that evenly spaced probes cover it whatever the cloud's order.
-    order = np.lexsort((xyz[members, 2], member_cell, number[group]))
+    order = np.argsort(number[group] * len(cells) + member_cell + xyz[:, 2].take(members) / _OVER_ALL_HEIGHTS_M)
     order = order[number[group[order]] >= 0]
-    members, member_object, belief = members[order], number[group[order]], belief[order]
+    members, member_object = members[order], number[group[order]]
+    member_starts = np.searchsorted(member_object, np.arange(len(kept) + 1))
+    described = _describe(xyz, guesses, pillars.cell, members, member_starts, belief[order])
+    return Objects(members, member_object, member_starts, *described, left_out, len(surplus))
 
-    counts = np.bincount(member_object, minlength=len(kept))
-    firsts, probe_counts = np.cumsum(counts) - counts, np.minimum(counts, _MAX_PROBES)
-    probe_starts = np.concatenate([[0], np.cumsum(probe_counts)])
-    probe_object = np.repeat(np.arange(len(kept)), probe_counts)
-    rank = np.arange(len(probe_object)) - probe_starts[probe_object]
-    probes = members[firsts[probe_object] + rank * counts[probe_object] // probe_counts[probe_object]]
 
-    def mean(values: Float32) -> Float32:
-        total = np.add.reduceat(belief[:, None], firsts)
-        return np.ascontiguousarray(np.add.reduceat(values * belief[:, None], firsts) / total, np.float32)
-
-    own = guesses[pillars.cell[members]]
-    return Objects(
-        members=members,
-        member_object=member_object,
-        member_starts=np.append(firsts, len(members)),
-        probes=probes,
-        probe_object=probe_object,
-        probe_starts=probe_starts,
-        centre_m=mean(xyz[members, :2]),
-        shift_m=mean(own[:, SHIFT]),
-        sigma_m=mean(own[:, SIGMA, None])[:, 0],
-        left_out=left_out,
-        left_out_objects=len(surplus),
-    )
+@serial
+def _describe(
+    xyz: Float32, guesses: Float32, cell: Int32, members: Array, starts: Array, belief: Float32
+) -> tuple[Array, Array, Array, Float32, Float32, Float32]:
+    """Return the fields of `Objects` from `probes` to `sigma_m`."""
+    count = len(starts) - 1
+    probes, probe_object = np.empty_like(members), np.empty_like(members)
+    probe_starts = np.zeros_like(starts)
+    centre_m, shift_m = np.zeros((count, 2), np.float32), np.zeros((count, 2), np.float32)
+    sigma_m = np.zeros(count, np.float32)
+    for o in range(count):
+        size = starts[o + 1] - starts[o]
+        taken = min(size, _MAX_PROBES)
+        probe_starts[o + 1] = probe_starts[o] + taken
+        for k in range(taken):
+            probes[probe_starts[o] + k], probe_object[probe_starts[o] + k] = members[starts[o] + k * size // taken], o
+        total = x = y = shift_x = shift_y = sigma = 0.0
+        for i in range(starts[o], starts[o + 1]):
+            row, own, weight = members[i], cell[members[i]], np.float64(belief[i])
+            total, x, y = total + weight, x + weight * xyz[row, 0], y + weight * xyz[row, 1]
+            shift_x, shift_y = shift_x + weight * guesses[own, SHIFT_X], shift_y + weight * guesses[own, SHIFT_Y]
+            sigma += weight * guesses[own, SIGMA]
+        centre_m[o, 0], centre_m[o, 1] = x / total, y / total
+        shift_m[o, 0], shift_m[o, 1], sigma_m[o] = shift_x / total, shift_y / total, sigma / total
+    return probes[: probe_starts[-1]], probe_object[: probe_starts[-1]], probe_starts, centre_m, shift_m, sigma_m
 
 
 def _group(position_m: Float32, guesses: Float32) -> Int32:

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 
 from uniflow_core.common.arrays import Float32, Int32
-from uniflow_core.common.jit import plain, prange, serial, single, threaded, unsigned
+from uniflow_core.common.jit import inline, plain, prange, serial, single, threaded, unsigned
 from uniflow_core.ops.sparse.microkernel import (
     LANES,
     MAX_SPARSE_STEPS,
@@ -28,6 +28,12 @@ class RectifiedConvolution:
 
     def __call__(self, features: Float32, reads: Int32, skip: Float32 = _NO_SKIP) -> Float32:
         return _convolve(features, self.weight, self.bias, reads, skip, numba.get_num_threads())
+
+
+@inline
+def rectify(value: float) -> float:
+    """Clip at zero, exactly. A comparison would compile to a masked store, which is slow on AMD's processors."""
+    return single(0.5) * (value + abs(value))
 
 
 @threaded
@@ -78,4 +84,4 @@ def convolve_tile(features: Float32, weight: Float32, bias: Float32, reads: Int3
                 )
     for i in range(len(out)):
         for c in range(outputs):
-            out[i, c] = out[i, c] if out[i, c] > single(0) else single(0)
+            out[i, c] = rectify(out[i, c])

@@ -56,7 +56,7 @@ def view_all(chunk: Chunk) -> list[Views]:
         others = np.setdiff1d(np.clip(number + np.append(steps, -steps), 0, len(chunk) - 1), number)
         poses = list(invert(chunk.poses[number]) @ chunk.poses[others])
         sight = make_visibility([chunk.sweeps[other].images for other in others], poses, sweep.ground)
-        is_free, is_hidden = _look_all(sight, np.column_stack([sweep.xyz[:, :2], chunk.heights_m[number]]))
+        is_free, is_hidden = _look_all(sight, sweep.xyz)
         found = np.column_stack([_contents(keys[number], *tables[other]) for other in others])
         is_occupied = found == _STILL
         views.append(Views(others, is_free & ~is_occupied, is_occupied, is_hidden & ~is_occupied, found != _EMPTY))
@@ -124,12 +124,9 @@ def _contents(keys: Array, slots: Int32, distinct: Array, contents: UInt8) -> UI
     return found
 
 
-@serial
-def _look_all(sight: Visibility, place_m: Float32) -> tuple[Bool, Bool]:
-    shape = (len(place_m), len(sight.starts) - 1)
-    is_free, is_hidden = np.empty(shape, np.bool_), np.empty(shape, np.bool_)
-    for sweep in range(shape[1]):
-        for i in range(shape[0]):
-            through, hidden = look(sight, sweep, place_m[i, 0], place_m[i, 1], place_m[i, 2])
-            is_free[i, sweep], is_hidden[i, sweep] = through > 0.5, hidden > 0.5
-    return is_free, is_hidden
+def _look_all(sight: Visibility, xyz: Float32) -> tuple[Bool, Bool]:
+    """Say for each point and each sweep whether that saw through its place, and whether it could not see it."""
+    found = np.empty((len(sight.starts) - 1, len(xyz), 2), np.float32)
+    for sweep, own in enumerate(found):
+        look(sight, sweep, xyz, own)
+    return found[..., 0].T > 0.5, found[..., 1].T > 0.5
