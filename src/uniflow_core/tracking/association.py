@@ -36,7 +36,8 @@ def associate(tracks: Tracks, movers: Movers, found: Detections, interval_s: flo
     sigma_m_s, expected = kalman.sigma_m_s(tracks), kalman.velocity(tracks, interval_s)
     margin_m = np.minimum(_MARGIN_M + 2 * sigma_m_s * (tracks["unseen_s"] + interval_s), _MAX_MARGIN_M)
     is_listed = tracks["id"] > 0
-    outline = boxes.whole_outlines(tracks, margin_m)
+    centre_m, size_m = boxes.whole(tracks)
+    outline = boxes.outlines_of(centre_m, tracks["heading"], size_m, margin_m)
     order, starts = np.argsort(movers.detection, kind="stable"), np.append(0, np.cumsum(found.points))
 
     # Only the pairs that overlap are looked at, so the work grows with the points and not with the pairs.
@@ -48,16 +49,19 @@ def associate(tracks: Tracks, movers: Movers, found: Detections, interval_s: flo
     # Parts of each other pair whatever their velocities, unless the track's box has long been a guess.
     coincides = (of_detection * of_track >= _MOSTLY**2) & (tracks["unseen_s"][track] < 5 * interval_s)
     # A vehicle's side looks the same when it slides along itself, so only its velocity across the vehicle says much.
-    heading = tracks["heading"][track]
-    across_m_s = found.velocity[detection, 1] * np.cos(heading) - found.velocity[detection, 0] * np.sin(heading)
-    is_in_vehicle = is_listed[track] & is_vehicle(tracks["class"][track]) & (abs(across_m_s) < slack_m_s)
+    # That holds only within its own width: someone on the pavement beside it may be inside the margin.
+    leftwards = np.column_stack([-np.sin(tracks["heading"]), np.cos(tracks["heading"])])[track]
+    across_m_s = np.einsum("ij,ij->i", found.velocity[detection], leftwards)
+    across_m = np.einsum("ij,ij->i", found.centroid_m[detection] - centre_m[track], leftwards)
+    is_in_lane = abs(across_m) < size_m[track, 1] / 2 + _MARGIN_M
+    is_in_vehicle = is_listed[track] & is_vehicle(tracks["class"][track]) & is_in_lane & (abs(across_m_s) < slack_m_s)
     score = (of_detection + 2 * of_track) / (1 + apart**2) * (1 + is_listed[track]) / (1 + tracks["unseen_s"][track])
     track_of, detection_of = _pair(detection, track, score * ((apart < 1) | coincides), len(found.points), len(tracks))
 
     # A split: a further detection in a track's box, which moves as the track's first one does, or is less sure.
     first = detection_of[track]
     alike = lengths(found.velocity[detection] - found.velocity[first]) < slack_m_s
-    doubtful = found.confidence[detection] < found.confidence[first] - 0.2
+    doubtful = is_in_lane & (found.confidence[detection] < found.confidence[first] - 0.2)
     is_within = (first >= 0) & (first != detection) & (of_detection >= _MOSTLY)
     is_part = is_within & (alike | doubtful | is_in_vehicle)
     guest = track_of[detection]

@@ -25,13 +25,13 @@ _X, _Y, _COSINE, _SINE, _HALF_LENGTH, _HALF_WIDTH, _TOP = range(7)
 
 def outlines(tracks: Tracks, margin_m: Array | float) -> Float64:
     """Return the boxes round what has been seen, widened all round, as the compiled functions here take them."""
-    return _outlines(tracks["centre_m"], tracks["heading"], tracks["size_m"], margin_m)
+    return outlines_of(tracks["centre_m"], tracks["heading"], tracks["size_m"], margin_m)
 
 
 def whole_outlines(tracks: Tracks, margin_m: Array | float) -> Float64:
     """As `outlines`, with what is unseen of the objects."""
     centre_m, size_m = whole(tracks)
-    return _outlines(centre_m, tracks["heading"], size_m, margin_m)
+    return outlines_of(centre_m, tracks["heading"], size_m, margin_m)
 
 
 def ceilings_m(outline: Float64) -> Float64:
@@ -60,7 +60,8 @@ def whole(tracks: Tracks) -> tuple[Float64, Float64]:
     return np.column_stack([centre_m.real, centre_m.imag]), size_m
 
 
-def _outlines(centre_m: Float64, heading: Float64, size_m: Float64, margin_m: Array | float) -> Float64:
+def outlines_of(centre_m: Float64, heading: Float64, size_m: Float64, margin_m: Array | float) -> Float64:
+    """As `outlines`, for any boxes."""
     length_m, width_m, top_m = size_m.T
     axes = np.cos(heading), np.sin(heading)
     return np.column_stack([centre_m, *axes, length_m / 2 + margin_m, width_m / 2 + margin_m, top_m + _ABOVE_M])

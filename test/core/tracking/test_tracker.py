@@ -164,6 +164,15 @@ def test_parts_that_were_first_seen_apart_become_one_object():
     assert ids == [1, 1]
 
 
+def test_a_walker_beside_a_car_that_comes_back_into_view_is_no_part_of_it():
+    run = Run()
+    for i in range(16):
+        walker = Thing((9 + 0.15 * i, 6.2), (1.5, 0), WALKER, 1, 0.7, points=30)
+        tracked, rows = run.step(*[Thing((-17 + 1.9 * i, 4), (19, 0))] * (not 10 <= i < 15), *[walker] * (i > 13))
+    assert tracked.motion.velocity[rows[0], 0].mean() == pytest.approx(19, abs=0.5)
+    assert tracked.motion.velocity[rows[1], 0].mean() == pytest.approx(1.5, abs=0.2)
+
+
 def test_neighbours_that_are_joined_for_a_while_keep_their_ids():
     run = Run()
     for i in range(25):
