@@ -43,7 +43,8 @@ def run_rare_stages(sweep: PreparedSweep, model: FlowModel) -> None:
     boxes.group_extents(sweep.xyz, rows, np.arange(2), rows, np.ones(2))
     boxes.nearest(boxes.outlines(tracker.tracks, 0.0), sweep.xyz, 0.0)
     ahead = replace(_at(sweep, 10), odom_from_level=make_pose((1, 0, 0), (0, 0, 0, 1)))
-    for number, owner in enumerate((0, NO_OBJECT)):
+    is_board = sweep.xyz[:, 1] < 4
+    for number, owner in enumerate((is_board, NO_OBJECT)):
         motion = Motion(np.full_like(sweep.xyz, 0.4), objects=np.full(len(sweep.xyz), owner, np.int32))
         movers = find_movers(sweep, motion, 1.0)
         Body().find(sweep, ahead, movers)

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Float32, Float64
-from uniflow_core.common.jit import inline, serial, unsigned
+from uniflow_core.common.jit import inline, plain, serial, unsigned
 from uniflow_core.common.types import PointClass
 from uniflow_core.tracking.classes import TYPICAL_SIZE_M
-from uniflow_core.tracking.tracks import SIZES_KEPT, VELOCITY, Tracks, lengths
+from uniflow_core.tracking.tracks import SIZES_KEPT, VELOCITY, Track, Tracks, direction, set_xy, xy_of
 
 MIN_SIZE_M = 0.2  # A single face or point still gets a box that can be seen.
 _STEERS_M_S = 1.0  # At this speed, and above its own uncertainty, the velocity's direction counts half as the heading.
@@ -39,25 +39,24 @@ def ceilings_m(outline: Float64) -> Float64:
     return outline[:, _TOP]
 
 
+@serial
 def whole(tracks: Tracks) -> tuple[Float64, Float64]:
     """Return the (K, 2) centres and (K, 3) sizes of the whole objects, which their classes complete."""
-    size_m = tracks["size_m"].copy()
-    is_walker = tracks["class"] == PointClass.PEDESTRIAN.value
-    typical_m = TYPICAL_SIZE_M[tracks["class"], :2]
-    seen_m = tracks["mean_size_m"].copy()
-    seen_m[~is_walker, 0] = size_m[~is_walker, 0]
-    size_m[:, :2] = np.where(seen_m > _WHOLE * typical_m, seen_m, typical_m)
-
-    # The sides that face the sensor are the ones in view, so they stay where they are.
-    slack_m = (size_m - tracks["size_m"])[:, :2] / 2 * ~is_walker[:, None]
-    ahead = np.exp(1j * tracks["heading"])  # Places in the plane are complex numbers here.
-    centre_m = tracks["centre_m"] @ (1, 1j) / ahead
-    along_m, across_m = (
-        np.column_stack([centre_m.real, centre_m.imag]).clip(-abs(slack_m), abs(slack_m)) * np.sign(slack_m)
-    ).T
-    centre_m += along_m + 1j * across_m
-    centre_m *= ahead
-    return np.column_stack([centre_m.real, centre_m.imag]), size_m
+    centre_m, size_m = np.empty((len(tracks), 2)), np.empty((len(tracks), 3))
+    for k, track in enumerate(tracks):
+        is_walker = track["class"] == PointClass.PEDESTRIAN.value
+        ahead = direction(track["heading"])
+        set_xy(centre_m[k], xy_of(track["centre_m"]) / ahead)
+        size_m[k, 2] = track["size_m"][2]
+        for axis in range(2):
+            typical_m = TYPICAL_SIZE_M[track["class"], axis]
+            seen_m = track["mean_size_m"][axis] if is_walker or axis else track["size_m"][axis]
+            size_m[k, axis] = seen_m if seen_m > _WHOLE[axis] * typical_m else typical_m
+            # The sides that face the sensor are the ones in view, so they stay where they are.
+            slack_m = 0.0 if is_walker else (size_m[k, axis] - track["size_m"][axis]) / 2
+            centre_m[k, axis] += _within(centre_m[k, axis], abs(slack_m)) * math.copysign(1, slack_m)
+        set_xy(centre_m[k], xy_of(centre_m[k]) * ahead)
+    return centre_m, size_m
 
 
 def outlines_of(centre_m: Float64, heading: Float64, size_m: Float64, margin_m: Array | float) -> Float64:
@@ -69,34 +68,56 @@ def outlines_of(centre_m: Float64, heading: Float64, size_m: Float64, margin_m: 
 
 def fit(tracks: Tracks, place_m: Float32, owner: Array, elapsed_s: float) -> None:
     """Turn, grow and move each box so that it holds its points. Every track has some."""
-    velocity = tracks["state"][:, VELOCITY]
-    speed = lengths(velocity)
-    doubt = _STEERS_M_S**2 + 9 * tracks["covariance"][:, VELOCITY, VELOCITY]
-    off = (np.arctan2(velocity[:, 1], velocity[:, 0]) - tracks["heading"] + np.pi) % (2 * np.pi) - np.pi
-    is_reversed = abs(off) > np.pi / 2  # The box itself need not turn for that.
-    off -= np.pi * np.sign(off) * is_reversed
-    share = np.where(tracks["age_s"] > 0, speed**2 / (speed**2 + doubt), 1)
-    tracks["heading"] += share * off + np.pi * (is_reversed & ((share > 0.5) | (tracks["age_s"] == 0)))
+    _steer(tracks)
+    _hold(tracks, outlines(tracks, 0.0), place_m, owner, elapsed_s)
 
-    outline = outlines(tracks, 0.0)
+
+@serial
+def _steer(tracks: Tracks) -> None:
+    for track in tracks:
+        velocity = xy_of(track["state"][VELOCITY])
+        doubt = _STEERS_M_S**2 + 9 * track["covariance"][VELOCITY, VELOCITY]
+        off = (math.atan2(velocity.imag, velocity.real) - track["heading"] + math.pi) % (2 * math.pi) - math.pi
+        is_reversed = abs(off) > math.pi / 2  # The box itself need not turn for that.
+        off -= math.copysign(math.pi, off) * is_reversed
+        share = abs(velocity) ** 2 / (abs(velocity) ** 2 + doubt) if track["age_s"] > 0 else 1.0
+        track["heading"] += share * off + math.pi * (is_reversed and share > 0.5)
+
+
+@serial
+def _hold(tracks: Tracks, outline: Float64, place_m: Float32, owner: Array, elapsed_s: float) -> None:
     low_m, high_m = _extents(outline, place_m, owner)
-    seen_m = np.maximum(high_m - low_m * (1, 1, 0), MIN_SIZE_M)
-    memory_s = np.where(tracks["size_m"][:, 0] > _VEHICLE_M, _VEHICLE_MEMORY_S, _WALKER_MEMORY_S)
-    faded_m = tracks["largest_m"] * np.exp(-elapsed_s / memory_s)[:, None, None]
-    tracks["largest_m"] = -np.sort(-np.dstack([faded_m, seen_m]))[..., :SIZES_KEPT]
-    tracks["size_m"] = np.maximum(tracks["largest_m"][..., -1], seen_m)
-    share = 1 / np.minimum(tracks["sightings"] + 1, _MEAN_SIGHTINGS)
-    tracks["mean_size_m"] += share[:, None] * (seen_m[:, :2] - tracks["mean_size_m"])
-    tracks["bottom_m"] = np.where(tracks["sightings"] > 0, np.minimum(tracks["bottom_m"], low_m[:, 2]), low_m[:, 2])
+    for k, track in enumerate(tracks):
+        fade = math.exp(-elapsed_s / (_VEHICLE_MEMORY_S if track["size_m"][0] > _VEHICLE_M else _WALKER_MEMORY_S))
+        track["bottom_m"] = min(track["bottom_m"], low_m[k, 2]) if track["sightings"] else low_m[k, 2]
+        _grow(track, plain(2), max(high_m[k, 2], MIN_SIZE_M), fade)
+        sensor_m = _in_axes(outline, k, 0.0, 0.0)
+        for axis in range(2):
+            seen_m = max(high_m[k, axis] - low_m[k, axis], MIN_SIZE_M)
+            _grow(track, axis, seen_m, fade)
+            mean_m = track["mean_size_m"]
+            mean_m[axis] += (seen_m - mean_m[axis]) / min(track["sightings"] + 1, _MEAN_SIGHTINGS)
+            # The side that faces the sensor is the one in view, so the unseen part lies behind it.
+            middle_m, slack_m = (low_m[k, axis] + high_m[k, axis]) / 2, (track["size_m"][axis] - seen_m) / 2
+            behind_m = middle_m + _within(middle_m - sensor_m[axis], slack_m)
+            shift_m = middle_m + _within(_CENTRING * behind_m - middle_m, slack_m)
+            set_xy(
+                track["centre_m"], xy_of(track["centre_m"]) + shift_m * direction(track["heading"] + axis * math.pi / 2)
+            )
 
-    # The side that faces the sensor is the one in view, so the unseen part lies behind it.
-    cosine, sine = outline[:, _COSINE], outline[:, _SINE]
-    x, y = tracks["centre_m"].T
-    sensor_m = -np.stack([cosine * x + sine * y, cosine * y - sine * x], 1)
-    middle_m, slack_m = (low_m + high_m)[:, :2] / 2, (tracks["size_m"] - seen_m)[:, :2] / 2
-    behind_m = middle_m + np.clip(middle_m - sensor_m, -slack_m, slack_m)
-    along_m, across_m = np.clip(_CENTRING * behind_m, middle_m - slack_m, middle_m + slack_m).T
-    tracks["centre_m"] += np.stack([cosine * along_m - sine * across_m, sine * along_m + cosine * across_m], 1)
+
+@serial
+def _grow(track: Track, axis: int, seen_m: float, fade: float) -> None:
+    """Sort a size into the largest that were seen, which fade."""
+    largest_m, left_m = track["largest_m"][axis], seen_m
+    for rank in range(SIZES_KEPT):
+        largest_m[rank], left_m = max(fade * largest_m[rank], left_m), min(fade * largest_m[rank], left_m)
+    track["size_m"][axis] = max(largest_m[-1], seen_m)
+
+
+@inline
+def _within(value: float, most: float) -> float:
+    return min(max(value, -most), most)
 
 
 @inline

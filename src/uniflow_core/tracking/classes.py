@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Bool, Float64, UInt8
+from uniflow_core.common.arrays import Array, Bool, Float64
+from uniflow_core.common.jit import serial
 from uniflow_core.common.types import PointClass
 from uniflow_core.tracking.detections import Detections
-from uniflow_core.tracking.tracks import VELOCITY, Tracks, lengths
+from uniflow_core.tracking.tracks import VELOCITY, Tracks, set_xy, xy_of
 
 TYPICAL_SIZE_M: Float64 = np.array(
     [(0.2, 0.2, 0.2), (4.4, 1.8, 1.5), (7.0, 2.4, 2.9), (0.5, 0.5, 1.7), (1.8, 0.7, 1.7)]
@@ -22,22 +23,22 @@ _CAR_M = (6.5, 2.75)  # The length and height of a large van.
 _VOTES_KEPT = 0.98  # From one sighting to the next, so that a wrong class does not last for ever.
 
 
-def classify(size_m: Array, top_speed_m_s: Array, bottom_m: Array | float = 0.0) -> UInt8:
-    """Return the `PointClass` of K objects.
+@serial
+def classify(size_m: Float64, top_speed_m_s: float, bottom_m: float) -> int:
+    """Return an object's `PointClass`.
 
-    `size_m` is (K, 3): the length and width that were seen, and the top's height above the ground. That is NaN for a
-    planar scanner. `bottom_m` is the height of the lowest point.
+    `size_m` is the length and width that were seen, and the top's height above the ground. That is NaN for a planar
+    scanner. `bottom_m` is the height of the lowest point.
     """
-    length_m, width_m, top_m = size_m.T
-    is_small = (length_m < RIDER_M[0]) & (width_m < RIDER_M[1])
-    is_slow = top_speed_m_s < RUNS_M_S
-    rules = {
-        PointClass.BACKGROUND: is_small & ((bottom_m > AIRBORNE_M) | (top_m < _KNEE_HIGH_M)),
-        PointClass.PEDESTRIAN: is_slow & (length_m < _WALKER_LENGTH_M) & (is_small | (top_speed_m_s < _WALKS_M_S)),
-        PointClass.VRU: is_small,
-        PointClass.OTHER_VEHICLE: (length_m > _CAR_M[0]) | (top_m > _CAR_M[1]),
-    }
-    return np.select(list(rules.values()), [each.value for each in rules], PointClass.CAR.value).astype(np.uint8)
+    length_m, width_m, top_m = size_m[0], size_m[1], size_m[2]
+    is_small = length_m < RIDER_M[0] and width_m < RIDER_M[1]
+    if is_small and (bottom_m > AIRBORNE_M or top_m < _KNEE_HIGH_M):
+        return PointClass.BACKGROUND.value
+    if length_m < _WALKER_LENGTH_M and top_speed_m_s < (RUNS_M_S if is_small else _WALKS_M_S):
+        return PointClass.PEDESTRIAN.value
+    if is_small:
+        return PointClass.VRU.value
+    return PointClass.OTHER_VEHICLE.value if length_m > _CAR_M[0] or top_m > _CAR_M[1] else PointClass.CAR.value
 
 
 def is_vehicle(classes: Array) -> Bool:
@@ -45,16 +46,16 @@ def is_vehicle(classes: Array) -> Bool:
     return np.asarray((classes == PointClass.CAR.value) | (classes == PointClass.OTHER_VEHICLE.value))
 
 
+@serial
 def vote(tracks: Tracks, found: Detections, is_planar: bool) -> None:
     """Let a sighting vote on each track's class. A good view outvotes many poor ones, so the class stays steady."""
-    size_m = tracks["size_m"].copy()
-    is_short = (
-        size_m[:, 0] < RIDER_M[0]
-    )  # A vehicle's size is the most that was seen, but limbs and company come and go.
-    size_m[is_short, :2] = tracks["mean_size_m"][is_short]
-    if is_planar:
-        size_m[:, 2] = np.nan
-    seen = classify(size_m, lengths(tracks["state"][:, VELOCITY]), tracks["bottom_m"])
-    tracks["votes"] *= _VOTES_KEPT
-    tracks["votes"][np.arange(len(tracks)), seen] += found.points
-    tracks["class"] = tracks["votes"].argmax(1)
+    for k, track in enumerate(tracks):
+        size_m, votes = track["size_m"].copy(), track["votes"]
+        if size_m[0] < RIDER_M[0]:  # A vehicle's size is the most that was seen, but limbs and company come and go.
+            set_xy(size_m, xy_of(track["mean_size_m"]))
+        if is_planar:
+            size_m[2] = np.nan
+        seen = classify(size_m, abs(xy_of(track["state"][VELOCITY])), track["bottom_m"])
+        for kind in range(len(votes)):
+            votes[kind] = _VOTES_KEPT * votes[kind] + found.points[k] * (kind == seen)
+        track["class"] = votes.argmax()

@@ -1,14 +1,12 @@
 """One sweep's moving objects: the model's own, or for a model that has none, clusters of its moving points."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_matrix
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import cKDTree
 
 from uniflow_core.common.arrays import Array, Float32, Float64
-from uniflow_core.common.jit import serial
+from uniflow_core.common.jit import serial, unsigned
 from uniflow_core.models.flow_model import NO_OBJECT, Motion
 from uniflow_core.ops.voxel_hash import number_voxels
 from uniflow_core.preprocess.prepared import PreparedSweep
@@ -85,14 +83,21 @@ def summarise(movers: Movers, group: Array, groups: int) -> Detections:
     place_m, velocity, confidence = (
         np.ascontiguousarray(each, np.float32) for each in (movers.place_m, movers.velocity, movers.confidence)
     )
-    points, means = _means(place_m, velocity, confidence, np.ascontiguousarray(group, np.int64), int(groups))
-    centroid_m, flat, (rise, trust, spread_m2, swirl) = means[:, :2], means[:, 2:4], means[:, 4:].T
-    yaw_rate, climb = swirl / np.maximum(spread_m2, _MIN_ARM_M2), rise / np.maximum(np.hypot(*flat.T), 0.1)
-    return Detections(points, centroid_m, np.sqrt(spread_m2), flat, yaw_rate, climb, trust)
+    return _summarise(place_m, velocity, confidence, np.ascontiguousarray(group, np.int64), int(groups))
+
+
+def by_detection(movers: Movers) -> Detections:
+    """Summarise the movers' own detections."""
+    return summarise(movers, movers.detection, movers.detection.max(initial=-1) + 1)
 
 
 def cluster(xyz: Float32, velocities: Float32) -> Array:
     """Join nearby points of similar velocity, and return each one's group, or NO_OBJECT if that is tiny."""
+    # The shipped models find their own objects, and start sooner without these.
+    from scipy.sparse import coo_matrix
+    from scipy.sparse.csgraph import connected_components
+    from scipy.spatial import cKDTree
+
     first, voxel = number_voxels(xyz, _VOXEL_M)
     a, b = cKDTree(xyz[first]).query_pairs(_LINK_M, output_type="ndarray").T
     own = velocities[first]
@@ -103,19 +108,28 @@ def cluster(xyz: Float32, velocities: Float32) -> Array:
 
 
 @serial
-def _means(
-    place_m: Float32, velocity: Float32, confidence: Float32, group: Array, groups: int
-) -> tuple[Array, Float64]:
-    """Return each group's size, and its means of x, y, velocity, confidence, arm squared, and arm across velocity."""
-    points, means = np.zeros(groups, np.int64), np.zeros((groups, 8))
+def _summarise(place_m: Float32, velocity: Float32, confidence: Float32, group: Array, groups: int) -> Detections:
+    points = np.zeros(groups, np.int64)
+    centroid_m, flat = np.zeros((groups, 2)), np.zeros((groups, 2))
+    radius_m, yaw_rate, climb, trust = np.zeros(groups), np.zeros(groups), np.zeros(groups), np.zeros(groups)
     for k in group:
         points[k] += 1
-    for i, k in enumerate(group):
-        own = (place_m[i, 0], place_m[i, 1], velocity[i, 0], velocity[i, 1], velocity[i, 2], confidence[i])
-        for column in range(6):
-            means[k, column] += own[column] / points[k]
-    for i, k in enumerate(group):
-        arm_x, arm_y = place_m[i, 0] - means[k, 0], place_m[i, 1] - means[k, 1]
-        means[k, 6] += (arm_x * arm_x + arm_y * arm_y) / points[k]
-        means[k, 7] += (arm_x * velocity[i, 1] - arm_y * velocity[i, 0]) / points[k]
-    return points, means
+    for i in range(len(group)):
+        k = unsigned(group[i])
+        share = 1 / points[k]
+        for axis in range(2):
+            centroid_m[k, axis] += share * place_m[i, axis]
+            flat[k, axis] += share * velocity[i, axis]
+        climb[k] += share * velocity[i, 2]
+        trust[k] += share * confidence[i]
+    for i in range(len(group)):  # Sums of the arm squared, and of the arm across the velocity.
+        k = unsigned(group[i])
+        arm_x, arm_y = place_m[i, 0] - centroid_m[k, 0], place_m[i, 1] - centroid_m[k, 1]
+        radius_m[k] += arm_x * arm_x + arm_y * arm_y
+        yaw_rate[k] += arm_x * velocity[i, 1] - arm_y * velocity[i, 0]
+    for k in range(groups):
+        spread_m2 = radius_m[k] / max(points[k], 1)
+        radius_m[k] = math.sqrt(spread_m2)
+        yaw_rate[k] /= max(points[k], 1) * max(spread_m2, _MIN_ARM_M2)
+        climb[k] /= max(math.hypot(flat[k, 0], flat[k, 1]), 0.1)
+    return Detections(points, centroid_m, radius_m, flat, yaw_rate, climb, trust)

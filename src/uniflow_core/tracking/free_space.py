@@ -8,7 +8,7 @@ import numpy as np
 from uniflow_core.common.arrays import Float32, Float64
 from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.prepared import PreparedSweep
-from uniflow_core.preprocess.visibility import RangeImage, surprise
+from uniflow_core.preprocess.visibility import RangeImage, look_in, surprise
 
 _MEMORY_S = 0.85  # In this time even a slow walker leaves the place where they stood.
 
@@ -54,9 +54,9 @@ class FreeSpace:
         if self._views and len(xyz):
             surface[:] = 1
             for view in (self._views[0], self._recent()):
-                then_from_now = invert(view.odom_from_level) @ sweep.odom_from_level
-                np.maximum(free, surprise(view.images, then_from_now, xyz, 0.0), out=free)
-                np.minimum(surface, 1 - surprise(view.images, then_from_now, xyz, 1.0), out=surface)
+                through, hidden = look_in(view.images, invert(view.odom_from_level) @ sweep.odom_from_level, xyz)
+                np.maximum(free, through, out=free)
+                np.minimum(surface, 1 - through - hidden, out=surface)
         return free, surface
 
     def test(self, sweep: PreparedSweep, xyz: Float32, velocity: Float64) -> Rays:
@@ -68,9 +68,8 @@ class FreeSpace:
             then_from_now = invert(view.odom_from_level) @ sweep.odom_from_level
             from_m = xyz.copy()
             from_m[:, :2] -= velocity * ((sweep.stamp_ns - view.stamp_ns) / 1e9)
-            refuted = surprise(view.images, then_from_now, from_m, 0.0)
-            was_surface = 1 - surprise(view.images, then_from_now, from_m, 1.0)
-            left = was_surface * surprise(sweep.images, np.eye(4), from_m, 0.0)
+            refuted, hidden = look_in(view.images, then_from_now, from_m)
+            left = (1 - refuted - hidden) * surprise(sweep.images, np.eye(4), from_m, 0.0)
         return Rays(entered, left, refuted, on_surface)
 
     def sensor_velocity(self, sweep: PreparedSweep) -> Float64:

@@ -4,9 +4,20 @@ import math
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Float64
+from uniflow_core.common.arrays import Float64
+from uniflow_core.common.jit import serial
 from uniflow_core.tracking.detections import Detections
-from uniflow_core.tracking.tracks import ACCELERATION, POSITION, VELOCITY, Tracks, lengths
+from uniflow_core.tracking.tracks import (
+    ACCELERATION,
+    POSITION,
+    VELOCITY,
+    Track,
+    Tracks,
+    direction,
+    lengths,
+    set_xy,
+    xy_of,
+)
 
 MEAN_S = 0.25
 """Over which a track's unfiltered values are averaged: a few sweeps, which lag little behind a turn."""
@@ -25,58 +36,71 @@ _LAG = 0.75  # The age of a measured velocity, in intervals. It is over a half, 
 _SURPRISE = 2.0  # Standard deviations, beyond which either the track or the measurement must be wrong.
 
 
-def start(tracks: Tracks, found: Detections, interval_s: float) -> None:
-    """Give new tracks their first detections' motion."""
-    tracks["state"][:, POSITION], tracks["state"][:, VELOCITY] = found.centroid_m, found.velocity
-    tracks["noise_m_s"], tracks["yaw_rate"], tracks["climb"] = noise_m_s(found, interval_s), found.yaw_rate, found.climb
-    deviations = (_centroid_noise_m(found), tracks["noise_m_s"], _typical_acceleration(tracks))
-    for row, deviation in enumerate(deviations):
-        tracks["covariance"][:, row, row] = deviation**2
+@serial
+def start(tracks: Tracks, found: Detections, noise: Float64) -> None:
+    """Give new tracks their first detections' motion, with the standard deviation of its velocity."""
+    for k, track in enumerate(tracks):
+        state, covariance = track["state"], track["covariance"]
+        for axis in range(2):
+            state[POSITION, axis], state[VELOCITY, axis] = found.centroid_m[k, axis], found.velocity[k, axis]
+        track["noise_m_s"] = noise[k]
+        track["yaw_rate"] = found.yaw_rate[k]
+        track["climb"] = found.climb[k]
+        covariance[POSITION, POSITION] = _centroid_noise_m(found, k) ** 2
+        covariance[VELOCITY, VELOCITY] = noise[k] ** 2
+        covariance[ACCELERATION, ACCELERATION] = _typical_acceleration(track) ** 2
 
 
+@serial
 def predict(tracks: Tracks, elapsed_s: float, now_from_then: Float64) -> None:
     """Move the tracks, and their boxes, on in time and into a new sweep's frame."""
     fade = math.exp(-elapsed_s / _MANOEUVRE_S)
-    before_m = tracks["state"][:, POSITION].copy()
-    step = np.array([[1, elapsed_s, elapsed_s**2 / 2], [0, 1, elapsed_s], [0, 0, fade]])
-    kick = np.array([elapsed_s**2 / 6, elapsed_s / 2, 1])
-    push = (1 - fade**2) * _typical_acceleration(tracks) ** 2
-    tracks["covariance"] = step @ tracks["covariance"] @ step.T + push[:, None, None] * np.outer(kick, kick)
-    tracks["covariance"][:, VELOCITY, VELOCITY] += _WANDER_M2_S3 * elapsed_s
-    state = step @ tracks["state"]
-
+    kick = (elapsed_s**2 / 6, elapsed_s / 2, 1.0)
     yaw = math.atan2(now_from_then[1, 0], now_from_then[0, 0])
-    turn = np.array([[math.cos(yaw), math.sin(yaw)], [-math.sin(yaw), math.cos(yaw)]])
-    shift_m = now_from_then[:2, 3]
-    tracks["centre_m"] = (tracks["centre_m"] + state[:, POSITION] - before_m) @ turn + shift_m
-    tracks["origin_m"] = tracks["origin_m"] @ turn + shift_m
-    tracks["heading"] += yaw + tracks["yaw_rate"] * elapsed_s
-    tracks["state"] = state @ turn
-    tracks["state"][:, POSITION] += shift_m
+    turn, shift_m = direction(yaw), complex(now_from_then[0, 3], now_from_then[1, 3])
+    for track in tracks:
+        state, covariance = track["state"], track["covariance"]
+        push = (1 - fade**2) * _typical_acceleration(track) ** 2
+        _advance(covariance, elapsed_s, fade)
+        _advance(covariance.T, elapsed_s, fade)
+        for a in range(3):
+            for b in range(3):
+                covariance[a, b] += push * kick[a] * kick[b]
+        covariance[VELOCITY, VELOCITY] += _WANDER_M2_S3 * elapsed_s
+        off_centre_m = xy_of(track["centre_m"]) - xy_of(state[POSITION])
+        _advance(state, elapsed_s, fade)
+
+        set_xy(track["centre_m"], (xy_of(state[POSITION]) + off_centre_m) * turn + shift_m)
+        set_xy(track["origin_m"], xy_of(track["origin_m"]) * turn + shift_m)
+        track["heading"] += yaw + track["yaw_rate"] * elapsed_s
+        for row in range(3):
+            set_xy(state[row], xy_of(state[row]) * turn + shift_m * (row == POSITION))
 
 
+@serial
 def update(tracks: Tracks, found: Detections, noise: Float64, interval_s: float) -> None:
     """Take one detection for each track, with the standard deviation of its velocity."""
-    reads = np.array([0, 1, -_LAG * interval_s])
-    # A confident surprise is a manoeuvre. A doubtful one is a bad match.
-    expected = tracks["covariance"] @ reads @ reads + noise**2
-    excess = np.maximum((lengths(found.velocity - reads @ tracks["state"]) / _SURPRISE) ** 2 - expected, 0)
-    blame = found.confidence**4
-    tracks["covariance"][:, VELOCITY, VELOCITY] += blame * excess
-    _measure(tracks, reads, found.velocity, noise**2 + (1 - blame) * excess)
+    reads = (0.0, 1.0, -_LAG * interval_s)
+    for k, track in enumerate(tracks):
+        covariance, measured, centroid_m = track["covariance"], xy_of(found.velocity[k]), xy_of(found.centroid_m[k])
+        # A confident surprise is a manoeuvre. A doubtful one is a bad match.
+        expected, variance, _ = _expect(track, reads)
+        excess = max((abs(measured - expected) / _SURPRISE) ** 2 - variance - noise[k] ** 2, 0)
+        blame = found.confidence[k] ** 4
+        covariance[VELOCITY, VELOCITY] += blame * excess
+        _measure(track, reads, measured, noise[k] ** 2 + (1 - blame) * excess)
 
-    # The centroid's path is the long baseline that slow and sparse things need. If it leaps, the view has changed.
-    leap_m = lengths(found.centroid_m - tracks["state"][:, POSITION])
-    noise_m = _centroid_noise_m(found)
-    change = np.log(found.points / tracks["points"])
-    slip_m2 = np.maximum(leap_m**2 - (_SURPRISE * noise_m) ** 2, 0) + (found.radius_m * change) ** 2
-    tracks["covariance"][:, POSITION, POSITION] += slip_m2
-    _measure(tracks, np.array([1.0, 0, 0]), found.centroid_m, noise_m**2)
+        # The centroid's path is the long baseline that slow and sparse things need. If it leaps, the view has changed.
+        leap_m = abs(centroid_m - xy_of(track["state"][POSITION]))
+        noise_m = _centroid_noise_m(found, k)
+        change_m = found.radius_m[k] * math.log(found.points[k] / track["points"])
+        covariance[POSITION, POSITION] += max(leap_m**2 - (_SURPRISE * noise_m) ** 2, 0) + change_m**2
+        _measure(track, (1.0, 0.0, 0.0), centroid_m, noise_m**2)
 
-    tracks["noise_m_s"] = noise
-    share = interval_s / (interval_s + np.minimum(tracks["age_s"], MEAN_S))
-    tracks["yaw_rate"] += share * (found.yaw_rate - tracks["yaw_rate"])
-    tracks["climb"] += share * (found.climb - tracks["climb"])
+        track["noise_m_s"] = noise[k]
+        share = interval_s / (interval_s + min(track["age_s"], MEAN_S))
+        track["yaw_rate"] += share * (found.yaw_rate[k] - track["yaw_rate"])
+        track["climb"] += share * (found.climb[k] - track["climb"])
 
 
 def velocity(tracks: Tracks, interval_s: float) -> Float64:
@@ -97,19 +121,45 @@ def noise_m_s(found: Detections, interval_s: float) -> Float64:
     return _FLOOR_M / interval_s + _DOUBT_SHARE * (1 - found.confidence) * np.maximum(lengths(found.velocity), 0.7)
 
 
-def _centroid_noise_m(found: Detections) -> Float64:
-    return np.asarray((found.radius_m + 0.15) / np.sqrt(found.points))
+@serial
+def _centroid_noise_m(found: Detections, k: int) -> float:
+    return float((found.radius_m[k] + 0.15) / math.sqrt(found.points[k]))
 
 
-def _typical_acceleration(tracks: Tracks) -> Float64:
-    larger_m = tracks["size_m"][:, :2].max(1) - _WALKER_M
-    faster_m_s = lengths(tracks["state"][:, VELOCITY]) - _WALKER_M_S
-    return np.interp(np.maximum(larger_m, faster_m_s), (0, 1), (0, _VEHICLE_M_S2))
+@serial
+def _typical_acceleration(track: Track) -> float:
+    larger_m = max(track["size_m"][0], track["size_m"][1]) - _WALKER_M
+    faster_m_s = abs(xy_of(track["state"][VELOCITY])) - _WALKER_M_S
+    return float(_VEHICLE_M_S2 * min(max(larger_m, faster_m_s, 0.0), 1.0))
 
 
-def _measure(tracks: Tracks, reads: Float64, values: Float64, variance: Array) -> None:
-    """Update the tracks with (K, 2) values of one linear function of the state."""
-    spread = tracks["covariance"] @ reads
-    gain = spread / (spread @ reads + variance)[:, None]
-    tracks["state"] += gain[:, :, None] * (values - reads @ tracks["state"])[:, None, :]
-    tracks["covariance"] -= gain[:, :, None] * spread[:, None, :]
+@serial
+def _advance(rows: Float64, elapsed_s: float, fade: float) -> None:
+    """Multiply three rows by the state's transition matrix."""
+    for column in range(rows.shape[1]):
+        rows[POSITION, column] += elapsed_s * (rows[VELOCITY, column] + elapsed_s / 2 * rows[ACCELERATION, column])
+        rows[VELOCITY, column] += elapsed_s * rows[ACCELERATION, column]
+        rows[ACCELERATION, column] *= fade
+
+
+@serial
+def _expect(track: Track, reads: tuple[float, float, float]) -> tuple[complex, float, Float64]:
+    """Return a linear function of the state, its variance, and its covariance with the state."""
+    value, variance, spread = 0j, 0.0, np.zeros(3)
+    for a in range(3):
+        for b in range(3):
+            spread[a] += track["covariance"][a, b] * reads[b]
+        value += reads[a] * xy_of(track["state"][a])
+        variance += reads[a] * spread[a]
+    return value, variance, spread
+
+
+@serial
+def _measure(track: Track, reads: tuple[float, float, float], value: complex, noise_variance: float) -> None:
+    """Update a track with the value of one linear function of the state."""
+    expected, variance, spread = _expect(track, reads)
+    for a in range(3):
+        gain = spread[a] / (variance + noise_variance)
+        set_xy(track["state"][a], xy_of(track["state"][a]) + gain * (value - expected))
+        for b in range(3):
+            track["covariance"][a, b] -= gain * spread[b]

@@ -1,17 +1,18 @@
 """Whole objects: joining the parts of a vehicle, and parting a person from a neighbour or a wall."""
 
-import numpy as np
-from scipy.sparse import coo_matrix
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import cKDTree
+import math
 
-from uniflow_core.common.arrays import Array, Bool, Float32, Float64
+import numpy as np
+
+from uniflow_core.common.arrays import Array, Bool, Float32, Float64, Int32
+from uniflow_core.common.jit import serial
+from uniflow_core.ops.union_find import root_of
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking import boxes
 from uniflow_core.tracking.classes import RIDER_M, RUNS_M_S
-from uniflow_core.tracking.detections import Detections, Movers, summarise
+from uniflow_core.tracking.detections import Detections, Movers, by_detection
 from uniflow_core.tracking.free_space import FreeSpace, seen_through
-from uniflow_core.tracking.tracks import lengths
+from uniflow_core.tracking.tracks import lengths, set_xy, xy_of
 
 _CAR_M, _LORRY_M = (6.0, 2.3), (19.0, 3.0)  # The greatest length and width, with mirrors and noise.
 _LORRY_TOP_M = 2.3  # Only a lorry or a bus is both taller than this and longer than a car.
@@ -22,6 +23,7 @@ _ALIKE_M_S, _ALIKE_SHARE = 0.4, 0.15  # By how much the parts' velocities differ
 _SURE = 0.1  # The model has less doubt than this of a part whose front or back it sees.
 _GAP_SAMPLES = np.linspace(0.2, 0.8, 5)[:, None]
 
+_FEW_PEOPLE_POINTS = 1000  # A few people have no more.
 _PERSON_POINTS, _PERSON_M, _PERSON_TALL_M = 8, 0.9, 0.7  # At least so many, at most so wide, and at least so tall.
 _LEAVES_S = 0.5  # In this time anything that counts as moving has left a gap that rays can find.
 _STRAY_SHARE = 0.02  # Of a still surface's points, which seem seen through at its edges.
@@ -38,16 +40,18 @@ def join(sweep: PreparedSweep, place_m: Float32, group: Array, found: Detections
     hosts = np.flatnonzero(could_drive)
     hosts = hosts[np.argsort(-found.points[hosts], kind="stable")]
     is_tall = np.bincount(group, place_m[:, 2] > _LORRY_TOP_M) > 0
-    host, part = _neighbours(hosts, found, is_tall)
-    if not len(host):
+    apart_m = _apart_m(hosts, found, is_tall)
+    has_parts = np.isfinite(apart_m).any(1)
+    if not has_parts.any():
         return whole
     ahead = found.velocity / np.maximum(speed_m_s, 1e-6)[:, None]
     order = np.argsort(group, kind="stable")
     starts = np.append(0, np.cumsum(found.points))
-    for k in dict.fromkeys(host.tolist()):
+    for k, own_m in zip(hosts[has_parts], apart_m[has_parts], strict=True):
         if whole[k] != k:
             continue
-        members = np.append(k, part[(host == k) & (whole[part] == part)])
+        part = np.argsort(own_m, kind="stable")[: np.count_nonzero(np.isfinite(own_m))]
+        members = np.append(k, part[whole[part] == part])
         axes = np.array([[ahead[k, 0], -ahead[k, 1], 0], [ahead[k, 1], ahead[k, 0], 0], [0, 0, 1]])
         low_m, high_m = boxes.group_extents(place_m, order, starts, members, ahead[k])
         for taken in _grow(sweep, axes, low_m, high_m, speed_m_s[k] > RUNS_M_S):
@@ -55,23 +59,25 @@ def join(sweep: PreparedSweep, place_m: Float32, group: Array, found: Detections
     return whole
 
 
-def _neighbours(hosts: Array, found: Detections, is_tall: Bool) -> tuple[Array, Array]:
-    """Pair each host with the smaller groups in its lane that move as it does."""
-    near = cKDTree(found.centroid_m[hosts]).sparse_distance_matrix(
-        cKDTree(found.centroid_m), _LORRY_M[0], output_type="ndarray"
-    )
-    near = near[np.lexsort((near["v"], near["i"]))]
-    host, part = hosts[near["i"]], near["j"]
-    velocity, apart_m = found.velocity[host], found.centroid_m[part] - found.centroid_m[host]
-    speed_m_s = np.maximum(lengths(velocity), 1e-6)
-    is_in_lane = abs(velocity[:, 0] * apart_m[:, 1] - velocity[:, 1] * apart_m[:, 0]) < _LORRY_M[1] * speed_m_s
-    doubt = 1 - np.minimum(found.confidence[part], found.confidence[host])
-    is_alike = lengths(found.velocity[part] - velocity) < _ALIKE_M_S + (_ALIKE_SHARE + doubt) * speed_m_s
-    # A tall vehicle's side looks the same when it slides along itself, so its speed may be far off.
-    across_m_s = abs(velocity[:, 0] * found.velocity[part, 1] - velocity[:, 1] * found.velocity[part, 0]) / speed_m_s
-    is_alike |= (across_m_s < _ALIKE_M_S) & (doubt > _SURE) & is_tall[part] & is_tall[host]
-    is_kept = is_in_lane & is_alike & (found.points[part] <= found.points[host]) & (part != host)
-    return host[is_kept], part[is_kept]
+@serial
+def _apart_m(hosts: Array, found: Detections, is_tall: Bool) -> Float64:
+    """Return each host's distance from the smaller groups in its lane that move as it does, and else infinity."""
+    apart_m = np.full((len(hosts), len(found.points)), np.inf)
+    for row, host in enumerate(hosts):
+        velocity = xy_of(found.velocity[host])
+        speed_m_s = max(abs(velocity), 1e-6)
+        to_lane = velocity.conjugate() / speed_m_s
+        for part in range(len(found.points)):
+            away_m = xy_of(found.centroid_m[part]) - xy_of(found.centroid_m[host])
+            if part == host or found.points[part] > found.points[host] or abs((away_m * to_lane).imag) >= _LORRY_M[1]:
+                continue
+            own, doubt = xy_of(found.velocity[part]), 1 - min(found.confidence[part], found.confidence[host])
+            is_alike = abs(own - velocity) < _ALIKE_M_S + (_ALIKE_SHARE + doubt) * speed_m_s
+            # A tall vehicle's side looks the same when it slides along itself, so its speed may be far off.
+            may_slide = doubt > _SURE and is_tall[part] and is_tall[host]
+            if (is_alike or (may_slide and abs((own * to_lane).imag) < _ALIKE_M_S)) and abs(away_m) <= _LORRY_M[0]:
+                apart_m[row, part] = abs(away_m)
+    return apart_m
 
 
 def _grow(sweep: PreparedSweep, axes: Float64, low_m: Float64, high_m: Float64, is_fast: bool) -> list[int]:
@@ -105,57 +111,103 @@ def _grow(sweep: PreparedSweep, axes: Float64, low_m: Float64, high_m: Float64, 
 
 def agree(movers: Movers, group: Array, groups: int) -> Movers:
     """Give all the detections in a group one velocity and one confidence. The surer ones count for much more."""
-    found = summarise(movers, movers.detection, movers.detection.max(initial=-1) + 1)
-    weight = (1 / (1.02 - found.confidence) ** 2)[movers.detection]
-    own = np.column_stack([found.velocity, found.confidence])[movers.detection]
-    sums = np.column_stack([np.bincount(group, weight * each, groups) for each in own.T])
-    change = ((sums / np.bincount(group, weight, groups)[:, None])[group] - own).astype(np.float32)
-    velocity = movers.velocity.copy()
-    velocity[:, :2] += change[:, :2]
-    return movers._replace(velocity=velocity, confidence=movers.confidence + change[:, 2])
+    velocity, confidence = movers.velocity.copy(), movers.confidence.copy()
+    _agree(by_detection(movers), movers.detection, group, groups, velocity, confidence)
+    return movers._replace(velocity=velocity, confidence=confidence)
+
+
+@serial
+def _agree(
+    found: Detections, detection: Array, group: Array, groups: int, velocity: Float32, confidence: Float32
+) -> None:
+    weights, velocities, confidences = np.zeros(groups), np.zeros((groups, 2)), np.zeros(groups)
+    for i, d in enumerate(detection):
+        weight = 1 / (1.02 - found.confidence[d]) ** 2
+        weights[group[i]] += weight
+        confidences[group[i]] += weight * found.confidence[d]
+        for axis in range(2):
+            velocities[group[i], axis] += weight * found.velocity[d, axis]
+    for i, d in enumerate(detection):
+        confidence[i] += confidences[group[i]] / weights[group[i]] - found.confidence[d]
+        for axis in range(2):
+            velocity[i, axis] += velocities[group[i], axis] / weights[group[i]] - found.velocity[d, axis]
 
 
 def taken_along(sweep: PreparedSweep, movers: Movers, found: Detections, free_space: FreeSpace) -> Array:
     """Return the indices of the movers that are a still surface, which the model measured with a person beside it."""
     taken = [np.empty(0, np.int64)]
-    could_be = (lengths(found.velocity) < RUNS_M_S) & (found.radius_m > _PERSON_M / 3)
-    for k in np.flatnonzero(could_be & (found.points >= 2 * _PERSON_POINTS)):
-        own = np.flatnonzero(movers.detection == k)
-        place_m = movers.place_m[own]
-        was_free, was_surface = free_space.before(sweep, sweep.xyz[movers.rows[own]])
-        is_new = was_free > 0.5
-        if is_new.sum() < _PERSON_POINTS:
-            continue
+    asked = np.flatnonzero(_is_more_than_a_person(found)[movers.detection])
+    was_free, was_surface = free_space.before(sweep, sweep.xyz.take(movers.rows[asked], 0))
+    detection, has_come = movers.detection[asked], was_free > 0.5
+    has_both = np.bincount(detection, has_come) >= _PERSON_POINTS
+    has_both &= np.bincount(detection, was_surface * ~has_come) > _PERSON_POINTS
+    for k in np.flatnonzero(has_both):
+        own = np.flatnonzero(detection == k)
+        place_m, is_new = movers.place_m[asked[own]], has_come[own]
         off_m = lengths(place_m - np.median(place_m[is_new], 0))
         is_surface = ~is_new & (off_m > _PERSON_M / 3)
-        if np.quantile(off_m[is_new], 0.9) < _PERSON_M / 2 and was_surface[is_surface].sum() > _PERSON_POINTS:
+        if was_surface[own[is_surface]].sum() > _PERSON_POINTS and np.quantile(off_m[is_new], 0.9) < _PERSON_M / 2:
             # A slow vehicle's side stays a surface too, but leaves free space behind it.
             left_m = place_m[is_surface] - np.append(found.velocity[k], 0) * _LEAVES_S
             if (seen_through(sweep, left_m) > 0.5).mean() < _STRAY_SHARE:
-                taken.append(own[is_surface])
+                taken.append(asked[own[is_surface]])
     return np.concatenate(taken)
 
 
 def part_people(movers: Movers, found: Detections) -> Movers:
     """Give each person a detection of their own, where one holds several with room between them."""
-    could_be_several = (lengths(found.velocity) < RUNS_M_S) & (found.points >= 2 * _PERSON_POINTS)
-    could_be_several &= (found.radius_m > _PERSON_M / 3) & (found.radius_m < 2 * _PERSON_M)
+    are_few = (found.radius_m < 2 * _PERSON_M) & (found.points <= _FEW_PEOPLE_POINTS)
     detection, count = movers.detection.copy(), len(found.points)
-    for k in np.flatnonzero(could_be_several):
+    for k in np.flatnonzero(_is_more_than_a_person(found) & are_few):
         rows = np.flatnonzero(movers.detection == k)
-        place_m = movers.place_m[rows]
-        if len(rows) > 1000:  # More than a few people have.
-            continue
-        a, b = cKDTree(place_m[:, :2]).query_pairs(_BETWEEN_PEOPLE_M, output_type="ndarray").T
-        piece = connected_components(coo_matrix((np.ones(len(a)), (a, b)), (len(rows),) * 2), directed=False)[1]
-        pieces = [place_m[piece == each] for each in np.flatnonzero(np.bincount(piece) >= _PERSON_POINTS)]
-        if len(pieces) < 2 or sum(map(len, pieces)) < 0.8 * len(rows):
-            continue
-        size_m = np.array([np.ptp(each, axis=0) for each in pieces])
-        centre_m = np.array([each.mean(0) for each in pieces])
-        if (lengths(size_m) < _PERSON_M * np.sqrt(2)).all() and (size_m[:, 2] > _PERSON_TALL_M).all():
-            person = lengths(place_m[:, None] - centre_m).argmin(1)
-            if np.bincount(person, minlength=len(pieces)).all() and (centre_m[:, 2] > _PERSON_TALL_M).all():
-                detection[rows] = np.where(person > 0, count + person - 1, k)
-                count += len(pieces) - 1
+        person, people = _people(movers.place_m.take(rows, 0))
+        if people > 1:
+            detection[rows] = np.where(person > 0, count + person - 1, k)
+            count += people - 1
     return movers._replace(detection=detection)
+
+
+def _is_more_than_a_person(found: Detections) -> Bool:
+    is_large = (found.radius_m > _PERSON_M / 3) & (found.points >= 2 * _PERSON_POINTS)
+    return np.asarray(is_large & (lengths(found.velocity) < RUNS_M_S))
+
+
+@serial
+def _people(place_m: Float32) -> tuple[Array, int]:
+    """Return each point's person, and how many there are: none, unless nearly all the points are people's."""
+    piece, person = _pieces(place_m), np.zeros(len(place_m), np.int64)
+    sizes = np.bincount(piece)
+    people = np.flatnonzero(sizes >= _PERSON_POINTS)
+    centre_m, kept = np.zeros((len(people), 2)), 0
+    for k, own in enumerate(people):
+        low_m, high_m, height_m = np.full(3, np.inf), np.full(3, -np.inf), 0.0
+        for i in np.flatnonzero(piece == own):
+            set_xy(centre_m[k], xy_of(centre_m[k]) + xy_of(place_m[i]) / sizes[own])
+            height_m += place_m[i, 2] / sizes[own]
+            for axis in range(3):
+                low_m[axis], high_m[axis] = min(low_m[axis], place_m[i, axis]), max(high_m[axis], place_m[i, axis])
+        is_tall = min(high_m[2] - low_m[2], height_m) > _PERSON_TALL_M
+        if not is_tall or abs(xy_of(high_m) - xy_of(low_m)) >= _PERSON_M * math.sqrt(2):
+            return person, 0
+        kept += sizes[own]
+    if kept < 0.8 * len(place_m):
+        return person, 0
+    for i in range(len(place_m)):
+        for k in range(1, len(people)):
+            if abs(xy_of(place_m[i]) - xy_of(centre_m[k])) < abs(xy_of(place_m[i]) - xy_of(centre_m[person[i]])):
+                person[i] = k
+    return person, len(people) if np.count_nonzero(np.bincount(person)) == len(people) else 0
+
+
+@serial
+def _pieces(place_m: Float32) -> Int32:
+    """Return for each point the first of those that it is joined to, as seen from above."""
+    piece = np.arange(len(place_m)).astype(np.int32)
+    for i in range(len(place_m)):
+        for j in range(i):
+            if (place_m[i, 0] - place_m[j, 0]) ** 2 + (place_m[i, 1] - place_m[j, 1]) ** 2 <= _BETWEEN_PEOPLE_M**2:
+                own, other = root_of(piece, i), root_of(piece, j)
+                piece[max(own, other)] = min(own, other)
+    for i in range(len(piece)):
+        piece[i] = piece[piece[i]]  # A parent comes before its members, so it already names the root.
+    return piece

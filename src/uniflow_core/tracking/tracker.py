@@ -11,7 +11,7 @@ from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking import boxes, classes, existence, kalman, parts
 from uniflow_core.tracking.association import NO_TRACK, associate
-from uniflow_core.tracking.detections import Detections, Movers, at_stamp, renumber, summarise
+from uniflow_core.tracking.detections import Detections, Movers, at_stamp, by_detection, renumber, summarise
 from uniflow_core.tracking.free_space import FreeSpace
 from uniflow_core.tracking.tracks import POSITION, TRACK, VELOCITY, Tracks, lengths
 
@@ -112,12 +112,12 @@ class Tracker:
         A track is listed only once it has been as fast as `moving_speed_m_s`. `point_time_s` is for the sweep's cloud.
         """
         movers = at_stamp(sweep, movers, point_time_s)
-        if sweep.images and len(wall := parts.taken_along(sweep, movers, _detections(movers), self.free_space)):
+        if sweep.images and len(wall := parts.taken_along(sweep, movers, by_detection(movers), self.free_space)):
             motion = _stopped(motion, movers.rows[wall])
             movers = Movers(*(np.delete(column, wall, 0) for column in movers))
         if not sweep.is_planar:
-            movers = parts.part_people(movers, _detections(movers))
-        owner, host = associate(self.tracks, movers, _detections(movers), self._interval_s)
+            movers = parts.part_people(movers, by_detection(movers))
+        owner, host = associate(self.tracks, movers, by_detection(movers), self._interval_s)
         owner, is_new = self._merge(*self._join(sweep, movers, owner, host))
         owner = self._start(movers, owner, is_new)
         still_rows, still_owner = self._follow(sweep, motion, movers, owner)
@@ -206,7 +206,7 @@ class Tracker:
         taken = np.sort(np.argsort(-found.confidence, kind="stable")[: MAX_TRACKS - len(self.tracks)])
         found = Detections(*(column[taken] for column in found))
         tracks = np.zeros(len(taken), TRACK)
-        kalman.start(tracks, found, self._interval_s)
+        kalman.start(tracks, found, kalman.noise_m_s(found, self._interval_s))
         tracks["centre_m"] = tracks["origin_m"] = found.centroid_m
         tracks["points"] = found.points
         number = np.full(len(labels), NO_TRACK)
@@ -314,10 +314,6 @@ class Tracker:
         steady = kalman.velocity(tracks, self._interval_s)
         flat = steady[owner] + tracks["yaw_rate"][owner, None] * arm_m[:, ::-1] * (-1, 1)
         return np.column_stack([flat, (tracks["climb"] * lengths(steady))[owner]])
-
-
-def _detections(movers: Movers) -> Detections:
-    return summarise(movers, movers.detection, movers.detection.max(initial=-1) + 1)
 
 
 def _owned(movers: Movers, owner: Array) -> tuple[Movers, Array, Array]:

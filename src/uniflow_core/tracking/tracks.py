@@ -1,8 +1,11 @@
 """What is kept of each track. Places are in the level frame of the last sweep, so the odometry's origin is nothing."""
 
+import math
+
 import numpy as np
 
 from uniflow_core.common.arrays import Array
+from uniflow_core.common.jit import serial
 from uniflow_core.common.types import PointClass
 
 POSITION, VELOCITY, ACCELERATION = range(3)
@@ -47,8 +50,28 @@ TRACK = np.dtype(
 
 Tracks = Array
 """(K,) of TRACK, oldest first."""
+Track = Array
+"""One of those, in compiled code."""
 
 
 def lengths(vectors: Array) -> Array:
     """Return the length of each vector along the last axis."""
     return np.asarray(np.hypot(vectors[..., 0], vectors[..., 1]))
+
+
+@serial
+def xy_of(vector: Array) -> complex:
+    """Return a vector's x and y as a complex number, which is how compiled code takes places in the plane."""
+    return complex(vector[0], vector[1])
+
+
+@serial
+def set_xy(vector: Array, value: complex) -> None:
+    """Undo `xy_of`."""
+    vector[0], vector[1] = value.real, value.imag
+
+
+@serial
+def direction(angle: float) -> complex:
+    """Return the factor that turns a place by an angle."""
+    return complex(math.cos(angle), math.sin(angle))

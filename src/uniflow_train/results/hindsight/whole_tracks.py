@@ -98,7 +98,7 @@ def _class_and_size(sightings: Float64, is_planar: bool) -> tuple[int, Float64]:
     seen_m = np.array([weighted_quantile(each, points, _SIZE_QUANTILE) for each in extents_m])
     seen_m[2] = np.nan if is_planar else seen_m[2]
     top_speed = weighted_quantile(speeds, speeds >= WAITS_M_S, _SPEED_QUANTILE)
-    (kind,) = classify(seen_m[None], np.array([top_speed]), bottoms_m.min())
+    kind = classify(seen_m, float(top_speed), float(bottoms_m.min()))
     typical_m = TYPICAL_SIZE_M[kind]
     if kind == PointClass.PEDESTRIAN:
         seen_m[:2] = np.maximum(seen_m[:2], _STRIDE_M)
