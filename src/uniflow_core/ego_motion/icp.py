@@ -116,13 +116,13 @@ class IcpSource:
         ground = _ground_points(sweep)
         predicted = sweep.odom_from_level
         if self._twist is not None and self._support is not None and len(ground) >= _WIDE_GROUND:
-            rough = _on_ground(sweep, ground, self._sweeps[0])
+            rough = on_ground(sweep, ground, self._sweeps[0])
             fit = self._match(rough, probes, predicted, movers)
             change = twist_of(invert(predicted) @ rough.odom_from_level @ fit.slide)
             is_near = math.hypot(*change[:3], *LEVER_M * change[3:]) < _STEADY_M
             if is_near and np.linalg.eigvalsh(fit.support - _STEADY_SUPPORT * self._support)[0] > 0:
                 return rough, fit
-        rough = _on_ground(self._on_map(sweep), ground, self._sweeps[0])
+        rough = on_ground(self._on_map(sweep), ground, self._sweeps[0])
         return rough, self._match(rough, probes, predicted, movers)
 
     def _on_map(self, sweep: PreparedSweep) -> PreparedSweep:
@@ -174,7 +174,7 @@ def _ground_points(sweep: PreparedSweep) -> Float32:
     return ground[first_in_voxels(ground, 1.0)]
 
 
-def _on_ground(sweep: PreparedSweep, ground: Float32, previous: PreparedSweep) -> PreparedSweep:
+def on_ground(sweep: PreparedSweep, ground: Float32, previous: PreparedSweep) -> PreparedSweep:
     """Raise, roll and pitch a sweep so that its ground's surface meets the previous one's, at some of its points."""
     if len(ground) < _MIN_GROUND_POINTS:
         return sweep

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from uniflow_core.common.types import Sweep, SweepSource
+from uniflow_core.ego_motion.icp import on_ground
 from uniflow_core.ego_motion.known_movers import NO_MOVERS
 from uniflow_core.ego_motion.scan_matching import ScanMatcher, probes_of
 from uniflow_core.models.flow_model import NO_OBJECT, FlowModel, Motion
@@ -36,6 +37,7 @@ def run_rare_stages(sweep: PreparedSweep, model: FlowModel) -> None:
     if sweep.is_planar:
         NO_MOVERS.contain(sweep, sweep.xyz)
     else:
+        on_ground(sweep, sweep.xyz, sweep)
         matcher = ScanMatcher([sweep, sweep], probes_of(sweep))
         matcher.weigh(*(matcher.fit(start) for start in matcher.search(1)))
     tracker = Tracker()

@@ -181,7 +181,9 @@ def _people(place_m: Float32) -> tuple[Array, int]:
     centre_m, kept = np.zeros((len(people), 2)), 0
     for k, own in enumerate(people):
         low_m, high_m, height_m = np.full(3, np.inf), np.full(3, -np.inf), 0.0
-        for i in np.flatnonzero(piece == own):
+        for i in range(len(place_m)):
+            if piece[i] != own:
+                continue
             set_xy(centre_m[k], xy_of(centre_m[k]) + xy_of(place_m[i]) / sizes[own])
             height_m += place_m[i, 2] / sizes[own]
             for axis in range(3):

@@ -66,13 +66,14 @@ class Focus:
         occupied, bearings, costs, change = _by_tile(tiles[0], come, tiles[1], gone, grid_from_level)
 
         share = max(abs(sweep.stamp_ns - last.stamp_ns) / 1e9 / _ROUND_S, _FEW_POINTS / len(sweep.xyz)) if last else 1
-        is_shown, wanted, bearing = np.full(_TILES, share >= 1), occupied[:0], 0.0
+        is_shown = np.full(_TILES, share >= 1)
+        age_s = abs(sweep.stamp_ns - window[-1].stamp_ns) / 1e9
+        wanted: Array = _tiles(grid_from_level, _trails(forecast, age_s)).astype(np.int64)
+        bearing = 0.0
         if last and share < 1:
             sector, bearing = _sector(bearings, costs, last.bearing, share)
             changed = occupied[change > _CHANGE + _OVER_BASELINE * self._baseline[occupied]]
-            age_s = abs(sweep.stamp_ns - window[-1].stamp_ns) / 1e9
-            expected = _tiles(grid_from_level, _trails(forecast, age_s))
-            wanted = np.concatenate([occupied[sector], changed, self._doubted, expected])
+            wanted = np.concatenate([wanted, occupied[sector], changed, self._doubted])
         _show_around(wanted, is_shown)
         motion = self._estimate_part(window, forecast, tiles, is_shown)
 
