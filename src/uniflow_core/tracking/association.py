@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Array
+from uniflow_core.common.types import PointClass
 from uniflow_core.tracking import boxes, kalman
 from uniflow_core.tracking.classes import is_vehicle
 from uniflow_core.tracking.detections import Detections, Movers
@@ -14,6 +15,7 @@ NO_TRACK = -1
 
 _MARGIN_M = 0.3  # Around a predicted box, for parts that come into view. The track's uncertainty widens it,
 _MAX_MARGIN_M = 2.5  # but not as far as the middle of the next lane.
+_LIMBS_M = 0.6  # No arm or leg is further than this from the middle of the rest, so that is someone else.
 _MOSTLY = 0.5  # With this share of its points in another, a detection or a track is a part of that.
 _GATE = 3.0  # Standard deviations by which the velocities of a detection and its track may differ,
 _SLACK_M_S, _SLACK_SHARE = 0.4, 0.1  # and then as much as those of one object's parts do: this, and this share.
@@ -63,7 +65,9 @@ def associate(tracks: Tracks, movers: Movers, found: Detections, interval_s: flo
     alike = lengths(found.velocity[detection] - found.velocity[first]) < slack_m_s
     doubtful = is_in_lane & (found.confidence[detection] < found.confidence[first] - 0.2)
     is_within = (first >= 0) & (first != detection) & (of_detection >= _MOSTLY)
-    is_part = is_within & (alike | doubtful | is_in_vehicle)
+    is_beside_walker = tracks["class"][track] == PointClass.PEDESTRIAN.value
+    is_beside_walker &= lengths(found.centroid_m[detection] - found.centroid_m[first]) > _LIMBS_M
+    is_part = is_within & ~is_beside_walker & (alike | doubtful | is_in_vehicle)
     guest = track_of[detection]
     is_hosted = is_within & is_in_vehicle & (guest != NO_TRACK)
     is_hosted &= tracks["size_m"][guest, 0] < tracks["size_m"][track, 0]
