@@ -26,7 +26,11 @@ from uniflow_train.simulation.hazards import Hazard
 FITTING_SEED, CHECKING_SEED = 6_000_000, 7_000_000
 SWEEPS = 40
 MOVING_M_S = 0.25  # Half the speed from which points are reported as moving.
-HIDDEN, STEPS, BATCH, DECAY = 16, 3000, 2048, 5e-5
+MEMBERS = 3  # One network's verdict on a doubtful track changes with its seed.
+HIDDEN = 24
+STEPS = 2000
+BATCH = 2048
+DECAY = 2e-5
 
 
 class Samples:
@@ -95,8 +99,15 @@ def without_rays(inputs: np.ndarray) -> np.ndarray:
 
 
 def fit(inputs: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
-    """Return the weights that `existence.probabilities` takes."""
-    torch.manual_seed(0)
+    """Return the weights that `existence.probabilities` takes: several networks side by side, their logits averaged."""
+    members = [fit_one(inputs, labels, seed) for seed in range(MEMBERS)]
+    weights = {name: np.hstack([each[name] for each in members]) for name in ("read", "read_bias")}
+    weights["judge"] = np.vstack([each["judge"] for each in members]) / MEMBERS
+    return weights | {name: np.mean([each[name] for each in members], 0) for name in ("linear", "linear_bias")}
+
+
+def fit_one(inputs: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+    torch.manual_seed(seed)
     inputs = np.vstack([inputs, without_rays(inputs)])
     mean, spread = inputs.mean(0), inputs.std(0)
     scaled = torch.tensor((inputs - mean) / spread, dtype=torch.float32)

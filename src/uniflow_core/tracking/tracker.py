@@ -19,6 +19,7 @@ MAX_TRACKS = 512
 """Bounds a sweep's time."""
 
 _LISTED_ODDS = 6.0  # A track gets an id when it is so much likelier to exist than not. That is a probability of 0.86.
+_KEPT_ODDS = 4.0  # It stays listed down to these, so that it does not flicker.
 _NEAR_M, _BRISK_M_S = 25.0, 1.0  # What is further or slower can wait for better odds,
 _PROVING_M = 6.0  # until it has travelled this far.
 _FAR_M = 20.0  # Going on lowers the bar further, to a probability of 0.64 after this way.
@@ -123,8 +124,7 @@ class Tracker:
         still_rows, still_owner = self._follow(sweep, motion, movers, owner)
 
         tracks = self.tracks
-        is_proved = tracks["existence"] * _urgency(tracks) >= (1 - tracks["existence"]) * _LISTED_ODDS
-        is_proved &= tracks["top_speed_m_s"] >= moving_speed_m_s
+        is_proved = _is_worth_listing(tracks, _LISTED_ODDS) & (tracks["top_speed_m_s"] >= moving_speed_m_s)
         proved = np.flatnonzero((tracks["id"] == 0) & is_proved)
         tracks["id"][proved] = (self._next_id + np.arange(len(proved)) - 1) % (2**32 - 1) + 1
         self._next_id += len(proved)
@@ -334,18 +334,20 @@ def _is_still(motion: Motion, rows: Array) -> Array:
     return np.asarray(lengths(motion.velocity[rows]) < 2 * _STILL_NOISE_M_S)
 
 
-def _urgency(tracks: Tracks) -> Float64:
-    """Return how much it costs the user to wait for a surer verdict on each track: 1 for a near, brisk newcomer."""
+def _is_worth_listing(tracks: Tracks, odds: float) -> Bool:
+    """Compare each track's odds with those that a near, brisk newcomer needs."""
     nearness = np.minimum(_NEAR_M / lengths(tracks["centre_m"]).clip(1), 1)
     briskness = np.minimum(lengths(tracks["state"][:, VELOCITY]) / _BRISK_M_S, 1)
-    return np.asarray(np.maximum((nearness * briskness) ** 2, np.minimum(tracks["travel_m"], _FAR_M) / _PROVING_M))
+    urgency = np.maximum((nearness * briskness) ** 2, np.minimum(tracks["travel_m"], _FAR_M) / _PROVING_M)
+    return np.asarray(tracks["existence"] * urgency >= (1 - tracks["existence"]) * odds)
 
 
 def _is_listed(tracks: Tracks) -> Bool:
     """A hidden track is listed for no longer than it was seen. It keeps its id for longer."""
     is_fresh = tracks["unseen_s"] <= tracks["seen_s"] + _CANDIDATE_S / 2
-    is_supported = (tracks["waited_s"] == 0) | (tracks["best_existence"] >= _SURE)
-    return np.asarray((tracks["id"] > 0) & (tracks["existence"] >= 0.5) & is_fresh & is_supported)
+    is_sure = (tracks["best_existence"] >= _SURE) & (tracks["existence"] >= 0.5) & is_fresh
+    is_likely = (tracks["waited_s"] == 0) & _is_worth_listing(tracks, _KEPT_ODDS)
+    return np.asarray((tracks["id"] > 0) & (is_sure | is_likely))
 
 
 def _survives(tracks: Tracks) -> Bool:
