@@ -18,6 +18,8 @@ _CENTRING = 0.1  # The share of its slack that a box gives up each sweep, so tha
 _ABOVE_M = 0.5  # Points further over a box, as of a crown or a bridge, are not in it.
 _MEAN_SIGHTINGS = 8  # A walker's size is the mean over so many, which is a stride.
 _WHOLE = (0.7, 0.78)  # What shows these shares of its class's typical length and width is taken to be seen whole.
+_DENSE_POINTS = 250  # With fewer, the beams are likely to have missed its ends even so.
+_SKIN_M = 0.1  # A vehicle is this much wider than its voxels' centroids, as its sides are curved.
 _STRAY_SHARE, _BINS = 0.02, 64  # Of the points on each side, which are mirrors, kerbs or noise, and widen no box.
 _CELL_M, _CELLS = 2.0, 128  # Of a grid that wraps round, for finding the boxes near a point.
 _X, _Y, _COSINE, _SINE, _HALF_LENGTH, _HALF_WIDTH, _TOP = range(7)
@@ -45,13 +47,17 @@ def whole(tracks: Tracks) -> tuple[Float64, Float64]:
     centre_m, size_m = np.empty((len(tracks), 2)), np.empty((len(tracks), 3))
     for k, track in enumerate(tracks):
         is_walker = track["class"] == PointClass.PEDESTRIAN.value
+        is_vehicle = PointClass.CAR.value <= track["class"] <= PointClass.OTHER_VEHICLE.value
+        sparseness = 0.0 if is_walker else 1 / (1 + (track["points"] / _DENSE_POINTS) ** 2)
         ahead = direction(track["heading"])
         set_xy(centre_m[k], xy_of(track["centre_m"]) / ahead)
         size_m[k, 2] = track["size_m"][2]
         for axis in range(2):
             typical_m = TYPICAL_SIZE_M[track["class"], axis]
             seen_m = track["mean_size_m"][axis] if is_walker or axis else track["size_m"][axis]
-            size_m[k, axis] = seen_m if seen_m > _WHOLE[axis] * typical_m else typical_m
+            seen_m += _SKIN_M * (axis and is_vehicle)
+            unseen = sparseness if seen_m > _WHOLE[axis] * typical_m else 1.0
+            size_m[k, axis] = seen_m + unseen * max(typical_m - seen_m, 0)
             # The sides that face the sensor are the ones in view, so they stay where they are.
             slack_m = 0.0 if is_walker else (size_m[k, axis] - track["size_m"][axis]) / 2
             centre_m[k, axis] += _within(centre_m[k, axis], abs(slack_m)) * math.copysign(1, slack_m)

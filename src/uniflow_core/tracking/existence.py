@@ -45,6 +45,8 @@ INPUTS = {
     "left_points": 1,
     "refuted": -1,
     "on_surface": -1,
+    "width": 0,
+    "height": 0,
 }
 """Whether each speaks for a mover, or against one. From `confidence` on, they are means over sightings."""
 FROM_RAYS = slice(list(INPUTS).index("has_rays"), None)
@@ -128,6 +130,8 @@ def _cues(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> Float64:
             np.log1p(share.left * found.points),
             share.refuted,
             share.on_surface,
+            np.log(np.minimum(tracks["size_m"][:, 1], 3)),
+            np.log(np.clip(tracks["size_m"][:, 2] - tracks["bottom_m"], 0.1, 2)),
         ]
     cues[:, : len(columns)] = np.column_stack(columns)
     return cues

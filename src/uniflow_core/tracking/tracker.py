@@ -20,7 +20,8 @@ MAX_TRACKS = 512
 
 _LISTED_ODDS = 6.0  # A track gets an id when it is so much likelier to exist than not. That is a probability of 0.86.
 _KEPT_ODDS = 4.0  # It stays listed down to these, so that it does not flicker.
-_NEAR_M, _BRISK_M_S = 25.0, 1.0  # What is further or slower can wait for better odds,
+_NEAR_M, _SOON_S = 25.0, 1.0  # What is further off than this, now and so soon, can wait for better odds.
+_WALKS_M_S = 1.0  # So can what is slower than this, or a vehicle that is slower than a runner,
 _PROVING_M = 6.0  # until it has travelled this far.
 _FAR_M = 20.0  # Going on lowers the bar further, to a probability of 0.64 after this way.
 # Every phantom soon stops or vanishes, and few real movers do. So a track is listed while it stands or is hidden, and
@@ -336,8 +337,11 @@ def _is_still(motion: Motion, rows: Array) -> Array:
 
 def _is_worth_listing(tracks: Tracks, odds: float) -> Bool:
     """Compare each track's odds with those that a near, brisk newcomer needs."""
-    nearness = np.minimum(_NEAR_M / lengths(tracks["centre_m"]).clip(1), 1)
-    briskness = np.minimum(lengths(tracks["state"][:, VELOCITY]) / _BRISK_M_S, 1)
+    velocity = tracks["state"][:, VELOCITY]
+    range_m = np.minimum(lengths(tracks["centre_m"]), lengths(tracks["centre_m"] + _SOON_S * velocity))
+    nearness = _NEAR_M / np.maximum(range_m, _NEAR_M)
+    brisk_m_s = np.where(classes.is_vehicle(tracks["class"]), classes.RUNS_M_S, _WALKS_M_S)
+    briskness = np.minimum(lengths(velocity) / brisk_m_s, 1)
     urgency = np.maximum((nearness * briskness) ** 2, np.minimum(tracks["travel_m"], _FAR_M) / _PROVING_M)
     return np.asarray(tracks["existence"] * urgency >= (1 - tracks["existence"]) * odds)
 

@@ -9,7 +9,7 @@ from uniflow_core.common.jit import serial
 from uniflow_core.common.types import PointClass
 
 POSITION, VELOCITY, ACCELERATION = range(3)
-CUES = 16
+CUES = 18
 SIZES_KEPT = 3
 """A size must be seen so many times to last, so that a neighbour's points do not swell a box for good."""
 
