@@ -42,6 +42,8 @@ class Motion(NamedTuple):
     """
     left_out: int = 0
     """How many likely movers are not estimated, because there were more than the model can measure."""
+    stood_s: Float64 | None = None
+    """(M,): for how long at least some of each point's surface has stood, from a model that knows."""
 
     def without(self, rows: Array) -> "Motion":
         """Return a copy in which some points are not estimated."""

@@ -33,8 +33,6 @@ class Views(NamedTuple):
     steps_rad: Float64
     ages_s: Float64
     """Without a sign."""
-    viewpoints_m: Array
-    """Each scanner's place on the robot."""
     scanners: Array
     """Each one's number within its sweep."""
 
@@ -46,7 +44,7 @@ class Views(NamedTuple):
             turn, shift_m = turn_and_shift(other, sweep)
             age_s = abs(sweep.stamp_ns - other.stamp_ns) / 1e9
             for scanner, (viewpoint_m, step_rad, ranges_m, _) in enumerate(outline_of(other).images):
-                rows.append((ranges_m, turn, shift_m - viewpoint_m, step_rad, age_s, viewpoint_m, scanner))
+                rows.append((ranges_m, turn, shift_m - viewpoint_m, step_rad, age_s, scanner))
         return cls(*map(np.array, zip(*rows, strict=True)))
 
 
@@ -82,10 +80,10 @@ def prepare_scans(group: SweepGroup, cloud: LevelCloud, odom_from_level: Float64
     for lidar, (size, level_from_lidar), viewpoint_m in zip(group.lidars, cloud.parts, cloud.viewpoints_m, strict=True):
         own = cloud.xyz[start : start + size]
         blocked = _NO_PLACES
+        raw = np.array(lidar.sweep.xyz, np.float32, order="C")
         if not lidar.viewpoint_m.any():
-            raw = np.array(lidar.sweep.xyz, np.float32, order="C")
             blocked = _masked_places(raw, transform(level_from_lidar, raw), own)
-        kept, part = trace(own, blocked, viewpoint_m, range_m)
+        kept, part = trace(own, raw, blocked, viewpoint_m, range_m)
         parts.append(part)
         used.append(kept + start)
         start += size

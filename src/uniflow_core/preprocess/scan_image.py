@@ -45,19 +45,23 @@ class Outline(NamedTuple):
     normals: Array
     """(M,) complex: of length 1 on a straight surface, and 0 elsewhere."""
     images: tuple[ScanImage, ...]
+    raw_m: Array
+    """(M,) complex: as they were measured, in their scanners' own frames."""
 
 
-def trace(cloud: Float32, blocked: Array, viewpoint_m: Float64, range_m: float) -> tuple[Array, Outline]:
+def trace(cloud: Float32, raw: Float32, blocked: Array, viewpoint_m: Float64, range_m: float) -> tuple[Array, Outline]:
     """Return the rows of one scanner's (N, 3) level points that are used, in their new order, and their outline.
 
-    `blocked` holds the places of returns that are not to be estimated. They still hide what lies behind them.
+    `raw` holds the same points as they came. `blocked` holds the places of returns that are not to be estimated.
+    They still hide what lies behind them.
     """
     origin_m = complex(viewpoint_m[0], viewpoint_m[1])
     rows, arms_m, step_rad = _by_bearing(cloud, origin_m, float(range_m))
     ranges_m, hits_m = _image(arms_m, blocked - origin_m)
     segments = _segments(arms_m, step_rad)
     image = ScanImage(origin_m, step_rad, ranges_m, hits_m)
-    return rows, Outline(arms_m + origin_m, segments, _normals(arms_m, segments, step_rad), (image,))
+    raw_m = raw[rows, 0] + 1j * raw[rows, 1]
+    return rows, Outline(arms_m + origin_m, segments, _normals(arms_m, segments, step_rad), (image,), raw_m)
 
 
 def joined(parts: list[Outline]) -> Outline:
@@ -70,6 +74,7 @@ def joined(parts: list[Outline]) -> Outline:
         np.concatenate([part.segments + first for part, first in zip(parts, firsts, strict=False)], dtype=np.int32),
         np.concatenate([part.normals for part in parts]),
         tuple(part.images[0] for part in parts),
+        np.concatenate([part.raw_m for part in parts]),
     )
 
 

@@ -30,7 +30,9 @@ class Association(NamedTuple):
     """(K,): the track that each one seems to be a part of, or NO_TRACK."""
 
 
-def associate(tracks: Tracks, movers: Movers, found: Detections, interval_s: float) -> Association:
+def associate(
+    tracks: Tracks, movers: Movers, found: Detections, interval_s: float, is_planar: bool = False
+) -> Association:
     """Pair tracks and detections, best first. Then let leftovers of either kind join a pair."""
     host = np.full(len(tracks), NO_TRACK)
     if not len(tracks) or not len(movers.rows):
@@ -65,9 +67,10 @@ def associate(tracks: Tracks, movers: Movers, found: Detections, interval_s: flo
     alike = lengths(found.velocity[detection] - found.velocity[first]) < slack_m_s
     doubtful = is_in_lane & (found.confidence[detection] < found.confidence[first] - 0.2)
     is_within = (first >= 0) & (first != detection) & (of_detection >= _MOSTLY)
-    is_beside_walker = tracks["class"][track] == PointClass.PEDESTRIAN.value
-    is_beside_walker &= lengths(found.centroid_m[detection] - found.centroid_m[first]) > _LIMBS_M
-    is_part = is_within & ~is_beside_walker & (alike | doubtful | is_in_vehicle)
+    is_near = lengths(found.centroid_m[detection] - found.centroid_m[first]) <= _LIMBS_M
+    is_beside_walker = (tracks["class"][track] == PointClass.PEDESTRIAN.value) & ~is_near
+    is_leg = is_near & is_planar  # One rests while the other swings.
+    is_part = is_within & ~is_beside_walker & (alike | doubtful | is_in_vehicle | is_leg)
     guest = track_of[detection]
     is_hosted = is_within & is_in_vehicle & (guest != NO_TRACK)
     is_hosted &= tracks["size_m"][guest, 0] < tracks["size_m"][track, 0]

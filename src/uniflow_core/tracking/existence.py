@@ -72,11 +72,11 @@ def observe(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> None:
     tracks["sightings"] += 1
     share = 1 / np.minimum(tracks["sightings"], _MEMORY)
     tracks["cues"] += share[:, None] * (_cues(tracks, seen, free_space) - tracks["cues"])
-    moves, is_alone = probabilities(inputs(tracks), WEIGHTS).T
-    if seen.sweep.is_planar:  # That model's confidence is the chance to move already, and each sighting adds to it.
-        moves = 1 / (
-            1 + np.exp(-tracks["cues"][:, 0] * np.sqrt(np.minimum(tracks["sightings"], _MEMORY)) - travel_m(tracks))
-        )
+    if seen.sweep.is_planar:  # That model's confidence is the chance to move already, and it joins an object's parts.
+        odds = np.exp(tracks["cues"][:, 0]) * np.sqrt(np.minimum(tracks["sightings"], _MEMORY))  # They overlap in time.
+        moves, is_alone = odds / (1 + odds), 1.0
+    else:
+        moves, is_alone = probabilities(inputs(tracks), WEIGHTS).T
     tracks["moves"] = moves
     tracks["existence"] = moves * is_alone
     tracks["best_existence"] = np.maximum(tracks["best_existence"], tracks["existence"])

@@ -20,6 +20,7 @@ MAX_TRACKS = 512
 
 _LISTED_ODDS = 6.0  # A track gets an id when it is so much likelier to exist than not. That is a probability of 0.86.
 _KEPT_ODDS = 4.0  # It stays listed down to these, so that it does not flicker.
+_PLANAR_ODDS = 1.0  # One planar sighting sums up a second of scans, and legs are soon out of sight.
 _NEAR_M, _SOON_S = 25.0, 1.0  # What is further off than this, now and so soon, can wait for better odds.
 _WALKS_M_S = 1.0  # So can what is slower than this, or a vehicle that is slower than a runner,
 _PROVING_M = 6.0  # until it has travelled this far.
@@ -27,6 +28,7 @@ _FAR_M = 20.0  # Going on lowers the bar further, to a probability of 0.64 after
 # Every phantom soon stops or vanishes, and few real movers do. So a track is listed while it stands or is hidden, and
 # may overrule the model on the still points in its box, only if its existence has once reached this.
 _SURE = 0.95
+_PLANAR_COASTS = 0.8  # In one plane, anything hides a walker. So from this existence on, a hidden one stays listed.
 _DOUBT_SIGHTINGS = 3  # Before so many, a track's points keep their velocity even if they more likely stand still.
 
 _HIDDEN_S = 3.5  # A track that has an id outlasts a walk behind a kiosk or a bus,
@@ -38,6 +40,7 @@ _TRAVELLED_M = 0.45  # if it has come a step's length. Otherwise it may have bee
 _UNTRAVELLED_WAITS_S = 0.5  # and waits only this long.
 _SEPARATE_S = 1.0  # Two vehicles never overlap, so a track in one is merged within this time.
 _STOPS_M_S = 1.0  # A faster thing cannot have stopped since the last sweep.
+_STOPPING_S = 1.3  # A foot may have rested so long by the time that a walker is seen to stand.
 _STILL_NOISE_M_S = 0.25  # Of the zero velocity of still points: half the speed at which the model finds motion.
 _STILL_SHARE = 0.3  # Of its typical number of points, which must stand still in a stopped track's box.
 _STILL_MARGIN_M = 0.1  # Around that box, for range noise.
@@ -119,13 +122,14 @@ class Tracker:
             movers = Movers(*(np.delete(column, wall, 0) for column in movers))
         if not sweep.is_planar:
             movers = parts.part_people(movers, by_detection(movers))
-        owner, host = associate(self.tracks, movers, by_detection(movers), self._interval_s)
+        owner, host = associate(self.tracks, movers, by_detection(movers), self._interval_s, sweep.is_planar)
         owner, is_new = self._merge(*self._join(sweep, movers, owner, host))
         owner = self._start(movers, owner, is_new)
         still_rows, still_owner = self._follow(sweep, motion, movers, owner)
 
         tracks = self.tracks
-        is_proved = _is_worth_listing(tracks, _LISTED_ODDS) & (tracks["top_speed_m_s"] >= moving_speed_m_s)
+        odds = _PLANAR_ODDS if sweep.is_planar else _LISTED_ODDS
+        is_proved = _is_worth_listing(tracks, odds) & (tracks["top_speed_m_s"] >= moving_speed_m_s)
         proved = np.flatnonzero((tracks["id"] == 0) & is_proved)
         tracks["id"][proved] = (self._next_id + np.arange(len(proved)) - 1) % (2**32 - 1) + 1
         self._next_id += len(proved)
@@ -133,7 +137,7 @@ class Tracker:
         rows, owner = np.append(movers.rows, still_rows), np.append(owner, still_owner)
         rows, owner = rows[owner != NO_TRACK], owner[owner != NO_TRACK]
         survives = _survives(tracks)
-        is_listed = survives & _is_listed(tracks) & (tracks["top_speed_m_s"] >= moving_speed_m_s)
+        is_listed = survives & _is_listed(tracks, sweep.is_planar) & (tracks["top_speed_m_s"] >= moving_speed_m_s)
         ids = np.zeros(len(sweep.xyz), np.uint32)
         ids[rows] = (tracks["id"] * is_listed)[owner]
         if motion.objects is not None:
@@ -257,6 +261,8 @@ class Tracker:
         rows, box, outside_m = boxes.points_near(outline, sweep.xyz, _AGAINST_M)
         place_m = sweep.ground.flatten(np.eye(4), sweep.xyz.take(rows, 0))
         is_kept = _is_still(motion, rows) & (place_m[:, 2] < boxes.ceilings_m(outline)[box])
+        if motion.stood_s is not None:  # A post that stood there before a track stopped is not that track.
+            is_kept &= motion.stood_s[rows] < self.tracks["waited_s"][wanted[box]] + _STOPPING_S
         return rows[is_kept], place_m.compress(is_kept, 0), wanted[box[is_kept]], outside_m[is_kept] < 0
 
     def _claim(self, rows: Array, place_m: Float32, owner: Array) -> tuple[Array, Array]:
@@ -346,11 +352,14 @@ def _is_worth_listing(tracks: Tracks, odds: float) -> Bool:
     return np.asarray(tracks["existence"] * urgency >= (1 - tracks["existence"]) * odds)
 
 
-def _is_listed(tracks: Tracks) -> Bool:
+def _is_listed(tracks: Tracks, is_planar: bool = False) -> Bool:
     """A hidden track is listed for no longer than it was seen. It keeps its id for longer."""
     is_fresh = tracks["unseen_s"] <= tracks["seen_s"] + _CANDIDATE_S / 2
     is_sure = (tracks["best_existence"] >= _SURE) & (tracks["existence"] >= 0.5) & is_fresh
     is_likely = (tracks["waited_s"] == 0) & _is_worth_listing(tracks, _KEPT_ODDS)
+    if is_planar:
+        is_likely = (tracks["waited_s"] == 0) & (tracks["existence"] >= 0.5)
+        is_likely |= (tracks["unseen_s"] > 0) & is_fresh & (tracks["existence"] >= _PLANAR_COASTS)
     return np.asarray((tracks["id"] > 0) & (is_sure | is_likely))
 
 

@@ -18,9 +18,6 @@ _MAX_BINS = 30
 _MISS = 0.35  # What a ray without a return counts for. The space may be free, or the thing there dark.
 _NEARER_M = 0.25  # A dark thing shows only from near by, so a miss from further off than this says nothing.
 _SURELY_STILL = 2  # Old scans that find a place taken, with none finding it free.
-_BODY_M = 1.0  # From a scanner. What keeps its place further off is rather a vehicle that keeps pace.
-_RIGID_M, _CARRIED_SHARE = 0.05, 0.7  # A part of the robot keeps its range this well, in this share of the scans.
-_SMEAR_RAD = 0.12  # Deskewing moves what the robot carries by as much as it turns during a scan.
 _RECEDED_M = 2.0  # How far a car in town gets between two scans.
 _CREEP_M_S = 0.5  # A return counts as still once a thing as slow as this would have left its place.
 TAKEN, JUST_BEHIND = -1.0, -2.0
@@ -79,24 +76,6 @@ def field_of_view(ranges_m: Float32, scanners: Array, step_rad: float) -> Bool:
                 for beside in range(bearing - half, bearing + half + 1):
                     is_in_view[scanner, wrapped(beside)] = True
     return is_in_view
-
-
-@serial
-def is_carried(places_m: Array, ranges_m: Float32, viewpoints_m: Array, sweeps: int) -> Bool:
-    """Mark the near places that most of some sweeps show taken in the robot's own frame: its posts and its load."""
-    carried = np.zeros(len(places_m), np.bool_)
-    for i in range(len(places_m)):
-        count = 0
-        for view in range(len(viewpoints_m)):
-            arm_m = places_m[i] - viewpoints_m[view]
-            if length(arm_m) < _BODY_M:
-                half = int(_SMEAR_RAD / BIN_RAD)
-                off_m = np.inf
-                for bearing in range(bin_of(arm_m) - half, bin_of(arm_m) + half + 1):
-                    off_m = min(off_m, abs(ranges_m[view, wrapped(bearing)] - length(arm_m)))
-                count += off_m < _RIGID_M
-        carried[i] = count >= _CARRIED_SHARE * sweeps
-    return carried
 
 
 @serial

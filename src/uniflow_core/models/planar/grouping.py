@@ -11,6 +11,7 @@ NONE = -1
 
 _STRIDE_M = 0.85  # The most that one person's returns span, unless they are known to stride that way,
 _LONG_STRIDE_M = 1.1  # and then.
+_RESTING_S = 1.0  # No foot rests as long, so what does stands, even if its place was free before.
 _LEG_M = 0.25  # The widest that one leg is.
 _SHOULDERS_M = 0.7  # The most that they span across the way that the person walks.
 _WALKING_M_S = 0.4  # Slower, that way is not known.
@@ -25,16 +26,18 @@ _MAX_PARTS = 200  # Bounds the time in foliage or rain. The smallest of any more
 
 
 @serial
-def foreground(segments: Int32, seen: Survey, resting_s: float) -> tuple[Bool, Bool]:
-    """Mark the returns that may move, and those that are known to stand.
+def foreground(segments: Int32, seen: Survey) -> tuple[Bool, Bool, Float64]:
+    """Mark the returns that may move, and those that are known to stand. Also return their segments' `stood_s`.
 
     One whose place was never in view goes with the rest of its segment.
     """
     free, taken = seen.free, seen.taken
     lead, stands = np.zeros(len(segments)), np.zeros(len(segments), np.bool_)
+    stood_s = np.zeros(len(segments))
     for i in range(len(segments)):
         stands[segments[i]] |= seen.has_stood[i]
-        if seen.stood_s[i] > resting_s:
+        stood_s[segments[i]] = max(stood_s[segments[i]], seen.stood_s[i])
+        if seen.stood_s[i] > _RESTING_S:
             lead[segments[i]] -= 1
         elif taken[i]:
             lead[segments[i]] += 1 if free[i] > taken[i] else -1
@@ -43,9 +46,9 @@ def foreground(segments: Int32, seen: Survey, resting_s: float) -> tuple[Bool, B
     may_move, is_still = np.empty(len(segments), np.bool_), np.empty(len(segments), np.bool_)
     for i in range(len(segments)):
         may_move[i] = free[i] > taken[i] + 0.9 or (lead[segments[i]] >= 0 and free[i] >= taken[i])
-        may_move[i] &= seen.stood_s[i] <= resting_s
+        may_move[i] &= seen.stood_s[i] <= _RESTING_S
         is_still[i] = seen.has_stood[i] if may_move[i] else stands[segments[i]]
-    return may_move, is_still
+    return may_move, is_still, stood_s[segments]
 
 
 @serial
@@ -157,9 +160,10 @@ def group(
     parts = _parts(places_m, segments, is_line, centres_m, headings, sizes_m)
     count = parts[-1] + 1
     ends_m, middles_m, sizes = np.zeros((count, 2), np.complex128), np.zeros(count, np.complex128), np.zeros(count)
-    rest = np.zeros(count)
+    rest, straightness = np.zeros(count), np.zeros(count)
     for i in range(len(places_m)):
         rest[parts[i]] += 1 if has_stood[i] else -1
+        straightness[parts[i]] += 1 if is_line[i] else -1
         if not sizes[parts[i]]:
             ends_m[parts[i], 0] = places_m[i]
         ends_m[parts[i], 1] = places_m[i]
@@ -182,11 +186,15 @@ def group(
     leaders = np.arange(count)
     for pair in np.argsort(gaps_m[:found], kind="mergesort"):
         a, b = leaders[pairs[pair, 0]], leaders[pairs[pair, 1]]
-        # One leg rests while the other swings. What rests beside anything wider is a post that it passes.
-        is_unlike = (rest[a] > 0 and is_wide[b]) or (rest[b] > 0 and is_wide[a])
-        if a != b and _belong_together(a, b, is_unlike, leaders, ends_m, owners, centres_m, sizes_m, speeds):
+        longest_m = _LONG_STRIDE_M
+        if (rest[a] > 0 and is_wide[b]) or (rest[b] > 0 and is_wide[a]):
+            longest_m = 0.0  # One leg rests while the other swings. What rests beside anything wider is a post.
+        elif (is_wide[a] or is_wide[b]) and max(straightness[a], straightness[b]) <= 0:
+            longest_m = _STRIDE_M  # Legs that are together do not stride.
+        if a != b and _belong_together(a, b, longest_m, leaders, ends_m, owners, centres_m, sizes_m, speeds):
             rest[a] += rest[b]
-            is_wide[a] |= is_wide[b]
+            straightness[a] += straightness[b]
+            is_wide[a] |= is_wide[b] or length(middles_m[a] - middles_m[b]) > _LEG_M
             owners[a] = owners[b] if owners[a] == NONE else owners[a]
             for part in range(count):
                 leaders[part] = a if leaders[part] == b else leaders[part]
@@ -206,7 +214,7 @@ def group(
 def _belong_together(
     a: int,
     b: int,
-    is_unlike: bool,
+    longest_m: float,
     leaders: Array,
     ends_m: Array,
     owners: Array,
@@ -230,4 +238,4 @@ def _belong_together(
                 gap_m = min(gap_m, length(apart_m))
     if gap_m < _TOUCH_M or (is_shared and sizes_m[owner].real > _LONG_STRIDE_M + _OWN_M):
         return True
-    return not is_unlike and across_m < _SHOULDERS_M and span_m < (_LONG_STRIDE_M if way != 0 else _STRIDE_M)
+    return across_m < _SHOULDERS_M and span_m < min(longest_m, _LONG_STRIDE_M if way != 0 else _STRIDE_M)

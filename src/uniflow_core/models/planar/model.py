@@ -9,7 +9,8 @@ import numpy as np
 from uniflow_core.common.arrays import Array, Bool, Float64
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.models.flow_model import NO_OBJECT, Forecast, Motion
-from uniflow_core.models.planar.free_space import field_of_view, is_carried, survey
+from uniflow_core.models.planar.body import is_carried
+from uniflow_core.models.planar.free_space import field_of_view, survey
 from uniflow_core.models.planar.grouping import add_sides, foreground, group
 from uniflow_core.models.planar.paths import Earlier, Paths, follow
 from uniflow_core.preprocess.planar import Views, outline_of, turn_and_shift
@@ -25,7 +26,6 @@ _LOOKS_S = (0.08, 0.18, 0.28, 0.4, 0.52, 0.8, 1.1, 1.5, 2.0, 2.6)  # The ages of
 _PATH_S = 1.2  # A walker's stride, over which each object is followed back.
 _STEP_S = 0.56  # Half of it. A velocity says little about the travel before that.
 _OLD_S = 0.75  # A place that was taken as long ago as this is no resting foot's.
-_RESTING_S = 1.0  # No foot rests as long, so this stands, even if its place was free before.
 _SLOWEST_M_S = 0.15  # A slower thing stands.
 _MIN_POINTS = 2
 _OWN_M = 0.6  # A forecast whose centre is as near as this, or within the box, gives an object's first guess.
@@ -34,7 +34,6 @@ _PROOF_SHARE = 0.1  # A long wall needs more: as many again, for each of its ret
 _JITTER_M = 0.04  # By how much the centroid of a thing that stands wanders.
 _BEND_SHARE = 0.25  # Of the change in the turn per scan: how far deskewing with the last turn rate misplaces a return.
 _LEAST_CONFIDENCE = 0.3
-_MOSTLY = 0.8
 
 
 def is_planar(settings: EstimatorSettings) -> bool:
@@ -53,6 +52,8 @@ class _Foreground(NamedTuple):
     """(M,): which of all its returns are known to stand."""
     stood_s: Float64
     """(M,): see `Survey`."""
+    surface_s: Float64
+    """(M,): the most of that in each one's segment."""
 
 
 class PlanarModel:
@@ -71,14 +72,14 @@ class PlanarModel:
         views, own = Views.of(sweep, looks), Views.of(sweep, [sweep])
         scanners = np.append(own.scanners, views.scanners)
         is_in_view = field_of_view(np.vstack([own.ranges_m, views.ranges_m]), scanners, own.steps_rad.min())
-        self._foregrounds[sweep] = _find_foreground(sweep, views, is_in_view)
-        rows, entered, places_m, is_still, stood_s = self._foregrounds[sweep]
+        self._foregrounds[sweep] = _find_foreground(sweep, looks, views, is_in_view)
+        rows, entered, places_m, is_still, stood_s, surface_s = self._foregrounds[sweep]
         velocity = np.zeros_like(sweep.xyz)
         velocity[~is_still] = np.nan
         confidence = is_still.astype(np.float32)
         owners = np.full(len(velocity), NO_OBJECT, np.int32)
         if not len(rows):
-            return Motion(velocity, confidence=confidence, objects=owners)
+            return Motion(velocity, confidence=confidence, objects=owners, stood_s=surface_s)
 
         outline = outline_of(sweep)
         normals = outline.normals[rows]
@@ -105,7 +106,8 @@ class PlanarModel:
         )
 
         jitter_m = _JITTER_M + _bend_rad(views) * np.bincount(objects, abs(places_m)) / sizes
-        chance = _chance(paths, np.bincount(objects, entered), sizes, jitter_m)
+        surfaces = np.bincount(objects, np.bincount(outline.segments)[outline.segments[rows]]) / sizes
+        chance = _chance(paths, np.bincount(objects, entered), sizes, np.maximum(surfaces, sizes), jitter_m)
         confidence[rows] *= 1 - chance[objects]
         owners[rows] = np.where(chance[objects] >= _LEAST_CONFIDENCE, objects, NO_OBJECT)
         add_sides(owners, paths.velocities, outline.places_m, outline.normals, stood_s)
@@ -113,7 +115,7 @@ class PlanarModel:
         moving = paths.velocities[owners[rows]]
         velocity[rows] = np.column_stack([moving.real, moving.imag, np.zeros(len(rows))])
         confidence[rows] = chance[owners[rows]]
-        return Motion(velocity, confidence=confidence, objects=owners)
+        return Motion(velocity, confidence=confidence, objects=owners, stood_s=surface_s)
 
     def _earlier(self, sweep: PreparedSweep, looks: list[PreparedSweep], is_in_view: Bool) -> Earlier:
         """A sweep that was not estimated itself, being the first or skipped, is compared with the others now."""
@@ -125,8 +127,8 @@ class PlanarModel:
                 break
             found = self._foregrounds.get(old)
             if found is None:
-                views = Views.of(old, [sweep, *(each for each in looks if each is not old)])
-                found = _find_foreground(old, views, is_in_view)
+                others = [sweep, *(each for each in looks if each is not old)]
+                found = _find_foreground(old, others, Views.of(old, others), is_in_view)
             turn, shift_m = turn_and_shift(sweep, old)
             places_m.append(found.places_m * turn + shift_m)
             ages_s.append(age_s)
@@ -148,20 +150,17 @@ def _spread(sweep: PreparedSweep, earlier: Window) -> list[PreparedSweep]:
     return chosen
 
 
-def _find_foreground(sweep: PreparedSweep, views: Views, is_in_view: Bool) -> _Foreground:
+def _find_foreground(sweep: PreparedSweep, others: Window, views: Views, is_in_view: Bool) -> _Foreground:
     outline = outline_of(sweep)
     is_old = views.ages_s >= min(_OLD_S, views.ages_s.max())
     seen = survey(outline.places_m, views, is_old, is_in_view[views.scanners])
-    may_move, is_still = foreground(outline.segments, seen, _RESTING_S)
+    may_move, is_still, surface_s = foreground(outline.segments, seen)
     rows = np.flatnonzero(may_move)
-    sweeps = len(set(views.ages_s.tolist()))
-    is_own = is_carried(outline.places_m[rows], views.ranges_m, views.viewpoints_m, sweeps)
-    segments = outline.segments[rows]  # What keeps pace for a while seems carried too, but only in part.
-    is_own &= (np.bincount(segments, is_own) >= _MOSTLY * np.bincount(segments))[segments]
-    is_still[rows[is_own]] = True
+    is_own = is_carried(outline, rows, [outline_of(each) for each in others])
+    is_still[rows[is_own]] = False
     rows = rows[~is_own]
     entered = np.clip(seen.free[rows] - seen.taken[rows], 0, 1)
-    return _Foreground(rows, entered, outline.places_m[rows], is_still, seen.stood_s)
+    return _Foreground(rows, entered, outline.places_m[rows], is_still, seen.stood_s, surface_s)
 
 
 def _guesses(places_m: Array, objects: Array, sizes: Array, centres_m: Array, sizes_m: Array, speeds: Array) -> Array:
@@ -182,10 +181,10 @@ def _bend_rad(views: Views) -> float:
     return _BEND_SHARE * (max(rates) - min(rates)) * ages_s[1]
 
 
-def _chance(paths: Paths, entered: Array, sizes: Array, jitter_m: Array) -> Float64:
+def _chance(paths: Paths, entered: Array, sizes: Array, surfaces: Array, jitter_m: Array) -> Float64:
     """Return the probability that each object moves. It must have changed the free space, and have travelled."""
     speeds_m_s = np.where(paths.span_s > 0, abs(paths.velocities), 0)
-    proof = (entered + paths.vacated) / (_PROOF_POINTS + _PROOF_SHARE * sizes)
+    proof = (entered + paths.vacated) / (_PROOF_POINTS + _PROOF_SHARE * surfaces)
     travel = speeds_m_s * np.minimum(paths.span_s, _STEP_S) / (2 * (jitter_m + paths.scatter_m))
     is_candidate = (speeds_m_s >= _SLOWEST_M_S) & (sizes >= _MIN_POINTS)
     return np.asarray(np.expm1(-proof) * np.expm1(-(travel**2)) * is_candidate)

@@ -17,11 +17,14 @@ _PASSES = 2
 
 _FACED_M = 0.5  # The radius from which an object with straight faces is measured by those.
 _LEG_M = 0.2  # An outline no wider than this may be one leg, which is rigid too but swings.
-_RIGID_M, _RIGID_S = 0.02, 0.35  # A rigid outline fits its earlier ones this well, for so long. Legs' fit half as well.
+_RIGID_M, _RIGID_S = 0.02, 0.22  # A rigid outline fits its earlier ones this well, for so long. Legs' fit half as well.
 # How far a place lies off the object's steady path: by noise, or by the legs' swing, and ever more by manoeuvres.
 # So a rigid thing is measured over about 0.3 s, and a walker over a stride.
-_RIGID_NOISE_M, _GAIT_M = 0.01, 0.06
+_RIGID_NOISE_M, _GAIT_M = 0.005, 0.06
 _MANOEUVRE_M_S2 = 0.6
+_GUESS_M_S = 0.7  # How far off a forecast may be, along each axis,
+_WALKING_M_S = 1.3  # and zero, for one leg that has no forecast.
+_ONE_LEG = 2.5  # One leg swings so many times as far as the middle of two, so those count for more against it.
 
 
 class Earlier(NamedTuple):
@@ -68,6 +71,7 @@ def follow(
         radii_m[k] = max(radii_m[k], length(places_m[i] - centres_m[k]))
 
     velocities = guesses.copy()
+    sigmas_m_s = np.full(count, _GUESS_M_S)
     scans = len(earlier.ages_s)
     ways_m, weights = np.zeros((count, scans), np.complex128), np.zeros((count, scans))
     scatter_m, span_s, vacated = np.zeros(count), np.zeros(count), np.zeros(count)
@@ -81,6 +85,7 @@ def follow(
                 gates_m[k] += _FASTEST_M_S * age_s * (scan < 2)
             else:
                 expected_m[k] -= velocities[k] * age_s
+                gates_m[k] += min(sigmas_m_s[k] * age_s, _GATE_M)
         for _ in range(_PASSES):
             owners, found, expected_m = _assign(old_m, expected_m, radii_m, gates_m)
             gates_m = radii_m + _GATE_M
@@ -96,12 +101,15 @@ def follow(
                 )
                 excess_m[k] += misfit_m - _RIGID_M if age_s < _RIGID_S or not span_s[k] else 0.0
             span_s[k] = age_s
-            if excess_m[k] < 0:
-                velocity, scatter_m[k] = _steady(rigid_ways_m[k], weights[k], earlier.ages_s, _RIGID_NOISE_M)
-            else:
-                velocity, scatter_m[k] = _steady(ways_m[k], weights[k], earlier.ages_s, _GAIT_M)
-            # One short step is mostly the legs' swing, so a guess serves better until there are more.
-            velocities[k] = velocity if scan or scans == 1 or math.isnan(guesses[k].real) else guesses[k]
+            is_rigid = excess_m[k] < 0
+            is_one_leg = not is_rigid and 2 * radii_m[k] < _LEG_M
+            prior, prior_m_s = guesses[k], _GUESS_M_S / (_ONE_LEG if is_one_leg else 1.0)
+            if math.isnan(prior.real):
+                prior, prior_m_s = 0j, _WALKING_M_S / _ONE_LEG if is_one_leg else np.inf
+            own_ways_m, noise_m = (rigid_ways_m[k], _RIGID_NOISE_M) if is_rigid else (ways_m[k], _GAIT_M)
+            velocities[k], sigmas_m_s[k], scatter_m[k] = _steady(
+                own_ways_m, weights[k], earlier.ages_s, noise_m, prior, prior_m_s
+            )
         left = np.zeros(count)
         for i, k in enumerate(owners):
             seen = 0.0
@@ -146,8 +154,13 @@ def _rigid_way(places_m: Array, normals: Array, old_m: Array, radius_m: float, w
 
 
 @serial
-def _steady(ways_m: Array, likeness: Float64, ages_s: Float64, noise_m: float) -> tuple[complex, float]:
-    """Fit a line through the present place and the earlier ones. Return its velocity, and their scatter about it."""
+def _steady(
+    ways_m: Array, likeness: Float64, ages_s: Float64, noise_m: float, prior: complex, prior_m_s: float
+) -> tuple[complex, float, float]:
+    """Fit a line through the present place and the earlier ones, given a prior for its velocity.
+
+    Return that velocity, its standard deviation, and the places' scatter about the line.
+    """
     weights = np.empty(len(ages_s))
     for scan, age_s in enumerate(ages_s):
         weights[scan] = likeness[scan] / (1 + (_MANOEUVRE_M_S2 * age_s**2 / 2 / noise_m) ** 2)
@@ -167,4 +180,7 @@ def _steady(ways_m: Array, likeness: Float64, ages_s: Float64, noise_m: float) -
         spread_s2 += weights[scan] * (ages_s[scan] - mean_s) ** 2
         spread_m2 += weights[scan] * dot(ways_m[scan] - mean_m, ways_m[scan] - mean_m)
         product += weights[scan] * (ages_s[scan] - mean_s) * (ways_m[scan] - mean_m)
-    return product * (1 / spread_s2), math.sqrt(max(spread_m2 - dot(product, product) / spread_s2, 0.0) / total)
+    scatter_m = math.sqrt(max(spread_m2 - dot(product, product) / spread_s2, 0.0) / total)
+    prior_s2 = (noise_m / prior_m_s) ** 2
+    spread_s2 += prior_s2
+    return (product + prior_s2 * prior) * (1 / spread_s2), noise_m / math.sqrt(spread_s2), scatter_m
