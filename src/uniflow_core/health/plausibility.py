@@ -18,20 +18,23 @@ from uniflow_core.preprocess.prepared import PreparedSweep, Window, counterpart
 from uniflow_core.preprocess.returns import sample_returns
 from uniflow_core.preprocess.world_frame import viewpoint_m
 
-_MIN_SAMPLE = 30
+_MIN_SAMPLE = 30  # Points. Fewer are not judged.
 _SLAB_M = 1.0  # The heights of one robot's planar scanners differ by less.
 _SCAN_TILT = math.radians(10)  # A scanner at knee height that tilts more meets the floor within 3 m.
 _MAX_SPREAD_M, _MIN_SPREAD_M = 150.0, 0.15  # Of the points' median distance from their middle.
-_FAR_NEAREST_M, _FAR_MEDIAN_M = 30.0, 60.0
+_FAR_NEAREST_M, _FAR_MEDIAN_M = 30.0, 60.0  # A LiDAR has a tenth and half of its points nearer than these.
 
-_PROBE_VOXEL_M, _MATCH_VOXEL_M, _PROBE_REACH_M, _PROBE_STRIDE = 1.0, 0.4, 40.0, 5
+_PROBE_STRIDE, _PROBE_VOXEL_M = 5, 1.0  # One probe in each voxel, so that near things do not outweigh the rest.
+_PROBE_REACH_M = 40.0  # Further off, two scans rarely hit the same place.
+_MATCH_VOXEL_M = 0.4  # Two scans of a still surface share a voxel of this size, and a wrong pose parts them.
 _ON_FLOOR = np.array([1, 1, 0], np.float32)
 
 _MOUNT_REMEDY = "so points are misjudged: check the LiDAR's mount in TF, and that base_frame's z is up"
 _FURNISHED_M2 = 5.0  # A few tables. It takes more to doubt a stated mount than a guessed one.
-_OUTDOORS_M = 20.0  # Where a tenth of the points are further off, neither walls nor a ceiling can pass for the ground.
-_USUAL_GROUND, _STEEP = (0.08, 0.7), math.cos(math.radians(12))
-_TILTED, _THIN = math.cos(math.radians(20)), 0.3
+_GROUND_SHARES = (0.08, 0.7)  # Of the points, outdoors. With less or more, the ground is sought elsewhere.
+_STEEP = math.cos(math.radians(12))  # So it is under a ground that is steeper than nearly any road.
+_TILTED = math.cos(math.radians(20))  # The ground's fit follows a smaller tilt.
+_THIN = 0.3  # An outdoor scene is thinnest upwards. One that is this much thinner another way lies on its side.
 
 
 def alignment(window: Window, sweep: PreparedSweep) -> float:
@@ -95,12 +98,12 @@ def mount_fault(sweep: PreparedSweep) -> str:
         return ""
     variances, axes = np.linalg.eigh(np.cov(places.T))
     ground = np.count_nonzero(sweep.rows == GROUND) / np.count_nonzero(sweep.rows != UNUSED)
-    is_outdoors = np.nanquantile(np.linalg.norm(points, axis=1), 0.9) > _OUTDOORS_M
-    if is_indoors(points) and find_furniture(sweep.cloud.xyz).hangs(_FURNISHED_M2):
+    is_outdoors = not is_indoors(points)  # Then neither walls nor a ceiling can pass for the ground.
+    if not is_outdoors and find_furniture(sweep.cloud.xyz).hangs(_FURNISHED_M2):
         return f"the furniture hangs from the ceiling, as if the LiDAR were upside down, {_MOUNT_REMEDY}"
     if is_outdoors and variances[0] < _THIN**2 * places[:, 2].var():
         up = axes[:, 0] * math.copysign(1, axes[2, 0])
-    elif sweep.ground.normal()[2] < _STEEP or (is_outdoors and not _USUAL_GROUND[0] < ground < _USUAL_GROUND[1]):
+    elif sweep.ground.normal()[2] < _STEEP or (is_outdoors and not _GROUND_SHARES[0] < ground < _GROUND_SHARES[1]):
         up = find_up(sweep.cloud.xyz)
     else:
         return ""

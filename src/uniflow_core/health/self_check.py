@@ -20,8 +20,8 @@ _DOUBTED = 0.2  # What is left of the confidence while a fault lasts.
 # The costly checks run only on suspicion, and their result stands for this long.
 _MOUNT_PERIOD_S, _BAD_MOUNT_PERIOD_S = 30.0, 1.0
 _ROUTINE_PERIOD_S = 0.5  # While all is well, and scan matching confirms it, the others run this often.
-_SECTOR_ALIGNED = 0.4
-_STRIDE = 13
+_SECTOR_ALIGNED = 0.4  # Two sweeps of one view share more of their places than this.
+_STRIDE = 13  # A large cloud's shares are counted on a sample. A prime stride meets every beam.
 _NO_GROUND = 0.005  # Of the points. Walls' feet and reflections make up as much.
 
 

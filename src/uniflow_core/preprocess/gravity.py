@@ -19,11 +19,16 @@ _LEVEL_ENOUGH = math.cos(math.radians(3))
 """A road's own camber and slope are about this much, so a smaller tilt says nothing about the mount."""
 
 _Z = np.array([0.0, 0.0, 1.0])
-_REACH_M, _VOXEL_M, _MAX_POINTS, _TRIALS, _PLANES = 40.0, 0.2, 1500, 1500, 6
-_ON_PLANE_M, _BEHIND_M, _MIN_SUPPORT = 0.1, 0.5, 30
-_LEVEL_ODDS, _UPSIDE_DOWN_ODDS = 4.0, 0.25
-_MIN_GROUND_POINTS = 350
-_TEST_PERIOD_S = 1.0
+_REACH_M = 40.0  # Further off, the ground is no longer one plane.
+_VOXEL_M = 0.2  # A pole's width: the points above each other in one such column show which way is up.
+_MAX_POINTS, _TRIALS = 1500, 1500  # Of the search for planes. They bound its time.
+_PLANES = 6  # The best so many are compared.
+_ON_PLANE_M = 0.1  # A road's roughness.
+_BEHIND_M = 0.5  # A point this far under a plane speaks against its being the ground.
+_MIN_SUPPORT = 30  # Points. Any slice through a scene may hold as many by chance.
+_LEVEL_ODDS, _UPSIDE_DOWN_ODDS = 4.0, 0.25  # Of such a mount, against one that is upright and tilted.
+_MIN_GROUND_POINTS = 350  # A ground with fewer is too unsure to lean towards.
+_TEST_PERIOD_S = 1.0  # The test for a ceiling is too costly for every sweep.
 
 
 class Gravity:

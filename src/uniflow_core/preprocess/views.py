@@ -23,7 +23,7 @@ _MIN_COUNT = 2  # In a bin, for the cloud to have looked that way.
 _ELSEWHERE = 0.4  # The share of one sector's bins that the next may have too.
 _TRIMMED = 0.01  # The share of points at each end of an arc that may be strays.
 _REMEMBERED = 20  # Clouds: two seconds of whole sweeps.
-_ADJOINS = 15 / 360
+_ADJOINS = 15 / 360  # A sector that starts this near to where the last one ended follows it.
 
 
 class Arc(NamedTuple):

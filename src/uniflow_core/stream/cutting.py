@@ -12,9 +12,9 @@ from uniflow_core.common.arrays import Array, Bool, Float64
 from uniflow_core.preprocess.views import Arc, angles_of, sampled_angles, spin_of
 from uniflow_core.stream.records import PosedCloud
 
-_SLIVER = 3 / 360  # No cloud is cut for less than this.
-_BLIND = 30 / 360
-_AVERAGED_TURNS = 30
+_SLIVER = 3 / 360  # Of a turn. No cloud is cut for less than this.
+_BLIND = 30 / 360  # A wider gap in a turn is outside the sensor's view, and no mere stretch without returns.
+_AVERAGED_TURNS = 30  # Over so many, a tick's jitter changes the period little.
 
 Step = list[PosedCloud]
 

@@ -19,10 +19,12 @@ from uniflow_core.preprocess.prepared import PreparedSweep, Window
 from uniflow_core.stream.rate_monitor import MIN_PERIOD_NS
 
 _KEPT_TURNS = 16
-_LEAST_M_S, _TELLING_M_S = 0.2, 1.0  # The speeds that are corrected, and those that serve as evidence.
-_SAME_M, _CELL_M, _TELLING_POINTS = 0.6, 5.0, 10
+_LEAST_M_S = 0.2  # Slower points are left as the model found them.
+_SAME_M = 0.6  # A mover that is this near to where the last turn's was expected is the same one.
+_CELL_M = 5.0  # A car's length. From a model that gives no objects, each such cell counts as one.
+_LEAST_POINTS = 10  # Of an object whose speed serves as evidence.
 _NOISE_M_S, _NOISE_SHARE = 0.25, 0.06  # Of a mover's change of speed from one turn to the next.
-_MOST_PER_MOVER, _MOST_EVIDENCE = 3.0, 20.0  # Log odds.
+_MOST_EVIDENCE = 20.0  # Log odds. They are bounded, so that a wrong choice can be undone.
 _MOST_TICK_SHARE = 0.9  # Of a period. A mover whose looks are further off has crossed the seam.
 
 
@@ -108,13 +110,10 @@ class Retimer:
         rows, later_s = own.matches(other)
         turn = invert(own.sweep.odom_from_level) @ other.sweep.odom_from_level * [1, 1, 1, 0]
         found = np.column_stack([transform(turn, shifts_m[other][rows]), later_s]) / interval_s
-        groups = _cells(own.sweep.xyz[own.movers]) if motion.objects is None else motion.objects[own.movers]
-        if motion.objects is not None:
-            found = np.column_stack([_means(column, groups) for column in found.T])
         raw = own.velocity - found[:, :3]
         own.ticks = 1 + found[:, 3]
         own.raw_m_s = np.linalg.norm(raw, axis=1)
-        self._weigh(own, groups)
+        self._weigh(own, _cells(own.sweep.xyz[own.movers]) if motion.objects is None else motion.objects[own.movers])
 
         velocity = motion.velocity.copy()
         own.velocity = (raw / (1 + self._snapshot_chance * (own.ticks[:, None] - 1))).astype(np.float32)
@@ -150,24 +149,19 @@ class Retimer:
         if last is None or last is own:
             return
         distances_m, rows = KDTree(last.movers_in(own)).query(own.sweep.xyz[own.movers])
-        is_telling = (distances_m < _SAME_M + 0.03 * own.raw_m_s) & (own.raw_m_s > _TELLING_M_S)
+        is_known = distances_m < _SAME_M
         # A model that reads three sweeps meets the change about half way, from where the movers were placed.
         followed = (self._snapshot_chance + np.array([0, 1])) / 2
-        for group in np.flatnonzero(np.bincount(groups[is_telling]) >= _TELLING_POINTS):
-            members = is_telling & (groups == group)
+        for group in np.flatnonzero(np.bincount(groups[is_known]) >= _LEAST_POINTS):
+            members = is_known & (groups == group)
             speed = np.median(own.raw_m_s[members])
             before = np.median(last.raw_m_s[rows[members]])
             expected = before * (own.ticks[members].mean() / last.ticks[rows[members]].mean()) ** followed
             variance = _NOISE_M_S**2 + (_NOISE_SHARE * speed) ** 2
             steady, ticking = 2.5 * np.log1p((speed - expected) ** 2 / (4 * variance))  # Student's t, for outliers.
-            self._evidence += float(np.clip(steady - ticking, -_MOST_PER_MOVER, _MOST_PER_MOVER))
+            self._evidence += float(steady - ticking)
         self._evidence = float(np.clip(self._evidence, -_MOST_EVIDENCE, _MOST_EVIDENCE))
 
 
 def _cells(xyz: Float32) -> Array:
     return np.unique(xyz[:, :2] // _CELL_M, axis=0, return_inverse=True)[1].ravel()
-
-
-def _means(values: Float64, groups: Array) -> Float64:
-    """Return each value's mean over its group."""
-    return np.asarray(np.bincount(groups, values)[groups] / np.bincount(groups)[groups])

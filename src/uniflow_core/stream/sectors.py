@@ -21,9 +21,10 @@ from uniflow_core.stream.cutting import TurnCutter
 from uniflow_core.stream.dropped import Drop, DroppedCloud
 from uniflow_core.stream.records import PosedCloud
 
-_AGAIN, _COMPLETE = 0.5, 0.96  # Shares of a view's bins.
+_AGAIN = 0.5  # A sector that repeats this share of its bins starts the next turn.
+_COMPLETE = 0.96  # A turn that has this share of the last turns' bins is whole: a sector's edges fray.
 _SHIFT_SHARE, _SHIFT_BINS = 0.25, (2, 4)  # A sector has shifted by this share of its bins, within these limits.
-_MAX_CLOUDS = 64
+_MAX_CLOUDS = 64  # In one turn. It bounds the memory and the wait.
 
 
 class SectorAssembler:

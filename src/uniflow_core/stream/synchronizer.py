@@ -13,7 +13,7 @@ from uniflow_core.stream.records import ReceivedCloud
 CAPACITY = 64
 """A cloud with more than this many behind it stops waiting."""
 
-_SAME_CLOCK_NS = 10**9
+_SAME_CLOCK_NS = 10**9  # Sensors whose newest stamps are further apart keep different clocks.
 _SCAN_WINDOW, _SLOWEST_SCAN_NS = 0.6, 2 * 10**8  # Periods, so that any phase is within it; and the period at first.
 
 

@@ -15,7 +15,7 @@ from uniflow_core.stream.records import PosedCloud, ReceivedCloud
 from uniflow_core.stream.synchronizer import CAPACITY
 
 _DEFAULTS = Settings()
-_PROBATION_NS = 3 * 10**9
+_PROBATION_NS = 3 * 10**9  # For how long odometry that has failed twice must be steady to be used again.
 
 
 class TfFilter:

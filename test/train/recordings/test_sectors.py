@@ -74,7 +74,6 @@ CUTS = {
     "a front's thirds": ((-60, -20, 20, 60), True),
     "quarters without odometry": (range(45, 406, 90), False),
 }
-MOVES_STILL_POINTS = pytest.mark.xfail(strict=True, raises=AssertionError, reason="0.21% of the still points move")
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +88,7 @@ def in_sectors(drive, tmp_path_factory):
     return figures_of
 
 
-@pytest.mark.parametrize("name", [pytest.param(each, marks=[MOVES_STILL_POINTS] * (each == "sixths")) for each in CUTS])
+@pytest.mark.parametrize("name", CUTS)
 def test_still_points_stay_as_still_in_sectors_as_in_whole_sweeps(in_sectors, whole, name):
     assert in_sectors(name)[1] <= whole[1] + 0.002
 
