@@ -20,6 +20,9 @@ from uniflow_core.stream.sectors import SectorAssembler
 # What cutting may add to the movers' relative error: as much as 3 ms wrong in the 100 ms between two views of a thing.
 # The shortest sector here lasts 17 ms, so a point that gets the time of the wrong sector fails by far.
 TIMING_ERROR = 3 / 100
+# The share of still points that cutting may set moving. These sectors are cut from a whole sweep, so their points were
+# not seen from the later poses that they are given, and some rays seem to pass through the edges of near things.
+FALSE_RAYS = 0.002
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +93,7 @@ def in_sectors(drive, tmp_path_factory):
 
 @pytest.mark.parametrize("name", CUTS)
 def test_still_points_stay_as_still_in_sectors_as_in_whole_sweeps(in_sectors, whole, name):
-    assert in_sectors(name)[1] <= whole[1] + 0.002
+    assert in_sectors(name)[1] <= whole[1] + FALSE_RAYS
 
 
 @pytest.mark.parametrize("name", CUTS)
@@ -108,7 +111,7 @@ def test_a_lost_sector_does_not_shift_the_turns(drive, whole, tmp_path):
         cut(drive, range(90, 451, 60), lost=[(2, 5), (6, 0), (9, 0), (9, 1), (7, 2)]), tmp_path
     )
     assert error <= whole[0] + TIMING_ERROR
-    assert false_moving <= whole[1] + 0.002
+    assert false_moving <= whole[1] + FALSE_RAYS
 
 
 def ticks(rate_hz, jitter=0.0, seed=0):
@@ -148,7 +151,7 @@ def test_sectors_that_shift_are_as_accurate_as_whole_sweeps(drive, whole, tmp_pa
     error, false_moving, report = ticked_figures(drive, ticked(*drive, ticks_s, False, **scan), tmp_path, has_odometry)
     print(f"\nwhole {whole[0]:.3f}, shifting sectors {error:.3f}")
     assert error <= whole[0] + TIMING_ERROR
-    assert false_moving <= whole[1] + 0.002
+    assert false_moving <= whole[1] + FALSE_RAYS
     assert not report.warnings()
     assert any("shift from turn to turn" in choice for choice in report.choices)
 
@@ -174,7 +177,7 @@ def test_hindsight_is_as_accurate_on_sectors_that_shift(data, tmp_path, name, is
     )
     print(f"\nin hindsight, whole {whole[0]:.3f}, shifting sectors {shifting[0]:.3f}")
     assert shifting[0] <= whole[0] + TIMING_ERROR
-    assert shifting[1] <= whole[1] + 0.002
+    assert shifting[1] <= whole[1] + FALSE_RAYS
 
 
 def turns_of(steps):
