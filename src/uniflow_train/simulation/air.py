@@ -38,18 +38,24 @@ def add_flyers(stage: Stage, conditions: Conditions) -> None:
 
 
 def add_wires(stage: Stage) -> None:
-    """String cables along the road. Where a beam crosses one, a speck seems to fly along with the sensor."""
+    """String cables and rails along the road. Where a beam grazes one, a spot seems to travel with the sensor."""
     layout = stage.layout
     u = layout.rng.uniform
     for side in (-1, 1):
-        across = side * u(0, layout.edge_m + 5)
         cables = []
         for _ in range(layout.rng.randint(1, 4)):
             thick_m, up_m = u(0.02, 0.08), u(0, 2.5)
             cables.append(block(0, u(-1, 1), _SPAN_M, thick_m, up_m, up_m + thick_m))
-        span = Shape(cables, _SPAN_M, 2.0, altitude_m=u(4, 7))
-        for number in range(-3, round(layout.drive_m / _SPAN_M) + 4):
-            layout.add(span, number * (_SPAN_M + 0.5), across)
+        bottom_m = u(0.3, 0.9)
+        rail = [block(0, 0, _SPAN_M, u(0.04, 0.15), bottom_m, bottom_m + u(0.08, 0.4))]
+        rail += [block(x * _SPAN_M, 0.1, 0.1, 0.1, 0, bottom_m) for x in (-0.375, -0.125, 0.125, 0.375)]
+        spans = [
+            (Shape(cables, _SPAN_M - 1, 2.0, altitude_m=u(4, 7)), side * u(0, layout.edge_m + 5)),
+            (Shape(rail, _SPAN_M - 1, 0.1), stage.lane_m + side * layout.rng.choice((1.75, 5.25))),
+        ]
+        for span, across in spans:
+            for number in range(-3, round(layout.drive_m / _SPAN_M) + 4):
+                layout.add(span, number * _SPAN_M, across)
 
 
 def _drone(rng: Random) -> Shape:
