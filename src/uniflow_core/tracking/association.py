@@ -59,6 +59,7 @@ def associate(
     across_m = np.einsum("ij,ij->i", found.centroid_m[detection] - centre_m[track], leftwards)
     is_in_lane = abs(across_m) < size_m[track, 1] / 2 + _MARGIN_M
     is_in_vehicle = is_listed[track] & is_vehicle(tracks["class"][track]) & is_in_lane & (abs(across_m_s) < slack_m_s)
+    coincides |= is_in_vehicle & (apart * gate_m_s < lengths(expected)[track] / 2)  # One bad match may have slowed it.
     score = (of_detection + 2 * of_track) / (1 + apart**2) * (1 + is_listed[track]) / (1 + tracks["unseen_s"][track])
     track_of, detection_of = _pair(detection, track, score * ((apart < 1) | coincides), len(found.points), len(tracks))
 

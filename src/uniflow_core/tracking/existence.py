@@ -23,6 +23,7 @@ WEIGHTS = load_file(WEIGHTS_FILE)
 
 _MEMORY = 12  # Sightings. A sighting's weight in the means has fallen to a third after so many more.
 _PROVING_M = 3.0  # Nothing that stands seems to go further than this, so more travel proves no more.
+_LINE_M = (1.0, 0.3, 0.6)  # No mover is longer than the first, and yet narrower and flatter than the others.
 
 INPUTS = {
     "sightings": 0,
@@ -51,6 +52,7 @@ INPUTS = {
 """Whether each speaks for a mover, or against one. From `confidence` on, they are means over sightings."""
 FROM_RAYS = slice(list(INPUTS).index("has_rays"), None)
 """Without range images these are 0, as the sensor or the model is then unlike those that the weights were fitted on."""
+_KEEPS_PACE = list(INPUTS).index("keeps_pace") - list(INPUTS).index("confidence")
 
 
 class Sighting(NamedTuple):
@@ -77,6 +79,7 @@ def observe(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> None:
         moves, is_alone = odds / (1 + odds), 1.0
     else:
         moves, is_alone = probabilities(inputs(tracks), WEIGHTS).T
+        is_alone = is_alone * (1 - _grazing(tracks))
     tracks["moves"] = moves
     tracks["existence"] = moves * is_alone
     tracks["best_existence"] = np.maximum(tracks["best_existence"], tracks["existence"])
@@ -101,6 +104,13 @@ def inputs(tracks: Tracks) -> Float64:
 def travel_m(tracks: Tracks) -> Float64:
     """Return the furthest that each track has been from where it started."""
     return np.maximum(tracks["travel_m"], lengths(tracks["state"][:, POSITION] - tracks["origin_m"]))
+
+
+def _grazing(tracks: Tracks) -> Float64:
+    """Return how surely each track is only the line along which one beam grazes a rail. No ray can refute that."""
+    length_m, width_m, top_m = tracks["size_m"].T
+    is_line = (length_m > _LINE_M[0]) & (width_m < _LINE_M[1]) & (top_m - tracks["bottom_m"] < _LINE_M[2])
+    return np.asarray(is_line * tracks["cues"][:, _KEEPS_PACE])
 
 
 def _cues(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> Float64:
