@@ -1,5 +1,6 @@
 """Start the node: `ros2 run uniflow_ros flow_node`, or `python -m uniflow_ros`."""
 
+import gc
 import os
 import signal
 import sys
@@ -14,8 +15,11 @@ def main() -> None:
     for number in endings():
         signal.signal(number, lambda *_: os._exit(0))
     try:
+        gc.disable()  # What the libraries create lives on, so looking through it again and again is wasted.
         from uniflow_ros.node import run
 
+        gc.freeze()
+        gc.enable()
         run()
     except UniflowError as error:
         sys.exit(f"flow_node: {error}")
