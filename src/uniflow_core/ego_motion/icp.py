@@ -22,7 +22,7 @@ from uniflow_core.ego_motion.scan_matching import (
     planar,
     probes_of,
 )
-from uniflow_core.ego_motion.source import EgoMotion, Prediction, is_reference
+from uniflow_core.ego_motion.source import EgoMotion, Prediction, extremes, is_reference
 from uniflow_core.ops.elimination import eliminate
 from uniflow_core.ops.pillars import Pillars
 from uniflow_core.ops.se3 import invert, pose_of, transform, twist_of
@@ -88,7 +88,7 @@ class IcpSource:
         self._was_standing = distance_m(invert(pose) @ stood, np.eye(4)) < _STANDING_M
         self._twist = twist_of(invert(self._odom_from_lidar) @ (pose @ sweep.level_from_lidar)) / interval_s
         self._remember(replace(sweep, odom_from_level=pose), probes.pillars)
-        weakest, strongest = np.linalg.eigvalsh(fit.support)
+        weakest, strongest = extremes(fit.support)
         is_lost = weakest < max(NOISE_SHARE * strongest, _MIN_SUPPORT)
         return EgoMotion(pose, self._motion, fit.support, bool(is_lost))
 
@@ -120,7 +120,7 @@ class IcpSource:
             fit = self._match(rough, probes, predicted, movers)
             change = twist_of(invert(predicted) @ rough.odom_from_level @ fit.slide)
             is_near = math.hypot(*change[:3], *LEVER_M * change[3:]) < _STEADY_M
-            if is_near and np.linalg.eigvalsh(fit.support - _STEADY_SUPPORT * self._support)[0] > 0:
+            if is_near and extremes(fit.support - _STEADY_SUPPORT * self._support)[0] > 0:
                 return rough, fit
         rough = on_ground(self._on_map(sweep), ground, self._sweeps[0])
         return rough, self._match(rough, probes, predicted, movers)

@@ -17,6 +17,7 @@ from uniflow_core.ego_motion.source import (
     WEAK_SUPPORT,
     EgoMotion,
     Prediction,
+    extremes,
     is_reference,
 )
 from uniflow_core.ops.pillars import Pillars
@@ -211,7 +212,7 @@ def _match(
 ) -> tuple[Fit, bool]:
     """Return the slide that the clouds call for, which is none while in doubt, and whether it took a search."""
     best = matcher.best(matcher.fit(np.eye(4), is_near=True), _steady_slides(now.sweep, step, last, interval_s))
-    searches = last.motion is None or (may_search and bool(np.linalg.eigvalsh(best.support)[0] < WEAK_SUPPORT))
+    searches = last.motion is None or (may_search and extremes(best.support)[0] < WEAK_SUPPORT)
     if searches:
         best = matcher.best(best, matcher.search(3))
     if distance_m(best.slide, np.eye(4)) < _AGREES_M:

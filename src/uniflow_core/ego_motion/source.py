@@ -1,5 +1,6 @@
 """What the front end asks of any source of ego motion."""
 
+import math
 from typing import NamedTuple, Protocol
 
 from uniflow_core.common.arrays import Float64
@@ -14,6 +15,13 @@ WEAK_SUPPORT = 15.0
 """Probes. A fit that fewer hold in some direction may be a wrong one, so others are searched for."""
 SEARCH_PERIOD_S = 0.25
 """A search takes as long as the rest of the front end, so none follows another sooner."""
+
+
+def extremes(support: Float64) -> tuple[float, float]:
+    """Return a 2 x 2 support in its weakest direction, and in its strongest: its eigenvalues."""
+    (xx, xy), (_, yy) = support.tolist()
+    spread = math.hypot((xx - yy) / 2, xy)
+    return (xx + yy) / 2 - spread, (xx + yy) / 2 + spread
 
 
 class Prediction(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 
 from uniflow_core.common.diagnostics import Issue
 from uniflow_core.common.types import Flow, State, SweepSource
-from uniflow_core.ego_motion.source import WEAK_SUPPORT, EgoMotion
+from uniflow_core.ego_motion.source import WEAK_SUPPORT, EgoMotion, extremes
 from uniflow_core.health.plausibility import alignment, cloud_fault, mount_fault, scan_fault
 from uniflow_core.models.flow_model import Motion
 from uniflow_core.preprocess.ceiling import find_furniture, is_indoors
@@ -89,7 +89,7 @@ class _AllClear(NamedTuple):
     def covers(self, step: Symptoms) -> bool:
         is_recent = 0 < step.sweep.stamp_ns - self.stamp_ns < 1e9 * _ROUTINE_PERIOD_S
         support = step.ego.support
-        is_held = step.sweep.is_planar or (support is not None and np.linalg.eigvalsh(support)[0] >= WEAK_SUPPORT)
+        is_held = step.sweep.is_planar or (support is not None and extremes(support)[0] >= WEAK_SUPPORT)
         is_held = is_held and not step.ego.is_lost and not step.ego.contradiction
         return is_recent and is_held and bool(step.window) and len(step.sources) == self.lidars
 

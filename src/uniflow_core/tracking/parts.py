@@ -144,14 +144,21 @@ def taken_along(sweep: PreparedSweep, movers: Movers, found: Detections, free_sp
     for k in np.flatnonzero(has_both):
         own = np.flatnonzero(detection == k)
         place_m, is_new = movers.place_m[asked[own]], has_come[own]
-        off_m = lengths(place_m - np.median(place_m[is_new], 0))
+        off_m = lengths(place_m[:, :2] - _quantile(place_m[is_new, :2], 0.5))
         is_surface = ~is_new & (off_m > _PERSON_M / 3)
-        if was_surface[own[is_surface]].sum() > _PERSON_POINTS and np.quantile(off_m[is_new], 0.9) < _PERSON_M / 2:
+        if was_surface[own[is_surface]].sum() > _PERSON_POINTS and _quantile(off_m[is_new], 0.9) < _PERSON_M / 2:
             # A slow vehicle's side stays a surface too, but leaves free space behind it.
             left_m = place_m[is_surface] - np.append(found.velocity[k], 0) * _LEAVES_S
             if (seen_through(sweep, left_m) > 0.5).mean() < _STRAY_SHARE:
                 taken.append(asked[own[is_surface]])
     return np.concatenate(taken)
+
+
+def _quantile(values: Array, share: float) -> Array:
+    """As NumPy's along the first axis, for two or more values, in a tenth of the time."""
+    rank, fraction = divmod(share * (len(values) - 1), 1)
+    below, above = np.sort(values, 0)[int(rank) : int(rank) + 2]
+    return np.asarray(below + fraction * (above - below))
 
 
 def part_people(movers: Movers, found: Detections) -> Movers:
@@ -207,9 +214,10 @@ def _pieces(place_m: Float32) -> Int32:
     piece = np.arange(len(place_m)).astype(np.int32)
     for i in range(len(place_m)):
         for j in range(i):
-            if (place_m[i, 0] - place_m[j, 0]) ** 2 + (place_m[i, 1] - place_m[j, 1]) ** 2 <= _BETWEEN_PEOPLE_M**2:
+            apart_m2 = (place_m[i, 0] - place_m[j, 0]) ** 2 + (place_m[i, 1] - place_m[j, 1]) ** 2
+            if (apart_m2 <= _BETWEEN_PEOPLE_M**2) & (piece[j] != piece[i]):
                 own, other = root_of(piece, i), root_of(piece, j)
-                piece[max(own, other)] = min(own, other)
+                piece[max(own, other)] = piece[i] = piece[j] = min(own, other)
     for i in range(len(piece)):
         piece[i] = piece[piece[i]]  # A parent comes before its members, so it already names the root.
     return piece

@@ -144,11 +144,14 @@ def _by_tile(
     _tally(newest, come, change)
     _tally(previous, gone, change)
     tiles, bearings = np.empty(_TILES, np.int64), np.empty(_TILES)
+    offsets_m = np.empty((2, _SIDE))  # From the sensor to each row, and to each column.
+    for axis in range(2):
+        for k in range(_SIDE):
+            offsets_m[axis, k] = (k - grid_from_level[axis, 3] + 0.5 + _SIDE / 2) % _SIDE - _SIDE / 2
     count = 0
     for tile in range(_TILES):
         if points[tile] + change[tile] > 0:
-            x_m = (tile // _SIDE - grid_from_level[0, 3] + 0.5 + _SIDE / 2) % _SIDE - _SIDE / 2
-            y_m = (tile % _SIDE - grid_from_level[1, 3] + 0.5 + _SIDE / 2) % _SIDE - _SIDE / 2
+            x_m, y_m = offsets_m[0, tile // _SIDE], offsets_m[1, tile % _SIDE]
             tiles[count], bearings[count], points[count] = tile, math.atan2(y_m, x_m), np.sqrt(points[tile])
             change[count] = change[tile] * min(max(math.sqrt(x_m**2 + y_m**2) / _SPARSE_M, 1), _MAX_WEIGHT)
             count += 1
