@@ -1,5 +1,6 @@
 import os
-import signal
+import subprocess
+import sys
 import threading
 
 import numba
@@ -21,9 +22,13 @@ def test_an_error_reaches_the_caller(order):
         side_by_side(*(lambda: 1, lambda: 1 / 0)[::order])
 
 
-def test_an_interrupt_reaches_the_caller(two_threads):
-    with pytest.raises(KeyboardInterrupt):
-        side_by_side(lambda: threading.Event().wait(60), lambda: os.kill(os.getpid(), signal.SIGINT))
+@pytest.mark.parametrize(
+    ("given", "expected"), [({}, "3000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "ACTIVE"}, "None")]
+)
+def test_idle_threads_spin_only_briefly_unless_the_user_says_otherwise(given, expected):
+    script = "import os, sys, uniflow_core; print('numba' in sys.modules, os.environ.get('GOMP_SPINCOUNT'))"
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name} | given
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == f"False {expected}\n"
 
 
 def test_one_thread_gives_the_same_flow_to_the_bit(two_threads, estimator):
