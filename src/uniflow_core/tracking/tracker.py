@@ -33,6 +33,7 @@ _DOUBT_SIGHTINGS = 3  # Before so many, a track's points keep their velocity eve
 
 _HIDDEN_S = 3.5  # A track that has an id outlasts a walk behind a kiosk or a bus,
 _CANDIDATE_S = 0.25  # and any other a sweep or two in which the model misses it.
+_PLANAR_HIDDEN_S = 1.0  # Planar phantoms get ids too, and must not drift on until they take over a real mover.
 _FORECAST_S = 1.5  # The model was trained with forecasts up to this old.
 _CARRIED_S = 0.55  # A track lends its velocity to missed points only while its predicted box can be trusted.
 _WAITS_S = 120.0  # A stopped track outlasts a red light,
@@ -136,7 +137,7 @@ class Tracker:
 
         rows, owner = np.append(movers.rows, still_rows), np.append(owner, still_owner)
         rows, owner = rows[owner != NO_TRACK], owner[owner != NO_TRACK]
-        survives = _survives(tracks)
+        survives = _survives(tracks, sweep.is_planar)
         is_listed = survives & _is_listed(tracks, sweep.is_planar) & (tracks["top_speed_m_s"] >= moving_speed_m_s)
         ids = np.zeros(len(sweep.xyz), np.uint32)
         ids[rows] = (tracks["id"] * is_listed)[owner]
@@ -363,7 +364,9 @@ def _is_listed(tracks: Tracks, is_planar: bool = False) -> Bool:
     return np.asarray((tracks["id"] > 0) & (is_sure | is_likely))
 
 
-def _survives(tracks: Tracks) -> Bool:
+def _survives(tracks: Tracks, is_planar: bool) -> Bool:
     lost_s = np.where(tracks["id"] > 0, _HIDDEN_S, _CANDIDATE_S)
+    if is_planar:
+        lost_s[(tracks["id"] > 0) & (tracks["best_existence"] < _SURE)] = _PLANAR_HIDDEN_S
     waits_s = np.where(tracks["travel_m"] >= _TRAVELLED_M, _WAITS_S, _UNTRAVELLED_WAITS_S)
     return np.asarray((tracks["unseen_s"] <= lost_s) & (tracks["waited_s"] <= waits_s))
