@@ -139,9 +139,13 @@ def test_predict_joins_a_front_and_a_rear_scanner(tmp_path):
             assert is_removed[~is_mover].mean() < 0.005
 
 
-def test_label_refuses_scans(tmp_path):
+def test_label_and_hindsight_refuse_scans(tmp_path):
+    bag = World().record(tmp_path / "bag", [Scanner()], 0.3)
     with pytest.raises(UniflowError, match="planar scans"):
-        survey(World().record(tmp_path / "bag", [Scanner()], 0.3), Reading(Settings()), print)
+        survey(bag, Reading(Settings()), print)
+    with pytest.raises(UniflowError, match="planar scans"):
+        predict(bag, tmp_path / "out", Settings(), hindsight=True)
+    assert not (tmp_path / "out").exists()
 
 
 STREET = [*box(0, 70, 16), *box(9 - 7j, 2, 2), *box(-6 + 7j, 2, 2)]

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.common.types import Flow
 from uniflow_core.health.self_check import doubted
@@ -44,6 +45,8 @@ def with_hindsight(
     steps: Iterable[Step], model: FlowModel, settings: EstimatorSettings, scratch: Path
 ) -> Iterator[Reviewed]:
     """Yield every step, in order and some seconds late. They wait on the disk of the folder `scratch`."""
+    if model.spec.is_planar:
+        raise UniflowError("hindsight needs 3D clouds, and these are planar scans: leave out --hindsight")
     with closing(_Reviewer(model, settings, scratch)) as reviewer:
         for step in steps:
             yield from reviewer.add(step)

@@ -71,7 +71,7 @@ class WholeTracks:
         for row, number in enumerate(objects["id"].tolist()):
             track = self._tracks[number]
             if track.size_m is None:
-                track.kind, track.size_m = _class_and_size(np.array(track.sightings), sweep.is_planar)
+                track.kind, track.size_m = _class_and_size(np.array(track.sightings))
                 track.sightings.clear()
             track.born_ns = sweep.stamp_ns if track.born_ns is None else track.born_ns
             objects[["class", "age_s"]][row] = track.kind, (sweep.stamp_ns - track.born_ns) / 1e9
@@ -93,10 +93,9 @@ class WholeTracks:
         return record
 
 
-def _class_and_size(sightings: Float64, is_planar: bool) -> tuple[int, Float64]:
+def _class_and_size(sightings: Float64) -> tuple[int, Float64]:
     *extents_m, bottoms_m, speeds, points = sightings.T
     seen_m = np.array([weighted_quantile(each, points, _SIZE_QUANTILE) for each in extents_m])
-    seen_m[2] = np.nan if is_planar else seen_m[2]
     top_speed = weighted_quantile(speeds, speeds >= WAITS_M_S, _SPEED_QUANTILE)
     kind = classify(seen_m, float(top_speed), float(bottoms_m.min()))
     typical_m = TYPICAL_SIZE_M[kind]
