@@ -38,7 +38,8 @@ def associate(
     if not len(tracks) or not len(movers.rows):
         return Association(np.full(len(movers.rows), NO_TRACK), host)
     sigma_m_s, expected = kalman.sigma_m_s(tracks), kalman.velocity(tracks, interval_s)
-    margin_m = np.minimum(_MARGIN_M + 2 * sigma_m_s * (tracks["unseen_s"] + interval_s), _MAX_MARGIN_M)
+    doubt_m_s = 2 * sigma_m_s + lengths(expected) / tracks["sightings"].clip(1) ** 2  # First matches may be far off.
+    margin_m = np.minimum(_MARGIN_M + doubt_m_s * (tracks["unseen_s"] + interval_s), _MAX_MARGIN_M)
     is_listed = tracks["id"] > 0
     centre_m, size_m = boxes.whole(tracks)
     outline = boxes.outlines_of(centre_m, tracks["heading"], size_m, margin_m)

@@ -9,9 +9,9 @@ from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking.detections import Movers
 from uniflow_core.tracking.tracks import lengths
 
-_VOXEL_M, _REACH_M = 0.12, 3.0
-_SIDE = 2 * round(_REACH_M / _VOXEL_M) + 2  # With a margin of one voxel.
-_DRIVING_M_S, _PROOF_S, _PROOF_M = 0.2, 0.35, 0.3
+_VOXEL_M, REACH_M = 0.12, 3.0
+_SIDE = 2 * round(REACH_M / _VOXEL_M) + 2  # With a margin of one voxel.
+_DRIVING_M_S, PROOF_S, _PROOF_M = 0.2, 0.35, 0.3
 _MEMORY_S = 20.0  # Of driving.
 _FIXED, _STILL_FIXED = 0.7, 0.4  # The share of the drive for which a place is occupied, to become body and to stay so.
 _NEARLY_ALL = 0.8
@@ -50,7 +50,7 @@ class Body:
         self._stamp_ns = sweep.stamp_ns
         if speed >= _DRIVING_M_S:
             self._watch(voxels, elapsed_s, speed * elapsed_s)
-            if not self._is_body[voxels].all() and self._driven_s >= _PROOF_S and self._driven_m >= _PROOF_M:
+            if not self._is_body[voxels].all() and self._driven_s >= PROOF_S and self._driven_m >= _PROOF_M:
                 pace = pose_flow(this_from_other, sweep.xyz[movers.rows]) / interval_s
                 self._learn(sweep, movers, pace, near, voxels)
         own = near[self._is_body[voxels]]
@@ -122,11 +122,11 @@ def _near(xyz: Float32) -> tuple[Array, Array]:
     voxels = np.empty(len(xyz), np.int64)
     count = 0
     for i in range(len(xyz)):
-        if xyz[i, 0] ** 2 + xyz[i, 1] ** 2 < _REACH_M**2 and abs(xyz[i, 2]) < _REACH_M:
+        if xyz[i, 0] ** 2 + xyz[i, 1] ** 2 < REACH_M**2 and abs(xyz[i, 2]) < REACH_M:
             rows[count] = i
             voxels[count] = 0
             for axis in range(3):
-                voxels[count] = voxels[count] * _SIDE + min(int((xyz[i, axis] + _REACH_M) / _VOXEL_M) + 1, _SIDE - 2)
+                voxels[count] = voxels[count] * _SIDE + min(int((xyz[i, axis] + REACH_M) / _VOXEL_M) + 1, _SIDE - 2)
             count += 1
     return rows[:count], voxels[:count]
 

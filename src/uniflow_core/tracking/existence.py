@@ -106,11 +106,16 @@ def travel_m(tracks: Tracks) -> Float64:
     return np.maximum(tracks["travel_m"], lengths(tracks["state"][:, POSITION] - tracks["origin_m"]))
 
 
+def keeps_pace(tracks: Tracks) -> Float64:
+    """Return from 0 to 1 how closely each track has moved with the sensor. Without range images, it is 0."""
+    return tracks["cues"][:, _KEEPS_PACE]
+
+
 def _grazing(tracks: Tracks) -> Float64:
     """Return how surely each track is only the line along which one beam grazes a rail. No ray can refute that."""
     length_m, width_m, top_m = tracks["size_m"].T
     is_line = (length_m > _LINE_M[0]) & (width_m < _LINE_M[1]) & (top_m - tracks["bottom_m"] < _LINE_M[2])
-    return np.asarray(is_line * tracks["cues"][:, _KEEPS_PACE])
+    return np.asarray(is_line * keeps_pace(tracks))
 
 
 def _cues(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> Float64:

@@ -9,7 +9,7 @@ from uniflow_core.common.types import OBJECT
 from uniflow_core.models.flow_model import Forecast, Motion
 from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.prepared import PreparedSweep
-from uniflow_core.tracking import boxes, classes, existence, kalman, parts
+from uniflow_core.tracking import body, boxes, classes, existence, kalman, parts
 from uniflow_core.tracking.association import NO_TRACK, associate
 from uniflow_core.tracking.detections import Detections, Movers, at_stamp, by_detection, renumber, summarise
 from uniflow_core.tracking.free_space import FreeSpace
@@ -21,10 +21,10 @@ MAX_TRACKS = 512
 _LISTED_ODDS = 6.0  # A track gets an id when it is so much likelier to exist than not. That is a probability of 0.86.
 _KEPT_ODDS = 4.0  # It stays listed down to these, so that it does not flicker.
 _PLANAR_ODDS = 1.0  # One planar sighting sums up a second of scans, and legs are soon out of sight.
-_NEAR_M, _SOON_S = 25.0, 1.0  # What is further off than this, now and so soon, can wait for better odds.
+_NEAR_M, _SOON_S = 25.0, 1.0  # Something small that is further off, now and so soon, can wait for better odds.
 _WALKS_M_S = 1.0  # So can what is slower than this, or a vehicle that is slower than a runner,
-_PROVING_M = 6.0  # until it has travelled this far.
-_FAR_M = 20.0  # Going on lowers the bar further, to a probability of 0.64 after this way.
+_PROVING_M = 2.5  # until it has travelled this far.
+_FAR_M = 8.0  # Going on lowers the bar further, to a probability of 0.65 after this way.
 # Every phantom soon stops or vanishes, and few real movers do. So a track is listed while it stands or is hidden, and
 # may overrule the model on the still points in its box, only if its existence has once reached this.
 _SURE = 0.95
@@ -131,6 +131,7 @@ class Tracker:
         tracks = self.tracks
         odds = _PLANAR_ODDS if sweep.is_planar else _LISTED_ODDS
         is_proved = _is_worth_listing(tracks, odds) & (tracks["top_speed_m_s"] >= moving_speed_m_s)
+        is_proved &= ~_may_be_body(tracks)
         proved = np.flatnonzero((tracks["id"] == 0) & is_proved)
         tracks["id"][proved] = (self._next_id + np.arange(len(proved)) - 1) % (2**32 - 1) + 1
         self._next_id += len(proved)
@@ -346,11 +347,19 @@ def _is_worth_listing(tracks: Tracks, odds: float) -> Bool:
     """Compare each track's odds with those that a near, brisk newcomer needs."""
     velocity = tracks["state"][:, VELOCITY]
     range_m = np.minimum(lengths(tracks["centre_m"]), lengths(tracks["centre_m"] + _SOON_S * velocity))
-    nearness = _NEAR_M / np.maximum(range_m, _NEAR_M)
-    brisk_m_s = np.where(classes.is_vehicle(tracks["class"]), classes.RUNS_M_S, _WALKS_M_S)
+    is_vehicle = classes.is_vehicle(tracks["class"])
+    nearness = np.where(is_vehicle, 1, _NEAR_M / np.maximum(range_m, _NEAR_M))
+    brisk_m_s = np.where(is_vehicle, classes.RUNS_M_S, _WALKS_M_S)
     briskness = np.minimum(lengths(velocity) / brisk_m_s, 1)
-    urgency = np.maximum((nearness * briskness) ** 2, np.minimum(tracks["travel_m"], _FAR_M) / _PROVING_M)
+    way_m = np.minimum(tracks["travel_m"], tracks["claimed_m"])  # A centroid also shifts when the view changes.
+    urgency = np.maximum((nearness * briskness) ** 2, np.minimum(way_m, _FAR_M) / _PROVING_M)
     return np.asarray(tracks["existence"] * urgency >= (1 - tracks["existence"]) * odds)
+
+
+def _may_be_body(tracks: Tracks) -> Bool:
+    """Mark the newcomers that ride along beside the sensor, for as long as it takes to recognise the robot's body."""
+    is_near = lengths(tracks["state"][:, POSITION]) < body.REACH_M
+    return np.asarray(is_near & (existence.keeps_pace(tracks) > 0.5) & (tracks["age_s"] < body.PROOF_S))
 
 
 def _is_listed(tracks: Tracks, is_planar: bool = False) -> Bool:
