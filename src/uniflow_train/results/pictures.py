@@ -12,7 +12,7 @@ from PIL import Image
 
 from uniflow_core.common.arrays import Array, Float32, Float64, UInt8
 from uniflow_core.common.errors import printable
-from uniflow_core.common.types import OBJECT, Flow, State
+from uniflow_core.common.types import CLASS_NAMES, OBJECT, Flow, State
 from uniflow_core.io.flow_fields import FULL_COLOUR_M_S, colours
 from uniflow_core.ops.se3 import make_pose
 from uniflow_core.preprocess.returns import is_return
@@ -113,9 +113,10 @@ def tracks_of(shot: Shot) -> Array:
 
 
 def label_of(track: Array) -> str:
-    """Return a track's id, if it has one, and its speed."""
+    """Return a track's id and class, if it has them, and its speed."""
+    kind = f" {CLASS_NAMES[track['class']].replace('_', ' ')}" if track["class"] else ""
     speed = f"{math.hypot(*(track[name] for name in VELOCITY)):.1f} m/s"
-    return f"#{track['id']}  {speed}" if track["id"] else speed
+    return f"#{track['id']}{kind}  {speed}" if track["id"] else speed
 
 
 def _draw_tracks(axes: Axes, tracks: Array, range_m: float, half_m: float) -> None:
@@ -132,7 +133,7 @@ def _draw_tracks(axes: Axes, tracks: Array, range_m: float, half_m: float) -> No
             shaft = ARROW_S * velocity[:2]
             axes.arrow(*centre[:2], *shaft, color=ink, linewidth=0.8, head_width=head, head_length=head)
         place = np.array([centre[0], y.max()])
-        is_crowded = any((np.abs(place - other) < (range_m / 6, range_m / 30)).all() for other in labelled)
+        is_crowded = any((np.abs(place - other) < (range_m / 4, range_m / 30)).all() for other in labelled)
         if len(labelled) < _MAX_LABELS and not is_crowded:
             labelled.append(place)
             offset = (0, 5 if size.any() else 13)

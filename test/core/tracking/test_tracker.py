@@ -10,6 +10,7 @@ from uniflow_core.models.flow_model import NO_OBJECT, Motion
 from uniflow_core.ops.se3 import invert, make_pose
 from uniflow_core.preprocess.ground import GroundSurface, fit_ground
 from uniflow_core.preprocess.prepared import LevelCloud, PreparedSweep
+from uniflow_core.tracking import existence
 from uniflow_core.tracking.detections import find_movers
 from uniflow_core.tracking.objects import CENTRE, ORIENTATION, VELOCITY, moved, vectors
 from uniflow_core.tracking.tracker import MAX_TRACKS, Tracker
@@ -173,6 +174,37 @@ def test_a_walker_beside_a_car_that_comes_back_into_view_is_no_part_of_it():
     assert tracked.motion.velocity[rows[1], 0].mean() == pytest.approx(1.5, abs=0.2)
 
 
+def test_a_newcomer_is_listed_sooner_the_nearer_it_is():
+    def sweeps_unlisted(x):
+        run = Run()
+        walkers = (Thing((x + 0.25 * i, 3), (2.5, 0), WALKER, confidence=0.85, points=40) for i in range(30))
+        return [run.ids(walker) for walker in walkers].index([1])
+
+    assert sweeps_unlisted(8) == 0
+    assert sweeps_unlisted(60) > 0
+
+
+@pytest.mark.parametrize(
+    ("size", "speed", "kind"),
+    [(CAR, 10, 1), ((12, 2.5, 3.1), 10, 2), (WALKER, 1.4, 3), ((1.8, 0.6, 1.7), 5, 4), ((0.7, 0.3, 0.5), 2, 0)],
+    ids=["car", "bus", "walker", "cyclist", "dog"],
+)
+def test_a_class_lasts_through_poor_views(size, speed, kind):
+    run = Run()
+    for i in range(20):
+        view = {"size": size} if i < 10 else {"size": np.minimum(size, (0.4, 0.4, 1.2)), "points": 12}
+        (found,) = run.step(Thing((5 + 0.1 * speed * i, 4), (speed, 0), **view))[0].objects
+        assert found["class"] == kind
+
+
+def test_better_evidence_never_lowers_the_existence():
+    inputs = np.random.default_rng(0).uniform(-1, 4, (500, len(existence.INPUTS)))
+    before = existence.probabilities(inputs, existence.WEIGHTS)
+    for column, sign in enumerate(existence.INPUTS.values()):
+        better = inputs + sign * (np.arange(inputs.shape[1]) == column)
+        assert (existence.probabilities(better, existence.WEIGHTS) >= before - 1e-12).all()
+
+
 def test_neighbours_that_are_joined_for_a_while_keep_their_ids():
     run = Run()
     for i in range(25):
@@ -238,7 +270,7 @@ def test_a_hidden_walker_is_not_found_again_in_a_hedge():
 def test_points_and_objects_agree_while_a_track_loses_its_evidence():
     run = Run()
     for i in range(12):
-        tracked, _ = run.step(Thing((0, 4), (3 * (-1) ** i, 0), confidence=0.3 if i else 0.99, points=40))
+        tracked, _ = run.step(Thing((0, 4), (4, 0), confidence=0.3 if i else 0.9, points=40))
         assert set(tracked.ids) - {0} == set(tracked.objects["id"])
         assert i or len(tracked.objects)
     assert not len(tracked.objects)

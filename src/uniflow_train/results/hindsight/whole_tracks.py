@@ -18,6 +18,7 @@ _SIZE_QUANTILE = 0.75  # Most views show only a part of an object, and a few tak
 _SPEED_QUANTILE = 0.9  # Of the sweeps in which it moves: its top speed, without a bad sweep's.
 _LEAST_SHARE = 2 / 3  # Of its class's typical size, as the smallest cars have. What seems smaller was seen in part.
 _STRIDE_M = (0.8, 0.7)  # The length and width in which a walker's legs and arms swing.
+_TRUNK_M = 0.2  # The radius of a walker's trunk.
 _WALKS_M_S = 2.2  # A brisk walk.
 _STILL_THERE = 0.5  # Of its points, which the box of an object that waits must hold.
 _RANGE_NOISE_M = 0.1
@@ -112,8 +113,11 @@ def _resize(objects: Array, sizes_m: Float64) -> None:
     headings = headings_of(objects)
     middle_m = (objects["x"] + 1j * objects["y"]) / headings
     slack_m = (sizes_m - vectors(objects, SIZE)) / 2
-    # A walker's limbs swing to both sides of what is seen.
-    room_m = np.maximum(slack_m[:, :2], 0) * (objects["class"] != PointClass.PEDESTRIAN)[:, None]
+    room_m = np.maximum(slack_m[:, :2], 0)
+    # A walker's limbs swing to both sides of what is seen. Only the far half of the trunk is missing.
+    is_walker = objects["class"] == PointClass.PEDESTRIAN
+    outwards = np.exp(1j * np.angle(middle_m[is_walker]))
+    room_m[is_walker] = _TRUNK_M / 2 * abs(np.column_stack([outwards.real, outwards.imag]))
     shift_m = np.clip(np.column_stack([middle_m.real, middle_m.imag]), -room_m, room_m) @ (1, 1j) * headings
     objects["x"] += shift_m.real
     objects["y"] += shift_m.imag
