@@ -151,12 +151,13 @@ def report_scenes(rounds: dict[str, list[tuple[float, int, float]]], first_bag_m
 
 def report(rounds: dict[str, list[Round]]) -> None:
     best = {name: min((each.times_ms for each in own), key=np.median) for name, own in rounds.items()}
-    print(f"{'':18}median, ms  over {REFERENCE}'s  p99, ms  over the median  slowest sweep  peak, MB")
+    print(f"{'':18}median, ms  over {REFERENCE}'s  p99, ms  over the median  after sweep 5  slowest sweep  peak, MB")
     for name, times_ms in best.items():
         median, p99 = np.percentile(times_ms, (50, 99))
         ratio, peak_mb = median / np.median(best[REFERENCE]), rounds[name][-1].peak_mb
-        figures = f"{median:10.1f}{ratio:17.2f}{p99:9.1f}{p99 / median:17.2f}{times_ms.argmax() + 2:15}{peak_mb:10.0f}"
-        print(f"{name:18}{figures}")
+        figures = f"{median:10.1f}{ratio:17.2f}{p99:9.1f}{p99 / median:17.2f}"
+        settled = np.percentile(times_ms[4:], 99) / median
+        print(f"{name:18}{figures}{settled:15.2f}{times_ms.argmax() + 2:15}{peak_mb:10.0f}")
 
 
 def main() -> None:
