@@ -3,11 +3,12 @@
 python benchmarks/speed.py BAG... [--sweeps N] [--rounds N] [--model M]
 
 Each BAG has one cloud topic, and TF from `odom`. Needs `pip install pypatchworkpp`. The methods take turns, each on
-every core that it can use, and each one's round with the best median counts. KISS-ICP has 1 m voxels and does not
-deskew. Run it once beforehand, or the peak memory will be the compiler's.
+every core that it can use. Every round does the same work, so each sweep counts with its least time, which is the one
+that other programs disturbed least. KISS-ICP has 1 m voxels and does not deskew. Run it once beforehand, or the peak
+memory will be the compiler's.
 
 A made-up street is then timed as it is and with 300 walkers, and an open square with 900 small movers, which fill the
-model's limit of 512 objects. If a scene used only about one core, the system kept both threads on one: run it again.
+model's limit of 512 objects.
 
 Each method has a process of its own: KISS-ICP's first instance, which would be ours, limits the threads of all others.
 """
@@ -130,27 +131,27 @@ def play(start: Callable[[], Series], bag: Path, sweeps: int) -> Round:
     return Round(1e3 * np.array(seconds[1:]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 
 
-def play_scene(model: str | None, scene: str) -> tuple[float, int, float]:
-    """Return the median milliseconds once the tracks have begun, the objects at the end, and the busy cores."""
+def play_scene(model: str | None, scene: str) -> tuple[np.ndarray, int]:
+    """Return each sweep's milliseconds once the tracks have begun, and the objects at the end."""
     calls = list(map(ours(model, True), made_up(scene)))
-    seconds, start_cpu_s = [], time.process_time()
+    seconds = []
     for call in calls:
         before = time.perf_counter()
         flow = call()
         seconds.append(time.perf_counter() - before)
-    return 1e3 * np.median(seconds[3:]), len(flow.objects), (time.process_time() - start_cpu_s) / sum(seconds)
+    return 1e3 * np.array(seconds[3:]), len(flow.objects)
 
 
-def report_scenes(rounds: dict[str, list[tuple[float, int, float]]], first_bag_ms: float) -> None:
-    print(f"\n{'':18}median, ms  over the street's  over the first bag's  objects  cores")
-    street_ms, *_ = min(rounds["a street"])
-    for scene, own in rounds.items():
-        median, objects, cores = min(own)
-        print(f"{scene:18}{median:10.1f}{median / street_ms:19.2f}{median / first_bag_ms:22.2f}{objects:9}{cores:7.1f}")
+def report_scenes(rounds: dict[str, list[tuple[np.ndarray, int]]], first_bag_ms: float) -> None:
+    print(f"\n{'':18}median, ms  over the street's  over the first bag's  objects")
+    medians = {scene: np.median(np.min([times_ms for times_ms, _ in own], 0)) for scene, own in rounds.items()}
+    for scene, median in medians.items():
+        ratios = f"{median / medians['a street']:19.2f}{median / first_bag_ms:22.2f}"
+        print(f"{scene:18}{median:10.1f}{ratios}{rounds[scene][0][1]:9}")
 
 
 def report(rounds: dict[str, list[Round]]) -> None:
-    best = {name: min((each.times_ms for each in own), key=np.median) for name, own in rounds.items()}
+    best = {name: np.min([each.times_ms for each in own], 0) for name, own in rounds.items()}
     print(f"{'':18}median, ms  over {REFERENCE}'s  p99, ms  over the median  after sweep 5  slowest sweep  peak, MB")
     for name, times_ms in best.items():
         median, p99 = np.percentile(times_ms, (50, 99))
@@ -184,8 +185,8 @@ def main() -> None:
                 rounds[name].append(processes[name].submit(play, methods[name], bag, options.sweeps).result())
             print(f"\n{bag}")
             report(rounds)
-            with_poses_ms.append(min(np.median(each.times_ms) for each in rounds["ours, with poses"]))
-        scenes: dict[str, list[tuple[float, int, float]]] = {scene: [] for scene in SCENES}
+            with_poses_ms.append(np.median(np.min([each.times_ms for each in rounds["ours, with poses"]], 0)))
+        scenes: dict[str, list[tuple[np.ndarray, int]]] = {scene: [] for scene in SCENES}
         for scene in [*SCENES] * options.rounds:
             scenes[scene].append(processes["ours, with poses"].submit(play_scene, options.model, scene).result())
         report_scenes(scenes, with_poses_ms[0])
