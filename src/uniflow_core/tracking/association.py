@@ -52,7 +52,8 @@ def associate(
     gate_m_s = _GATE * np.hypot(sigma_m_s[track], kalman.noise_m_s(found, interval_s)[detection]) + slack_m_s
     apart = lengths(found.velocity[detection] - expected[track]) / gate_m_s
     # Parts of each other pair whatever their velocities, unless the track's box has long been a guess.
-    coincides = (of_detection * of_track >= _MOSTLY**2) & (tracks["unseen_s"][track] < 5 * interval_s)
+    is_recent = tracks["unseen_s"][track] < 5 * interval_s
+    coincides = (of_detection * of_track >= _MOSTLY**2) & is_recent
     # A vehicle's side looks the same when it slides along itself, so only its velocity across the vehicle says much.
     # That holds only within its own width: someone on the pavement beside it may be inside the margin.
     leftwards = np.column_stack([-np.sin(tracks["heading"]), np.cos(tracks["heading"])])[track]
@@ -84,6 +85,7 @@ def associate(
 
     # A merge: a track whose points went to another's detection takes back those that are nearer to its box.
     swallowed = (first < 0) & is_listed[track] & (of_track >= _MOSTLY) & (apart < 1) & (track_of[detection] >= 0)
+    swallowed &= is_recent  # The wide box of one that has long been hidden would take over whoever walks through it.
     for shared in np.unique(detection[swallowed]):
         sharing = np.union1d(track[swallowed & (detection == shared)], track_of[shared])
         rows = order[starts[shared] : starts[shared + 1]]

@@ -101,8 +101,9 @@ def test_a_mast_on_the_robot_is_left_out(estimator):
     assert not outcome(estimator, scans).flows[-1].states[scans[-1].box == 0].any()
 
 
-def test_real_roof_gear_is_no_object_after_its_first_second(data, estimator):
-    flows = [estimator.step(sweep) for sweep in packed_sweeps("scooters")]
-    is_on_car = [((abs(flow.objects["x"]) < 2.2) & (abs(flow.objects["y"]) < 1)).any() for flow in flows]
-    assert any(is_on_car[:4])
-    assert not any(is_on_car[10:])
+def test_real_roof_gear_is_never_an_object(data, estimator):
+    for number, sweep in enumerate(packed_sweeps("scooters")):
+        flow = estimator.step(sweep)
+        assert not ((abs(flow.objects["x"]) < 2.2) & (abs(flow.objects["y"]) < 1)).any()
+        is_moving_on_car = (flow.states == State.MOVING) & (abs(sweep.xyz[:, :2]) < (2.2, 1)).all(1)
+        assert number != 1 or is_moving_on_car.sum() > 1000  # Before the body is known, it seems to move.

@@ -205,6 +205,14 @@ def test_better_evidence_never_lowers_the_existence():
         assert (existence.probabilities(better, existence.WEIGHTS) >= before - 1e-12).all()
 
 
+def test_a_long_hidden_track_does_not_take_over_someone_who_walks_where_it_is_expected():
+    run = Run()
+    for i in range(50):
+        first = [Thing((5 + 0.12 * i, 0), (1.2, 0), WALKER)] * (i < 10)
+        second = Thing((5 + 0.12 * i, max(4 - 0.1 * i, 0.3)), (1.2, -1.0 * (i < 37)), WALKER, 1)
+        assert run.ids(*first, second)[-1] == 2
+
+
 def test_neighbours_that_are_joined_for_a_while_keep_their_ids():
     run = Run()
     for i in range(25):
