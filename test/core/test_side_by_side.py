@@ -1,7 +1,9 @@
 import os
+import signal
 import subprocess
 import sys
 import threading
+import time
 
 import numba
 import numpy as np
@@ -20,6 +22,15 @@ def test_both_run_at_once(two_threads):
 def test_an_error_reaches_the_caller(order):
     with pytest.raises(ZeroDivisionError):
         side_by_side(*(lambda: 1, lambda: 1 / 0)[::order])
+
+
+def test_an_interrupt_reaches_the_caller(two_threads):
+    def stage():
+        for _ in range(6000):
+            time.sleep(0.01)
+
+    with pytest.raises(KeyboardInterrupt):
+        side_by_side(stage, lambda: os.kill(os.getpid(), signal.SIGINT))
 
 
 @pytest.mark.parametrize(
