@@ -55,6 +55,8 @@ class DriveOptions:
     """From 0 to 1: scales the chance of the kinds of `Hazard` from `INTERIORS` on, which `hazards` does not."""
     fixed: bool = False
     """Whether the sensors stand still beside the road, up to 12 m high. Unless `rig` is given, they may tilt down."""
+    traffic_m_s: tuple[float, float] | None = None
+    """The range of speeds of moving vehicles and riders, in place of the place's. The ego and hazards keep theirs."""
 
 
 class _Returns(NamedTuple):
@@ -110,6 +112,7 @@ class Drive:
             boxy=options.boxy,
             is_fixed=options.fixed,
             highest_beam=float(self.rig[0].elevations[-1]),
+            traffic_m_s=options.traffic_m_s,
         )
         streams = {kind: stream(seed, kind) for kind in self.hazards}
         self.world = make_world(rng, self.place, conditions, streams, options.companion)

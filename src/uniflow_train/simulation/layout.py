@@ -28,7 +28,8 @@ from uniflow_train.stores.categories import Category
 MAX_SPEED_M_S = 40.0
 _VIEW_M = 80.0
 _MAX_BODIES = 2000
-_NEVER_BOXES = (Category.BACKGROUND, Category.PEDESTRIAN, Category.DOG, Category.ANIMAL)
+_CORNERING_M_S2 = 5.0  # The most sideways acceleration that a driver accepts.
+_NO_VEHICLES = (Category.BACKGROUND, Category.PEDESTRIAN, Category.DOG, Category.ANIMAL)
 
 
 _LANES_EACH_WAY = {Place.TOWN: (1, 2), Place.MOTORWAY: (2, 4)}
@@ -56,6 +57,7 @@ class Conditions(NamedTuple):
     """Whether the sensors stand beside the road, and do not drive on it."""
     highest_beam: float = 0.0
     """Its elevation, in radians."""
+    traffic_m_s: tuple[float, float] | None = None
 
 
 def _make_terrain(rng: Random, place: Place, road_half_width_m: float, grade: float | None) -> Terrain:
@@ -100,6 +102,7 @@ class Layout:
         if conditions.bend is not None:
             self.terrain = self.terrain._replace(bend=conditions.bend)
         self.boxy = conditions.boxy
+        self.traffic_m_s = conditions.traffic_m_s
         self.keep_side = rng.choice((-1, 1))
         self.lane_speeds = {lane: rng.uniform(*_TRAFFIC_M_S[place]) for lane in self.lanes}
         self.bodies = np.zeros(_MAX_BODIES, BODY)
@@ -147,9 +150,13 @@ class Layout:
         speed = motion.speed_at(0) if isinstance(motion, Motion) else motion
         if curvature is None:
             curvature = bend * math.cos(heading)
+        if self.traffic_m_s and speed and shape.category not in _NO_VEHICLES and not isinstance(motion, Motion):
+            motion = rng.uniform(*self.traffic_m_s)
+            curvature = float(np.clip(curvature, -_CORNERING_M_S2 / motion**2, _CORNERING_M_S2 / motion**2))
+            speed = motion
         for restyle in self.restyles:
             shape = restyle(shape, speed)
-        if self.boxy and shape.category not in _NEVER_BOXES and rng.random() < self.boxy:
+        if self.boxy and shape.category not in _NO_VEHICLES and rng.random() < self.boxy:
             shape = shapes.bare_box(rng, shape)
         if self.rain and speed > 6 and shape.solids and shape.width > 1.5:
             shape = shapes.with_spray(rng, shape, self.rain * min(speed / 20, 1))
@@ -315,7 +322,7 @@ class Layout:
         for _ in self.several(45 * amount):
             maker, fastest = rng.choices(kinds, (0.5, 0.1, 0.2, 0.14, 0.06))[0]
             speed = rng.choice((0.0, u(0.3, 2.5), u(0.3, fastest / 2), u(0.3, fastest)))
-            sharpest = min(0.06 if maker is shapes.truck else 0.18, 5 / max(speed, 1) ** 2)
+            sharpest = min(0.06 if maker is shapes.truck else 0.18, _CORNERING_M_S2 / max(speed, 1) ** 2)
             at = (self.somewhere(55), rng.triangular(-35, 35), u(-math.pi, math.pi))
             self.add(maker(rng, speed), *at, speed, rng.choice((0.0, u(-sharpest, sharpest))))
 

@@ -106,7 +106,7 @@ def test_info_and_evaluate_say_which_weights_labelled_it(labelled):
         assert by in said
 
 
-@pytest.mark.parametrize("config", ["cross_domain", "student"])
+@pytest.mark.parametrize("config", ["quick_start", "student"])
 def test_any_network_trains_on_it_mixed_with_another_store(labelled, tmp_path, config):
     call("simulate", "-o", tmp_path / "simulated", "--scenes", 1, "--beams", 16, "--sweeps", 3)
     stores = f"stores=[{labelled}, {tmp_path / 'simulated'}]"

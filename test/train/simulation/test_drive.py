@@ -71,6 +71,17 @@ def test_vehicles_can_be_bare_boxes(boxy):
     assert set(is_one_solid[bodies["category"] == Category.PEDESTRIAN]) == {False}
 
 
+def test_traffic_keeps_to_a_given_range_of_speeds_and_people_do_not():
+    bodies = Drive(0, DriveOptions(1, Place.TOWN, traffic_m_s=(20, 25))).world.bodies[1:]
+    moving = bodies[bodies["speed"] > 0]
+    is_on_foot = np.isin(moving["category"], (Category.PEDESTRIAN, Category.DOG))
+    vehicles = moving[~is_on_foot]
+    assert 20 <= vehicles["speed"].min() < vehicles["speed"].max() <= 25
+    assert (abs(vehicles["curvature"]) * vehicles["speed"] ** 2).max() < 5.001
+    assert moving["speed"][is_on_foot].max() < 7
+    assert (bodies["speed"][bodies["category"] == Category.REGULAR_VEHICLE] == 0).any()
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_hall_closes_around_its_sensor(seed):
     drive = Drive(seed, DriveOptions(1, Place.HALL, beams=32, rain=1))
