@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
-from transfer_study import COVERAGE_VARIANTS, SOURCES, SPEEDS_M_S, TARGETS, TRAININGS, UNSEEN_SENSOR
 
+from transfer_study import COVERAGE_VARIANTS, SOURCES, SPEEDS_M_S, TARGETS, TRAININGS, UNSEEN_SENSOR
 from uniflow_core.common.arrays import Float64
 from uniflow_train.coverage import vectors
 
