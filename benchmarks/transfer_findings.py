@@ -170,9 +170,11 @@ def draw(errors: Float64, predictors: dict[str, Float64], path: Path) -> None:
     for (row, column), error in np.ndenumerate(errors):
         weight = "bold" if error == errors[:, column].min() else "normal"
         matrix.text(column, row, f"{error:.2f}", ha="center", va="center", weight=weight)
-    matrix.set_xticks(range(len(TARGETS)), [f"{sensor} beams\n{speeds}" for sensor, speeds in TARGETS.values()], size=9)
+    matrix.set_xticks(range(len(TARGETS)), [name.replace("-", "\n") for name in TARGETS])
     matrix.set_yticks(range(len(TRAININGS)), [name.replace("-", " beams, ") for name in TRAININGS])
-    matrix.set(xlabel=f"Tested on (no network is trained on {UNSEEN_SENSOR} beams)", ylabel="Trained on")
+    matrix.set(
+        xlabel=f"Tested on: beams and speeds (no network is trained on {UNSEEN_SENSOR} beams)", ylabel="Trained on"
+    )
     singles = errors[: len(SOURCES)]
     for name, label in ((DEFAULT, "Mean distance of flow vectors"), (HISTOGRAM, "Difference of speed histograms")):
         axes[name].scatter(predictors[name] - predictors[name].mean(axis=0), singles - singles.mean(axis=0), s=12)
