@@ -110,7 +110,8 @@ def test_info_and_evaluate_say_which_weights_labelled_it(labelled):
 def test_any_network_trains_on_it_mixed_with_another_store(labelled, tmp_path, config):
     call("simulate", "-o", tmp_path / "simulated", "--scenes", 1, "--beams", 16, "--sweeps", 3)
     stores = f"stores=[{labelled}, {tmp_path / 'simulated'}]"
-    result = call("train", ROOT / f"config/{config}.yaml", stores, f"output={tmp_path / 'run'}", "steps=3")
+    settings = (stores, "validation_stores=[]", f"output={tmp_path / 'run'}", "steps=3")
+    result = call("train", ROOT / f"config/{config}.yaml", *settings)
     assert "11 labelled sweeps" in result.stdout
     assert load_weights(tmp_path / "run/model.safetensors").training["step"] == 3
 
