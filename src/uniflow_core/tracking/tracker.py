@@ -29,7 +29,6 @@ _FAR_M = 8.0  # Going on lowers the bar further, to a probability of 0.65 after 
 # may overrule the model on the still points in its box, only if its existence has once reached this.
 _SURE = 0.95
 _PLANAR_COASTS = 0.8  # In one plane, anything hides a walker. So from this existence on, a hidden one stays listed.
-_DOUBT_SIGHTINGS = 3  # Before so many, a track's points keep their velocity even if they more likely stand still.
 
 _HIDDEN_S = 3.5  # A track that has an id outlasts a walk behind a kiosk or a bus,
 _CANDIDATE_S = 0.25  # and any other a sweep or two in which the model misses it.
@@ -306,7 +305,7 @@ class Tracker:
         tracks = self.tracks
         velocity = motion.velocity.copy()
         is_slow = lengths(kalman.velocity(tracks, self._interval_s)) < 2 * kalman.sigma_m_s(tracks)
-        is_doubted = (tracks["moves"] < 0.5 * np.minimum(tracks["sightings"] / _DOUBT_SIGHTINGS, 1))[owner]
+        is_doubted = (tracks["moves"] < 0.5)[owner]
         is_still = is_doubted | (is_slow & (tracks["waited_s"] > 0))[owner]
         velocity[rows] = np.where(is_still[:, None], 0, self._velocities(tracks, sweep.xyz.take(rows, 0)[:, :2], owner))
         confidence = motion.confidence

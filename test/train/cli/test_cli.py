@@ -40,7 +40,9 @@ def test_predict_takes_the_settings_as_options(demo, tmp_path):
     assert "20 clouds" in run("predict", demo / "drive", "-o", tmp_path / "out", *options).stdout
     points = points_of(clouds_in(tmp_path / "out")[-1])
     assert ((points["flow_speed"] > 0.5) & (points["flow_speed"] < 3)).any()
-    np.testing.assert_array_equal(points["flow_state"] == 3, points["flow_speed"] >= 3)
+    np.testing.assert_array_equal(
+        points["flow_state"] == 3, (points["flow_speed"] >= 3) | (points["flow_object_id"] > 0)
+    )
 
 
 def test_simulate_writes_a_store_that_info_and_view_read(tmp_path):
