@@ -29,10 +29,10 @@ def unchanged(run: RunModel, _: int, window: Window, forecast: Forecast) -> Moti
 class MotionStage:
     """Holds all that is remembered of earlier motion, so stages may share a model."""
 
-    def __init__(self, model: FlowModel, hook: ModelHook = unchanged) -> None:
+    def __init__(self, model: FlowModel, hook: ModelHook = unchanged, lists_candidates: bool = False) -> None:
         self._model = model
         self._hook = hook
-        self._tracker = Tracker()
+        self._tracker = Tracker(lists_candidates)
         self.reset()
 
     def use(self, model: FlowModel) -> None:

@@ -25,8 +25,8 @@ _NEAR_M, _SOON_S = 25.0, 1.0  # Something small that is further off, now and so 
 _WALKS_M_S = 1.0  # So can what is slower than this, or a vehicle that is slower than a runner,
 _PROVING_M = 2.5  # until it has travelled this far.
 _FAR_M = 8.0  # Going on lowers the bar further, to a probability of 0.65 after this way.
-# Every phantom soon stops or vanishes, and few real movers do. So a track is listed while it stands or is hidden, and
-# may overrule the model on the still points in its box, only if its existence has once reached this.
+# Every phantom soon stops or vanishes, and few real movers do. So a track is listed while it stands or is hidden only
+# if its existence has once reached this. While it is as high, the track may overrule the model on points in its box.
 _SURE = 0.95
 _PLANAR_COASTS = 0.8  # In one plane, anything hides a walker. So from this existence on, a hidden one stays listed.
 
@@ -64,9 +64,13 @@ class Tracked(NamedTuple):
 
 
 class Tracker:
-    """For each sweep, call `forecast` and then `update`. An id is never given twice."""
+    """For each sweep, call `forecast` and then `update`. An id is never given twice.
 
-    def __init__(self) -> None:
+    With `lists_candidates`, it lists all that more likely exist than not, for a caller that judges them itself.
+    """
+
+    def __init__(self, lists_candidates: bool = False) -> None:
+        self._lists_candidates = lists_candidates
         self._next_id = 1
         self.reset()
 
@@ -129,8 +133,9 @@ class Tracker:
 
         tracks = self.tracks
         odds = _PLANAR_ODDS if sweep.is_planar else _LISTED_ODDS
-        is_proved = _is_worth_listing(tracks, odds) & (tracks["top_speed_m_s"] >= moving_speed_m_s)
-        is_proved &= ~_may_be_body(tracks)
+        is_wanted = self._lists_candidates & (tracks["existence"] >= 0.5) & (tracks["waited_s"] == 0)
+        is_fast_enough = tracks["top_speed_m_s"] >= moving_speed_m_s
+        is_proved = (_is_worth_listing(tracks, odds) | is_wanted) & is_fast_enough & ~_may_be_body(tracks)
         proved = np.flatnonzero((tracks["id"] == 0) & is_proved)
         tracks["id"][proved] = (self._next_id + np.arange(len(proved)) - 1) % (2**32 - 1) + 1
         self._next_id += len(proved)
@@ -138,7 +143,7 @@ class Tracker:
         rows, owner = np.append(movers.rows, still_rows), np.append(owner, still_owner)
         rows, owner = rows[owner != NO_TRACK], owner[owner != NO_TRACK]
         survives = _survives(tracks, sweep.is_planar)
-        is_listed = survives & _is_listed(tracks, sweep.is_planar) & (tracks["top_speed_m_s"] >= moving_speed_m_s)
+        is_listed = survives & is_fast_enough & (_is_listed(tracks, sweep.is_planar) | is_wanted & (tracks["id"] > 0))
         ids = np.zeros(len(sweep.xyz), np.uint32)
         ids[rows] = (tracks["id"] * is_listed)[owner]
         if motion.objects is not None:
@@ -283,7 +288,7 @@ class Tracker:
         stands = (is_missed & may_stand & is_slow)[owner]
         if stands.any():
             self._wait(rows[stands], place_m.compress(stands, 0), owner[stands])
-        is_sure = is_listed & (tracks["best_existence"] >= _SURE) & (tracks["sightings"] > 2)
+        is_sure = is_listed & (tracks["existence"] >= _SURE) & (tracks["sightings"] > 2)
         is_in_view = (unseen_s == 0) & classes.is_vehicle(tracks["class"])
         is_carried = (is_sure & ~is_slow & (is_in_view | (is_missed & (unseen_s <= _CARRIED_S))))[owner]
         return rows[stands | is_carried], owner[stands | is_carried]
@@ -305,7 +310,9 @@ class Tracker:
         tracks = self.tracks
         velocity = motion.velocity.copy()
         is_slow = lengths(kalman.velocity(tracks, self._interval_s)) < 2 * kalman.sigma_m_s(tracks)
-        is_doubted = (tracks["moves"] < 0.5)[owner]
+        # A false velocity does more harm the higher it is, so a fast candidate needs better than even odds.
+        odds = 1 + lengths(tracks["state"][:, VELOCITY]) / classes.RUNS_M_S * (tracks["id"] == 0)
+        is_doubted = (tracks["moves"] < odds / (1 + odds))[owner]
         is_still = is_doubted | (is_slow & (tracks["waited_s"] > 0))[owner]
         velocity[rows] = np.where(is_still[:, None], 0, self._velocities(tracks, sweep.xyz.take(rows, 0)[:, :2], owner))
         confidence = motion.confidence

@@ -75,10 +75,12 @@ def test_a_candidate_has_its_velocity_at_once_and_an_id_when_it_has_proved_itsel
     run = Run()
     for i in range(20):
         ghost = Thing((-10, 0), (0, 20 * (-1) ** i), WALKER, 0, 0.4, points=40)
-        tracked, (ghosts, faint) = run.step(ghost, Thing((20 + i, 0), (10, 0), label=1, confidence=0.65, points=40))
+        tracked, (ghosts, faint) = run.step(
+            ghost, Thing((20 + 0.2 * i, 0), (2, 0), label=1, confidence=0.65, points=40)
+        )
         assert not tracked.ids[ghosts].any()
         assert i or not tracked.ids[faint].any()
-        np.testing.assert_allclose(tracked.motion.velocity[faint, 0], 10, atol=0.5)
+        np.testing.assert_allclose(tracked.motion.velocity[faint, 0], 2, atol=0.2)
     assert not tracked.motion.velocity[ghosts].any()
     assert tracked.ids[faint].all()
     assert len(tracked.objects) == 1

@@ -16,7 +16,7 @@ def run_backwards(
     sweeps: Sequence[PreparedSweep], model: FlowModel, settings: EstimatorSettings, last_id: int = 0
 ) -> list[Pass]:
     """Return a pass for each sweep, in their own order. Its ids count on from one."""
-    stage = MotionStage(model)
+    stage = MotionStage(model, lists_candidates=True)
     passes = []
     mirrored = [replace(sweep, cloud=sweep.cloud._replace(stamp_ns=-sweep.stamp_ns)) for sweep in reversed(sweeps)]
     for number, sweep in enumerate(mirrored):
