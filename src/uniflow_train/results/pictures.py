@@ -12,7 +12,7 @@ from PIL import Image
 
 from uniflow_core.common.arrays import Array, Float32, Float64, UInt8
 from uniflow_core.common.errors import printable
-from uniflow_core.common.types import CLASS_NAMES, OBJECT, Flow, State
+from uniflow_core.common.types import CLASS_NAMES, OBJECT, Flow, PointClass, State
 from uniflow_core.io.flow_fields import FULL_COLOUR_M_S, colours
 from uniflow_core.ops.se3 import make_pose
 from uniflow_core.preprocess.returns import is_return
@@ -114,7 +114,7 @@ def tracks_of(shot: Shot) -> Array:
 
 def label_of(track: Array) -> str:
     """Return a track's id and class, if it has them, and its speed."""
-    kind = f" {CLASS_NAMES[track['class']].replace('_', ' ')}" if track["class"] else ""
+    kind = f" {CLASS_NAMES[PointClass(int(track['class']))].replace('_', ' ')}" if track["class"] else ""
     speed = f"{math.hypot(*(track[name] for name in VELOCITY)):.1f} m/s"
     return f"#{track['id']}{kind}  {speed}" if track["id"] else speed
 
