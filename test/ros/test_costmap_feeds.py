@@ -46,6 +46,7 @@ def test_a_latched_subscriber_gets_predicts_grid_and_zeros_whenever_the_node_kno
     assert live.info.origin.position.x == recorded[-1].info.origin.position.x
     assert (cleared.info, any(cleared.data)) == (live.info, False)
     assert not session.received["/flow/people"][-1].people
+    session.wait(lambda: last_step(session.received["/flow/points"]))  # Topics arrive in no fixed order.
     points, obstacles = (points_of(session.received[f"/flow/{name}"][-1]) for name in ("points", "static_obstacles"))
     np.testing.assert_array_equal(obstacles["x"], points["x"][points["flow_state"] == State.STATIC])
 

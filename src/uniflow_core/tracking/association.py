@@ -85,7 +85,9 @@ def associate(
 
     # A merge: a track whose points went to another's detection takes back those that are nearer to its box.
     swallowed = (first < 0) & is_listed[track] & (of_track >= _MOSTLY) & (apart < 1) & (track_of[detection] >= 0)
-    swallowed &= is_recent  # The wide box of one that has long been hidden would take over whoever walks through it.
+    # The wide box of one that has long been hidden would take over whoever walks through it. In a planar scan, it is
+    # sure tracks alone that last so long, and this is how they find their object again.
+    swallowed &= is_recent | is_planar
     for shared in np.unique(detection[swallowed]):
         sharing = np.union1d(track[swallowed & (detection == shared)], track_of[shared])
         rows = order[starts[shared] : starts[shared + 1]]
