@@ -12,6 +12,7 @@ import numpy as np
 
 from uniflow_core.common.arrays import Bool, Float32, Int32
 from uniflow_core.common.jit import inline, plain, prange, serial, single, threaded, unsigned
+from uniflow_core.ops.union_find import root_of
 
 HALF_WIDTH_M = 128
 CELLS = 2 * HALF_WIDTH_M
@@ -312,14 +313,6 @@ def _describe_runs(
         is_upright[run] = count < end - start and _has_rise(xyz, rows, heights_mm, start, end, foot)
 
 
-@inline
-def _root(parent: Int32, member: int) -> int:
-    while parent[unsigned(member)] != member:
-        parent[unsigned(member)] = parent[unsigned(parent[unsigned(member)])]
-        member = parent[unsigned(member)]
-    return member
-
-
 @serial
 def _join(cell: Int32, z_m: Float32, may_join: Bool) -> Int32:
     """Return each floor's patch."""
@@ -337,7 +330,7 @@ def _join(cell: Int32, z_m: Float32, may_join: Bool) -> Int32:
                 step_m = abs(z_m[own] - z_m[at])
                 is_gentle = step_m < _JOINING_STEP_M + _JOINING_SLOPE * max(rows, abs(cell[at] - middle))
                 if is_gentle & may_join[own] & may_join[at] & (patch[at] != root):
-                    other_root = _root(patch, other)
+                    other_root = root_of(patch, other)
                     patch[unsigned(max(root, other_root))] = min(root, other_root)
                     root = min(root, other_root)
                 other += 1

@@ -16,7 +16,7 @@ from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking import boxes
 from uniflow_core.tracking.detections import Detections, Movers
 from uniflow_core.tracking.free_space import FreeSpace, Rays
-from uniflow_core.tracking.tracks import POSITION, Tracks, lengths
+from uniflow_core.tracking.tracks import Tracks, lengths
 
 WEIGHTS_FILE = Path(__file__).with_suffix(".safetensors")
 WEIGHTS = load_file(WEIGHTS_FILE)
@@ -94,16 +94,11 @@ def probabilities(inputs: Float64, weights: Arrays) -> Float64:
 
 def inputs(tracks: Tracks) -> Float64:
     """Return the `INPUTS` of tracks that have been seen."""
-    travelled_m = travel_m(tracks)
+    travelled_m = tracks["travel_m"]
     shortfall = np.maximum(1 - (travelled_m + 0.1) / (tracks["claimed_m"] + 0.1), 0) * (travelled_m < _PROVING_M)
     missed = (tracks["age_s"] - tracks["seen_s"]) / np.maximum(tracks["age_s"], 1e-3)
     sightings = np.log(np.minimum(tracks["sightings"], _MEMORY))
     return np.column_stack([sightings, np.minimum(travelled_m, _PROVING_M), shortfall, missed, tracks["cues"]])
-
-
-def travel_m(tracks: Tracks) -> Float64:
-    """Return the furthest that each track has been from where it started."""
-    return np.maximum(tracks["travel_m"], lengths(tracks["state"][:, POSITION] - tracks["origin_m"]))
 
 
 def keeps_pace(tracks: Tracks) -> Float64:

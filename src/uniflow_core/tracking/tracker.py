@@ -254,7 +254,7 @@ class Tracker:
         tracks[old] = followed
         boxes.fit(tracks, place_m, own, self._elapsed_s)
         tracks["points"] = np.sqrt(tracks["points"] * found.points)
-        tracks["travel_m"] = existence.travel_m(tracks)
+        tracks["travel_m"] = np.maximum(tracks["travel_m"], lengths(tracks["state"][:, POSITION] - tracks["origin_m"]))
         tracks["top_speed_m_s"] = np.maximum(tracks["top_speed_m_s"], lengths(tracks["state"][:, VELOCITY]))
         tracks["unseen_s"] = tracks["waited_s"] = 0
         classes.vote(tracks, found, sweep.is_planar)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from uniflow_core.common.arrays import Array, Float32, Int32
-from uniflow_core.common.jit import inline, serial
+from uniflow_core.common.jit import serial
 from uniflow_core.models.lite.features import SHIFT_X, SHIFT_Y, SIGMA, TO_CENTRE, TO_CENTRE_X, TO_CENTRE_Y
 from uniflow_core.ops.pillars import CELL_M, HALF_WIDTH_M, Pillars
+from uniflow_core.ops.union_find import root_of
 
 _CANDIDATE_LOGIT = -1.5  # A chance of 18% to move. The second stage was trained on points above it.
 _LIKELY = 0.4  # A group with no point this likely to move is hardly ever found to, so only training measures it.
@@ -105,14 +106,6 @@ def _group(position_m: Float32, guesses: Float32) -> Int32:
     return _link(np.ascontiguousarray(vote_m), reach_m, slack_m, guesses, np.argsort(vote_m[:, 0]))
 
 
-@inline
-def _root(parent: Int32, i: int) -> int:
-    while parent[i] != i:
-        parent[i] = parent[parent[i]]
-        i = parent[i]
-    return i
-
-
 @serial
 def _link(vote_m: Float32, reach_m: Array, slack_m: Array, guesses: Float32, order: Array) -> Int32:
     parent = np.empty(len(order), np.int32)
@@ -127,7 +120,7 @@ def _link(vote_m: Float32, reach_m: Array, slack_m: Array, guesses: Float32, ord
             if dx * dx + dy * dy < (reach_m[i] + reach_m[j]) ** 2:
                 dx, dy = guesses[i, SHIFT_X] - guesses[j, SHIFT_X], guesses[i, SHIFT_Y] - guesses[j, SHIFT_Y]
                 if math.sqrt(dx**2 + dy**2) < slack_m[i] + slack_m[j]:
-                    parent[_root(parent, i)] = _root(parent, j)
+                    parent[root_of(parent, i)] = root_of(parent, j)
     for i in range(len(parent)):
-        parent[i] = _root(parent, i)
+        parent[i] = root_of(parent, i)
     return parent
