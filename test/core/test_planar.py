@@ -106,9 +106,14 @@ def circling(planar):
 def test_a_small_robot_keeps_its_id_between_posts(circling):
     assert circling["found"] >= 0.9
     assert circling["ids"] == 1
+    assert circling["error_m_s"] < 0.22  # The known miss below must not grow.
 
 
-@pytest.mark.xfail(strict=True, reason="the error is 0.21 m/s: the velocity lags by 0.2 s, and the posts hide parts")
+@pytest.mark.xfail(
+    strict=True,
+    raises=AssertionError,
+    reason="the error is 0.21 m/s: the velocity lags by 0.2 s, and the posts hide parts",
+)
 def test_a_small_robot_is_measured_well_on_a_curve(circling):
     assert circling["error_m_s"] <= 0.2
 

@@ -40,6 +40,7 @@ def test_a_street_with_walls_seen_through_gaps(street):
     assert figures["moving_error"] < 1 / 5
     assert figures["missed"] <= 0.02
     assert figures["id_changes"] <= 2
+    assert figures["ghosts"] < 100 * 2.5 / 59  # The two known ones in these 59 sweeps, and no third.
     assert figures["ground_jumps"] == 0
 
 
