@@ -132,8 +132,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--steps", type=int, default=2000, help="of each training run")
-    parser.add_argument("--scenes", type=int, default=400, help="in each training set; each is one pair of sweeps")
+    parser.add_argument("--steps", type=int, default=4000, help="of each training run")
+    parser.add_argument("--scenes", type=int, default=1600, help="in each training set; each is one pair of sweeps")
     options = parser.parse_args()
     folder = options.folder
     check_same_size(folder, {"steps": options.steps, "scenes": options.scenes})
@@ -142,10 +142,10 @@ def main() -> None:
         simulate(folder / "train" / source, range(first, first + options.scenes))
     for target in TARGETS:
         simulate(folder / "test" / target, TEST_SEEDS)
-    for variant in COVERAGE_VARIANTS:
-        measure_coverage(folder, variant)
     for seed, training in product(range(options.seeds), TRAININGS):
         train_and_evaluate(folder, training, seed, options.steps)
+    for variant in COVERAGE_VARIANTS:
+        measure_coverage(folder, variant)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ model:
 augmentation: {turn: false, beam_dropout: 0, short_history: 0, pose_noise_m: 0, pose_noise_deg: 0}
 
 loss: deltaflow
-steps: 2000
+steps: 4000
 batch_size: 1
 learning_rate: 8e-3
 checkpoint_steps: 1000
