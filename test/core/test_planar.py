@@ -168,11 +168,12 @@ def states_of(estimator, world, scans):
 
 @pytest.mark.parametrize("velocity", [6.0, -9.0], ids=["receding", "oncoming"])
 def test_a_van_is_measured_whole_from_its_second_scan(planar, velocity):
-    van = Cart(11 + 3j, complex(velocity), 4.5, 1.9)
-    for velocities, _, others in states_of(planar, World([van], walls=STREET, poles=[]), 5):
-        errors = np.linalg.norm(np.nan_to_num(velocities) - (velocity, 0, 0), axis=1)
-        assert errors.mean() < 0.2 * abs(velocity)
-        assert not (others == State.MOVING).any()
+    for offset_m in np.linspace(0, 0.4, 9):  # Which rays graze its side depends on its place.
+        van = Cart(11 + 3j + offset_m * (1 + 1j), complex(velocity), 4.5, 1.9)
+        for velocities, _, others in states_of(planar, World([van], walls=STREET, poles=[]), 5):
+            errors = np.linalg.norm(np.nan_to_num(velocities) - (velocity, 0, 0), axis=1)
+            assert errors.mean() < 0.2 * abs(velocity)
+            assert not (others == State.MOVING).any()
 
 
 @pytest.mark.parametrize(

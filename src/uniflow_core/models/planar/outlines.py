@@ -23,7 +23,11 @@ def shift_of_faces(places_m: Array, normals: Array, old_m: Array) -> complex:
     for normal in normals:
         squares += (normal * normal) * (normal * normal)  # The same for all of a box's faces.
     axis = cmath.rect(1.0, cmath.phase(squares) / 4)
-    shift_m = start_m = _box_centre(places_m, axis) - _box_centre(old_m, axis)
+    along_m, least_along_m = _shift_of_box(places_m, normals, old_m, axis)
+    across_m, least_across_m = _shift_of_box(places_m, normals, old_m, 1j * axis)
+    # A vehicle goes along one of its box's axes, so along the other it has moved as little as the outlines allow.
+    in_axes_m = complex(along_m, least_across_m) if abs(along_m) > abs(across_m) else complex(least_along_m, across_m)
+    shift_m = start_m = axis * in_axes_m
     for reach_m in _FACE_REACHES_M:
         xx = yy = _BOX_POINTS
         xy = 0.0
@@ -76,11 +80,23 @@ def _from_nearest(place_m: complex, others_m: Array) -> complex:
 
 
 @serial
-def _box_centre(places_m: Array, axis: complex) -> complex:
-    least_x = least_y = np.inf
-    most_x = most_y = -np.inf
+def _shift_of_box(places_m: Array, normals: Array, old_m: Array, axis: complex) -> tuple[float, float]:
+    """Return the likeliest shift along an axis, and the least that is possible if either end is cut short.
+
+    The likeliest is that of an end with a face. The rays graze what lies behind that, so the other end comes and goes.
+    """
+    (low_m, high_m), (old_low_m, old_high_m) = _extent_m(places_m, axis), _extent_m(old_m, axis)
+    of_low_m, of_high_m = low_m - old_low_m, high_m - old_high_m
+    least_m = min(max(min(of_low_m, of_high_m), 0.0), max(of_low_m, of_high_m))
+    for normal in normals:
+        if dot(normal, axis) ** 2 > 0.5:
+            return of_low_m if low_m + high_m > 0 else of_high_m, least_m
+    return (of_low_m + of_high_m) / 2, least_m
+
+
+@serial
+def _extent_m(places_m: Array, axis: complex) -> tuple[float, float]:
+    least_m, most_m = np.inf, -np.inf
     for place_m in places_m:
-        turned_m = place_m * axis.conjugate()
-        least_x, most_x = min(least_x, turned_m.real), max(most_x, turned_m.real)
-        least_y, most_y = min(least_y, turned_m.imag), max(most_y, turned_m.imag)
-    return complex(least_x + most_x, least_y + most_y) * axis * 0.5
+        least_m, most_m = min(least_m, dot(place_m, axis)), max(most_m, dot(place_m, axis))
+    return least_m, most_m
