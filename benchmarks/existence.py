@@ -53,9 +53,9 @@ class Samples:
             shared = np.zeros((len(tracks), mover.max() + 1))
             np.add.at(shared, (seen.owner, mover[seen.movers.rows]), 1)
             if len(tracks):
-                own = shared.argmax(1)
-                self._inputs.append(existence.inputs(tracks))
-                self._labels.append(np.column_stack([own > 0, shared.argmax(0)[own] == np.arange(len(own))]))
+                own, is_seen = shared.argmax(1), seen.found.points > 0
+                self._inputs.append(existence.inputs(tracks)[is_seen])
+                self._labels.append(np.column_stack([own > 0, shared.argmax(0)[own] == np.arange(len(own))])[is_seen])
 
         with patch.object(existence, "observe", record):
             yield

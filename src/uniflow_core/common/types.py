@@ -1,5 +1,6 @@
 """What goes into the estimator, and what comes out."""
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -9,6 +10,7 @@ from uniflow_core.common.arrays import Array, Float32, Float64, UInt8
 from uniflow_core.common.errors import UniflowError
 
 MAX_POINTS = 5_000_000
+_UNTURNED = np.eye(3)
 
 _OBJECT_FLOATS = "x y z qx qy qz qw length width height vx vy vz yaw_rate velocity_sigma confidence age_s"
 OBJECT = np.dtype(
@@ -120,10 +122,13 @@ def check_size(points: int) -> None:
 
 def _rigid(name: str, value: Array) -> Float64:
     pose = np.array(value, np.float64)
-    if pose.shape == (4, 4) and np.isfinite(pose).all() and abs(pose[3] - (0, 0, 0, 1)).max() < 1e-5:
+    if pose.shape == (4, 4) and np.isfinite(pose).all():
+        (a, b, c, _), (d, e, f, _), (g, h, i, _), last = pose.tolist()
         rotation = pose[:3, :3]
-        if np.abs(rotation @ rotation.T - np.eye(3)).max() < 1e-2 and np.linalg.det(rotation) > 0:
-            for _ in range(3):  # KISS-ICP ends the process if a rotation is not exact.
+        distortion = abs(rotation @ rotation.T - _UNTURNED).max()
+        is_mirrored = a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g) < 0
+        if distortion < 1e-2 and not is_mirrored and math.dist(last, (0, 0, 0, 1)) < 1e-5:
+            for _ in range(3 * int(distortion > 1e-14)):  # KISS-ICP ends the process if a rotation is not exact.
                 rotation[:] = 1.5 * rotation - 0.5 * rotation @ rotation.T @ rotation
             pose[3] = (0, 0, 0, 1)
             return pose

@@ -10,7 +10,7 @@ from uniflow_core.common.arrays import Float64
 from uniflow_core.ego_motion.known_movers import KnownMovers
 from uniflow_core.ego_motion.line_matching import FREE, NO_SLIDE, LineFit, LineMatcher
 from uniflow_core.ego_motion.scan_matching import NOISE_SHARE, Fit, slide_of
-from uniflow_core.ego_motion.source import EgoMotion, Prediction, is_reference
+from uniflow_core.ego_motion.source import EgoMotion, Prediction, extremes, is_reference
 from uniflow_core.ops.se3 import invert, pose_of, twist_of
 from uniflow_core.preprocess.deskew import ScanMotion
 from uniflow_core.preprocess.planar import turn_and_shift
@@ -109,7 +109,7 @@ class PlanarIcpSource:
             fit = fixed
         self._last = placed = replace(sweep, odom_from_level=sweep.odom_from_level @ slide_of(*fit.slide))
         self._motion = ScanMotion(twist_of(invert(_lidar_pose(last)) @ _lidar_pose(placed)) / interval_s, np.zeros(6))
-        weakest, strongest = np.linalg.eigvalsh(fit.support)
+        weakest, strongest = extremes(fit.support)
         is_lost = weakest < max(NOISE_SHARE / 4 * strongest, _MIN_SUPPORT)
         return EgoMotion(placed.odom_from_level, self._motion, fit.support, bool(is_lost))
 

@@ -72,7 +72,7 @@ class Fit(NamedTuple):
 
 def index_of(sweep: PreparedSweep) -> Pillars:
     """Sort a sweep for matching, in its own frame, so that it serves whatever the poses turn out to be."""
-    return make_pillars([sweep.ground.flatten(np.eye(4), sweep.xyz)])
+    return make_pillars([sweep.ground.flatten(sweep.xyz)])
 
 
 class Probes(NamedTuple):
@@ -93,7 +93,7 @@ def probes_of(sweep: PreparedSweep, count: int = _MATCHES) -> Probes:
     def draw() -> tuple[Float32, Float32, Bool, Bool]:
         rows, lots = _draw(sweep.xyz)
         xyz = sweep.xyz.take(rows[np.argsort(lots)[:count]], 0)
-        return xyz, sweep.ground.flatten(np.eye(4), xyz), *read_pattern(xyz, sweep.xyz)
+        return xyz, sweep.ground.flatten(xyz), *read_pattern(xyz, sweep.xyz)
 
     index, drawn = side_by_side(lambda: index_of(sweep), draw)
     return Probes(*drawn, index)
@@ -189,10 +189,10 @@ class ScanMatcher:
         even = np.ones(len(index.points), np.float32)
 
         def vote() -> Float32:
-            return agreement(ground.flatten(from_newest, spaced), index, 0, even, 0.0, 0.0, _SEARCH_STEP_M, half)
+            return agreement(ground.flatten(spaced, from_newest), index, 0, even, 0.0, 0.0, _SEARCH_STEP_M, half)
 
         def overlap(turn: Float64) -> float:
-            voters = ground.flatten(from_newest @ turn, spaced[: _MATCHES // 12])
+            voters = ground.flatten(spaced[: _MATCHES // 12], from_newest @ turn)
             return float(agreement(voters, index, 0, even, 0.0, 0.0, _SEARCH_STEP_M, 0)[0, 0])
 
         votes, turn = side_by_side(vote, lambda: max((slide_of(0.0, 0.0, yaw) for yaw in _SEARCH_TURNS), key=overlap))
@@ -217,7 +217,7 @@ class ScanMatcher:
             pose = from_newest @ slide
             key = id(index), pose.tobytes(), count
             if key not in self._found:
-                self._found[key] = _surroundings(probes, ground.flatten(pose, probes), index)
+                self._found[key] = _surroundings(probes, ground.flatten(probes, pose), index)
             own, found = self._own[part], self._found[key]
             _add_matches(probes, self._weights[part], own, found, pose, tolerance_m, equations, holds[part])
         scale = len(self._probes) / max(count * len(self._earlier), 1)

@@ -49,7 +49,7 @@ def invert(pose: Float64) -> Float64:
     """Return the inverse of a rigid pose."""
     (a, b, c, x), (d, e, f, y), (g, h, i, z), _ = pose.tolist()
     rows = (a, d, g, -(a * x + d * y + g * z)), (b, e, h, -(b * x + e * y + h * z)), (c, f, i, -(c * x + f * y + i * z))
-    return np.array((*rows, (0.0, 0.0, 0.0, 1.0)))
+    return _from_rows(*rows)
 
 
 def rotation_to_z(up: Float64) -> Float64:
@@ -76,8 +76,15 @@ def pose_of(twist: Float64) -> Float64:
     velocity, turn = twist[:3].tolist(), twist[3:].tolist()
     angle = max(math.hypot(*turn), _SMALL_ANGLE)
     a, b = math.sin(angle) / angle, (1 - math.cos(angle)) / angle**2
-    axes = (_turned(axis, turn, a, b) for axis in ((1, 0, 0), (0, 1, 0), (0, 0, 1)))
-    return np.array([*zip(*axes, _turned(velocity, turn, b, (1 - a) / angle**2), strict=True), (0.0, 0.0, 0.0, 1.0)])
+    (u, v, w), (x, y, z) = turn, _turned(velocity, turn, b, (1 - a) / angle**2)
+    first = 1 - b * (v * v + w * w), b * u * v - a * w, b * u * w + a * v, x
+    second = b * u * v + a * w, 1 - b * (u * u + w * w), b * v * w - a * u, y
+    third = b * u * w - a * v, b * v * w + a * u, 1 - b * (u * u + v * v), z
+    return _from_rows(first, second, third)
+
+
+def _from_rows(first: tuple[float, ...], second: tuple[float, ...], third: tuple[float, ...]) -> Float64:
+    return np.array((*first, *second, *third, 0.0, 0.0, 0.0, 1.0)).reshape(4, 4)  # Nested rows take twice as long.
 
 
 def _turned(vector: Sequence[float], turn: Sequence[float], once: float, twice: float) -> tuple[float, float, float]:

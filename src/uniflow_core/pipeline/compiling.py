@@ -18,7 +18,7 @@ from uniflow_core.models.planar.model import is_planar
 from uniflow_core.models.registry import find_method
 
 _PROGRESS_S = 5.0
-_HELPER = [sys.executable, "-m", "uniflow_core.models.lite.rehearsal"]
+_HELPER = [sys.executable, "-m", "uniflow_core.pipeline.rehearsal"]
 _is_watched = ContextVar("is_watched", default=False)
 
 

@@ -75,7 +75,7 @@ class MotionStage:
         if not (sweep.is_planar or any(settings.body_box_m)) and len(own := self._body.find(sweep, other, movers)):
             motion = motion.without(own)
             movers = find_movers(sweep, motion, settings.moving_speed_m_s)
-            self._tracker.dismiss(sweep.ground.flatten(np.eye(4), sweep.xyz[own]), movers)
+            self._tracker.dismiss(sweep.ground.flatten(sweep.xyz[own]), movers)
         return motion, self._tracker.update(sweep, motion, movers, settings.moving_speed_m_s, point_time_s)
 
     def _estimate_at(self, site: int, window: Window, forecast: Forecast) -> Motion:

@@ -16,7 +16,7 @@ from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking import boxes
 from uniflow_core.tracking.body import Body
 from uniflow_core.tracking.detections import find_movers
-from uniflow_core.tracking.tracker import Tracker
+from uniflow_core.tracking.tracker import Tracked, Tracker
 
 
 def steps(is_planar: bool = False) -> Iterator[list[SweepSource]]:
@@ -40,18 +40,25 @@ def run_rare_stages(sweep: PreparedSweep, model: FlowModel) -> None:
         on_ground(sweep, sweep.xyz, sweep)
         matcher = ScanMatcher([sweep, sweep], probes_of(sweep))
         matcher.weigh(*(matcher.fit(start) for start in matcher.search(1)))
+    point_flow(sweep, run_tracker(sweep), model, 1.0)
+
+
+def run_tracker(sweep: PreparedSweep) -> Tracked:
+    """Track the board, and lose it."""
     tracker = Tracker()
-    rows = np.arange(1)
-    boxes.group_extents(sweep.xyz, rows, np.arange(2), rows, np.ones(2))
-    boxes.nearest(boxes.outlines(tracker.tracks, 0.0), sweep.xyz, 0.0)
     ahead = replace(_at(sweep, 10), odom_from_level=make_pose((1, 0, 0), (0, 0, 0, 1)))
     is_board = sweep.xyz[:, 1] < 4
+    results = []
     for number, owner in enumerate((is_board, NO_OBJECT)):
         motion = Motion(np.full_like(sweep.xyz, 0.4), objects=np.full(len(sweep.xyz), owner, np.int32))
         movers = find_movers(sweep, motion, 1.0)
         Body().find(sweep, ahead, movers)
         tracker.forecast(_at(sweep, number), 0.1)
-        point_flow(sweep, tracker.update(sweep, motion, movers), model, 1.0)
+        results.append(tracker.update(sweep, motion, movers))
+    rows = np.arange(1)
+    boxes.group_extents(sweep.xyz, rows, np.arange(2), rows, np.ones(2))
+    boxes.nearest(boxes.outlines(tracker.tracks, 0.0), sweep.xyz, 0.0)
+    return results[0]
 
 
 def _at(sweep: PreparedSweep, tenths: int) -> PreparedSweep:

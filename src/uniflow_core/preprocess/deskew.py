@@ -85,7 +85,7 @@ def _scan_path(lidar: Lidar, knots_s: Float64, twist: Float64 | None) -> Float64
         return lidar.primary_from_lidar[None]
     times_s = knots_s + lidar.delay_s
     mount = lidar.primary_from_lidar
-    steady = np.stack([(np.eye(4) if twist is None else pose_of(twist * time_s)) @ mount for time_s in times_s])
+    steady = np.array([(np.eye(4) if twist is None else pose_of(twist * time_s)) @ mount for time_s in times_s])
     measured = [lidar.source.odom_from_lidar_after(time_s) for time_s in knots_s]
     if lidar.sweep.odom_from_lidar is None or not len(lidar.times.seconds) or all(pose is None for pose in measured):
         return steady

@@ -85,9 +85,11 @@ class GroundSurface:
         """Return how far each of the (N, 3) points lies above the ground; NaN for NaN."""
         return _height_above(self.nodes_m, xyz)
 
-    def flatten(self, pose: Float64, xyz: Float32) -> Float32:
-        """Move (N, 3) finite points by a pose, and put their height above the ground in place of z."""
-        return _flatten(self.nodes_m, pose, xyz)
+    def flatten(self, xyz: Float32, pose: Float64 | None = None) -> Float32:
+        """Put (N, 3) finite points' height above the ground in place of their z, after moving them by any pose."""
+        flat = xyz.copy() if pose is None else transform(pose, xyz)
+        flat[:, 2] = _height_above(self.nodes_m, flat)
+        return flat
 
     def origin_height_m(self) -> float:
         """Return how far the frame's origin lies above the ground."""
@@ -123,7 +125,7 @@ class GroundPrior(NamedTuple):
 
     def height_above(self, xyz: Float32) -> Float32:
         """Return how far (N, 3) finite points of this sweep lie above the previous one's ground."""
-        return self.surface.flatten(np.ascontiguousarray(self.previous_from_this, np.float64), xyz)[:, 2]
+        return self.surface.height_above(transform(np.ascontiguousarray(self.previous_from_this, np.float64), xyz))
 
 
 class _Seeds(NamedTuple):
@@ -391,14 +393,6 @@ def _nearest_on_grid(terrain: Float32, is_sunken: Bool) -> Float32:
                 if apart_m2 < nearest_m2[unsigned(i), unsigned(j)]:
                     nearest_m2[unsigned(i), unsigned(j)], z_m[unsigned(i), unsigned(j)] = apart_m2, own_m
     return z_m
-
-
-@serial
-def _flatten(nodes: Float32, pose: Float64, xyz: Float32) -> Float32:
-    flat = transform(pose, xyz)
-    for i, height_m in enumerate(_height_above(nodes, flat)):
-        flat[i, 2] = height_m
-    return flat
 
 
 @serial

@@ -127,29 +127,34 @@ def prepare_sweep(
     """Find the ground, unless it is given, and keep the points above it."""
     sites_m = find_sites(cloud.viewpoints_m)
     ground = ground or fit_ground_at(sites_m, cloud.xyz)
-    height_m = ground.height_above(cloud.xyz)
-    range_m = spec.range_m
-    if len(sites_m) > 1:
-        height_m[~(ranges_m(sites_m, cloud.xyz).min(0) < range_m)] = np.nan
-        range_m += 2 * MAX_APART_M
-    rows, kept = classify_points(cloud.xyz, height_m, range_m)
-    select = partial(select_points, cloud.xyz, rows, kept, spec.downsample)
+    select = partial(_select, cloud.xyz, ground, sites_m, spec)
     if spec.visibility:
-        xyz, images = side_by_side(select, partial(_range_images, cloud, rows == GROUND, ground))
+        selected, images = side_by_side(select, partial(_range_images, cloud, ground))
     else:
-        xyz, images = select(), ()
+        selected, images = select(), ()
+    rows, xyz = selected
     if len(xyz) < MIN_POINTS and np.count_nonzero(rows != UNUSED) < MIN_POINTS:
         xyz = xyz[:0]
         rows = np.full_like(rows, UNUSED)
     return PreparedSweep(cloud, ground, xyz, rows, odom_from_level, images)
 
 
-def _range_images(cloud: LevelCloud, is_ground: Bool, ground: GroundSurface) -> tuple[RangeImage, ...]:
+def _select(xyz: Float32, ground: GroundSurface, sites_m: Float64, spec: InputSpec) -> tuple[Int32, Float32]:
+    """Return a prepared sweep's `rows` and `xyz`."""
+    height_m = ground.height_above(xyz)
+    range_m = spec.range_m
+    if len(sites_m) > 1:
+        height_m[~(ranges_m(sites_m, xyz).min(0) < range_m)] = np.nan
+        range_m += 2 * MAX_APART_M
+    rows, kept = classify_points(xyz, height_m, range_m)
+    return rows, select_points(xyz, rows, kept, spec.downsample)
+
+
+def _range_images(cloud: LevelCloud, ground: GroundSurface) -> tuple[RangeImage, ...]:
     images = []
     start = 0
     for (size, _), origin_m in zip(cloud.parts, cloud.viewpoints_m, strict=True):
-        own = slice(start, start + size)
-        images.append(range_image(cloud.xyz[own], is_ground[own], origin_m, ground))
+        images.append(range_image(cloud.xyz[start : start + size], origin_m, ground))
         start += size
     return tuple(images)
 
@@ -175,7 +180,7 @@ def flatten_window(window: Window, with_sight: bool = False) -> FlatWindow:
     """Remove the ego motion from two or three sweeps. Time may run either way."""
     newest = window[0]
     poses = [invert(newest.odom_from_level) @ sweep.odom_from_level for sweep in window]
-    points = tuple(newest.ground.flatten(pose, sweep.xyz) for pose, sweep in zip(poses, window, strict=True))
+    points = tuple(newest.ground.flatten(sweep.xyz, pose) for pose, sweep in zip(poses, window, strict=True))
     ages_s = tuple(abs(newest.stamp_ns - sweep.stamp_ns) / 1e9 for sweep in window)
     sight = make_visibility([sweep.images for sweep in window], poses, newest.ground) if with_sight else BLIND
     return FlatWindow(points, ages_s, poses[1][:2, 3], sight)

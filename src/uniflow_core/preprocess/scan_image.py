@@ -60,7 +60,7 @@ def trace(cloud: Float32, raw: Float32, blocked: Array, viewpoint_m: Float64, ra
     ranges_m, hits_m = _image(arms_m, blocked - origin_m)
     segments = _segments(arms_m, step_rad)
     image = ScanImage(origin_m, step_rad, ranges_m, hits_m)
-    raw_m = raw[rows, 0] + 1j * raw[rows, 1]
+    raw_m = np.ascontiguousarray(raw[:, :2]).view(np.complex64).take(rows)
     return rows, Outline(arms_m + origin_m, segments, _normals(arms_m, segments, step_rad), (image,), raw_m)
 
 
@@ -92,8 +92,19 @@ def dot(first: complex, second: complex) -> float:
 
 @inline
 def bin_of(arm_m: complex) -> int:
-    """Return the bin in which a scanner sees a place."""
-    return min(int((math.atan2(arm_m.imag, arm_m.real) + math.pi) / BIN_RAD), BINS - 1)
+    """Return the bin in which a scanner sees a place. Rays at round angles lie in the bins' middles."""
+    return wrapped(int((_bearing(arm_m) + math.pi) / BIN_RAD + 0.5))
+
+
+@inline
+def _bearing(arm_m: complex) -> float:
+    """Return `atan2` to within a hundredth of a bin, several times as fast."""
+    x, y = abs(arm_m.real), abs(arm_m.imag)
+    ratio = min(x, y) / max(x, y, 1e-9)
+    square = ratio * ratio
+    angle = ratio * (0.999866 + square * (-0.3302995 + square * (0.180141 + square * (-0.085133 + square * 0.0208351))))
+    angle = math.pi / 2 - angle if y > x else angle
+    return math.copysign(math.pi - angle if arm_m.real < 0 else angle, arm_m.imag)
 
 
 @inline
@@ -112,7 +123,7 @@ def _by_bearing(cloud: Float32, origin_m: complex, range_m: float) -> tuple[Arra
         arm_m = complex(cloud[i, 0], cloud[i, 1]) - origin_m
         if length(arm_m) < range_m:
             rows[count] = i
-            bearings[count] = math.atan2(arm_m.imag, arm_m.real)
+            bearings[count] = _bearing(arm_m)
             count += 1
     order = np.argsort(bearings[:count], kind="mergesort")
     steps = np.zeros(101, np.int64)  # A histogram, in hundredths of the widest step.
@@ -194,5 +205,6 @@ def _normals(arms_m: Array, segments: Int32, step_rad: float) -> Array:
         total = (norms[last + 1] - norms[first]) * share - dot(mean_m, mean_m)
         along_m = math.sqrt((total + length(elongation)) / 2)
         if (total - length(elongation)) / 2 < (_ROUGH_M + _ROUGH_SHARE * along_m) ** 2:
-            normals[i] = 1j * np.sqrt(elongation * (1 / length(elongation)))
+            halfway = elongation + length(elongation) * complex(1, 1e-9)  # Between twice the angle and none.
+            normals[i] = 1j * halfway * (1 / length(halfway))
     return normals

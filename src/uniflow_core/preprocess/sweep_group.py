@@ -42,7 +42,8 @@ class PointTimes(NamedTuple):
 
     def knots_s(self, count: int) -> Float64:
         """Return the times at which the sensor's pose is needed."""
-        return np.linspace(self.first_s, self.last_s, count if len(self.seconds) else 1)
+        step_s = (self.last_s - self.first_s) / (count - 1)
+        return self.first_s + step_s * np.arange(count if len(self.seconds) else 1)
 
 
 @dataclass(frozen=True)
@@ -110,11 +111,11 @@ class SweepGroup:
 
     def viewpoints_m(self) -> Float64:
         """Return (L, 3): where each sweep was seen from, in the primary's frame."""
-        return np.array([each.primary_from_lidar[:3] @ np.append(each.viewpoint_m, 1) for each in self.lidars])
+        return np.array([each.primary_from_lidar[:3] @ (*each.viewpoint_m.tolist(), 1.0) for each in self.lidars])
 
     def times_s(self) -> Float32 | None:
         """Return each point's seconds after the primary's stamp, one sweep after another. None if all are 0."""
-        after_s = [np.float32((lidar.sweep.stamp_ns - self.primary.stamp_ns) / 1e9) for lidar in self.lidars]
+        after_s = [np.float32(self._after_s(lidar)) for lidar in self.lidars]
         if not self.has_times and not any(after_s):
             return None
         parts = [
@@ -150,11 +151,12 @@ class SweepGroup:
 
     def at_mean_time(self) -> "SweepGroup":
         """Let the deskewed cloud describe the points' mean time, and not the stamp."""
-        after_s = np.array([(lidar.sweep.stamp_ns - self.primary.stamp_ns) / 1e9 for lidar in self.lidars])
-        middles_s = after_s + [(lidar.times.first_s + lidar.times.last_s) / 2 for lidar in self.lidars]
-        delays_s = after_s - np.average(middles_s, weights=[len(lidar.sweep.xyz) + 1 for lidar in self.lidars])
-        pairs = zip(self.lidars, delays_s.tolist(), strict=True)
-        return SweepGroup(tuple(replace(lidar, delay_s=delay_s) for lidar, delay_s in pairs))
+        total_s = points = 0.0
+        for lidar in self.lidars:
+            weight = len(lidar.sweep.xyz) + 1
+            total_s += weight * (self._after_s(lidar) + (lidar.times.first_s + lidar.times.last_s) / 2)
+            points += weight
+        return SweepGroup(tuple(replace(each, delay_s=self._after_s(each) - total_s / points) for each in self.lidars))
 
     def copy(self) -> "SweepGroup":
         """Return a group to keep. The caller may fill the same arrays with its next sweep."""
@@ -176,6 +178,9 @@ class SweepGroup:
             seconds = lidar.times.seconds[own] if len(lidar.times.seconds) else _NO_TIMES
             lidars.append(lidar.with_points(np.compress(own, lidar.sweep.xyz, 0), seconds))
         return SweepGroup(tuple(lidars))
+
+    def _after_s(self, lidar: Lidar) -> float:
+        return float(lidar.sweep.stamp_ns - self.primary.stamp_ns) / 1e9
 
     def _split(self, values: Array) -> list[Array]:
         return np.split(values, np.cumsum([len(lidar.sweep.xyz) for lidar in self.lidars[:-1]], dtype=int))

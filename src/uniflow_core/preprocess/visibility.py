@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Bool, Float32, Float64, Int32
+from uniflow_core.common.arrays import Array, Float32, Float64, Int32
 from uniflow_core.common.jit import inline, plain, serial, single, unsigned
 from uniflow_core.ops.se3 import invert
-from uniflow_core.preprocess.ground import GroundSurface, surface_z
+from uniflow_core.preprocess.ground import GROUND_MARGIN_M, GroundSurface, surface_z
 
 # Pixels are 0.22 to 0.45 degrees wide, and 0.45 high at the horizon. They reach 59 degrees up and down.
 # The shipped network was trained on such images.
@@ -68,9 +68,9 @@ BLIND = Visibility(
 """For a model that does not ask."""
 
 
-def range_image(xyz: Float32, is_ground: Bool, origin_m: Float64, ground: GroundSurface) -> RangeImage:
+def range_image(xyz: Float32, origin_m: Float64, ground: GroundSurface) -> RangeImage:
     """Bin one LiDAR's (N, 3) level points, NaN where missing, as they were seen from its frame's origin."""
-    viewpoint_m = _viewpoint(xyz, is_ground, origin_m, ground)
+    viewpoint_m = _viewpoint(xyz, origin_m, ground)
     pixels, ranges_cm = _project(xyz.ravel(), _view(np.eye(4), viewpoint_m), 0.0)
     binned, first_row = _bin(pixels, ranges_cm)
     return RangeImage(viewpoint_m, _enclose(binned).reshape(-1, _COLUMNS, 2), first_row)
@@ -138,12 +138,13 @@ def _view(level_from_points: Float64, viewpoint_m: Float64) -> Float32:
     return view.astype(np.float32)
 
 
-def _viewpoint(xyz: Float32, is_ground: Bool, origin_m: Float64, ground: GroundSurface) -> Float64:
+def _viewpoint(xyz: Float32, origin_m: Float64, ground: GroundSurface) -> Float64:
     """A cloud in a vehicle's frame has its origin near the road, which no sensor there could see so much of."""
     height_m = float(ground.height_above(origin_m[None].astype(np.float32))[0])
     if height_m >= _ROOF_HEIGHT_M / 2:
         return origin_m
-    on_ground = xyz[::_GROUND_STRIDE][is_ground[::_GROUND_STRIDE]]
+    sample = xyz[::_GROUND_STRIDE].copy()
+    on_ground = sample[ground.height_above(sample) < GROUND_MARGIN_M]
     ranges_m = np.hypot(*(on_ground[:, :2] - origin_m[:2]).T)
     typical_m = np.median(ranges_m) if len(ranges_m) else _ROOF_HEIGHT_M / _GRAZING
     return origin_m + (0, 0, _ROOF_HEIGHT_M - height_m) if height_m < _GRAZING * typical_m else origin_m

@@ -1,15 +1,17 @@
 """Which track each moving point belongs to, where objects may split and merge."""
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array
+from uniflow_core.common.arrays import Array, Bool, Float64
+from uniflow_core.common.jit import serial
 from uniflow_core.common.types import PointClass
 from uniflow_core.tracking import boxes, kalman
 from uniflow_core.tracking.classes import is_vehicle
-from uniflow_core.tracking.detections import Detections, Movers
-from uniflow_core.tracking.tracks import Tracks, lengths
+from uniflow_core.tracking.detections import Detections, Movers, by_detection, members
+from uniflow_core.tracking.tracks import Tracks, direction, xy_of
 
 NO_TRACK = -1
 
@@ -19,6 +21,20 @@ _LIMBS_M = 0.6  # No arm or leg is further than this from the middle of the rest
 _MOSTLY = 0.5  # With this share of its points in another, a detection or a track is a part of that.
 _GATE = 3.0  # Standard deviations by which the velocities of a detection and its track may differ,
 _SLACK_M_S, _SLACK_SHARE = 0.4, 0.1  # and then as much as those of one object's parts do: this, and this share.
+
+_PAIR = np.dtype(
+    [
+        ("detection", np.int64),
+        ("track", np.int64),
+        ("of_detection", np.float64),  # The share of the detection's points that lie in the track's box.
+        ("score", np.float64),  # 0 if they cannot be one object.
+        ("slack_m_s", np.float64),
+        ("is_in_lane", np.bool_),
+        ("is_in_vehicle", np.bool_),
+        ("may_hold_track", np.bool_),  # Whether the detection may be of this track's object and of others too.
+    ],
+    align=True,
+)
 
 
 class Association(NamedTuple):
@@ -30,77 +46,110 @@ class Association(NamedTuple):
     """(K,): the track that each one seems to be a part of, or NO_TRACK."""
 
 
-def associate(
-    tracks: Tracks, movers: Movers, found: Detections, interval_s: float, is_planar: bool = False
-) -> Association:
+def associate(tracks: Tracks, movers: Movers, interval_s: float, is_planar: bool) -> Association:
     """Pair tracks and detections, best first. Then let leftovers of either kind join a pair."""
-    host = np.full(len(tracks), NO_TRACK)
-    if not len(tracks) or not len(movers.rows):
-        return Association(np.full(len(movers.rows), NO_TRACK), host)
-    sigma_m_s, expected = kalman.sigma_m_s(tracks), kalman.velocity(tracks, interval_s)
-    doubt_m_s = 2 * sigma_m_s + lengths(expected) / tracks["sightings"].clip(1) ** 2  # First matches may be far off.
-    margin_m = np.minimum(_MARGIN_M + doubt_m_s * (tracks["unseen_s"] + interval_s), _MAX_MARGIN_M)
-    is_listed = tracks["id"] > 0
-    centre_m, size_m = boxes.whole(tracks)
-    outline = boxes.outlines_of(centre_m, tracks["heading"], size_m, margin_m)
-    order, starts = np.argsort(movers.detection, kind="stable"), np.append(0, np.cumsum(found.points))
+    found = by_detection(movers)
+    order, starts = members(movers.detection, found.points)
 
     # Only the pairs that overlap are looked at, so the work grows with the points and not with the pairs.
-    detection, track, inside = boxes.overlaps(outline, movers.place_m, order, starts)
-    of_detection, of_track = inside / found.points[detection], np.minimum(inside / tracks["points"][track], 1)
-    slack_m_s = _SLACK_M_S + _SLACK_SHARE * lengths(expected)[track]
-    gate_m_s = _GATE * np.hypot(sigma_m_s[track], kalman.noise_m_s(found, interval_s)[detection]) + slack_m_s
-    apart = lengths(found.velocity[detection] - expected[track]) / gate_m_s
-    # Parts of each other pair whatever their velocities, unless the track's box has long been a guess.
-    is_recent = tracks["unseen_s"][track] < 5 * interval_s
-    coincides = (of_detection * of_track >= _MOSTLY**2) & is_recent
-    # A vehicle's side looks the same when it slides along itself, so only its velocity across the vehicle says much.
-    # That holds only within its own width: someone on the pavement beside it may be inside the margin.
-    leftwards = np.column_stack([-np.sin(tracks["heading"]), np.cos(tracks["heading"])])[track]
-    across_m_s = np.einsum("ij,ij->i", found.velocity[detection], leftwards)
-    across_m = np.einsum("ij,ij->i", found.centroid_m[detection] - centre_m[track], leftwards)
-    is_in_lane = abs(across_m) < size_m[track, 1] / 2 + _MARGIN_M
-    is_in_vehicle = is_listed[track] & is_vehicle(tracks["class"][track]) & is_in_lane & (abs(across_m_s) < slack_m_s)
-    coincides |= is_in_vehicle & (apart * gate_m_s < lengths(expected)[track] / 2)  # One bad match may have slowed it.
-    score = (of_detection + 2 * of_track) / (1 + apart**2) * (1 + is_listed[track]) / (1 + tracks["unseen_s"][track])
-    track_of, detection_of = _pair(detection, track, score * ((apart < 1) | coincides), len(found.points), len(tracks))
-
-    # A split: a further detection in a track's box, which moves as the track's first one does, or is less sure.
-    first = detection_of[track]
-    alike = lengths(found.velocity[detection] - found.velocity[first]) < slack_m_s
-    doubtful = is_in_lane & (found.confidence[detection] < found.confidence[first] - 0.2)
-    is_within = (first >= 0) & (first != detection) & (of_detection >= _MOSTLY)
-    is_near = lengths(found.centroid_m[detection] - found.centroid_m[first]) <= _LIMBS_M
-    is_beside_walker = (tracks["class"][track] == PointClass.PEDESTRIAN.value) & ~is_near
-    is_leg = is_near & is_planar  # One rests while the other swings.
-    is_part = is_within & ~is_beside_walker & (alike | doubtful | is_in_vehicle | is_leg)
-    guest = track_of[detection]
-    is_hosted = is_within & is_in_vehicle & (guest != NO_TRACK)
-    is_hosted &= tracks["size_m"][guest, 0] < tracks["size_m"][track, 0]
-    host[guest[is_hosted]] = track[is_hosted]
-    leftover = np.flatnonzero(is_part & (guest == NO_TRACK))
-    for pair in leftover[np.argsort(of_detection[leftover], kind="stable")]:
-        track_of[detection[pair]] = track[pair]
+    outline = boxes.whole_outlines(tracks, _margins_m(tracks, interval_s))
+    pairs = _judge(tracks, found, boxes.overlaps(outline, movers.place_m, order, starts), interval_s, is_planar)
+    track_of, host, is_swallowed = _pair(tracks, found, pairs, np.argsort(-pairs["score"], kind="stable"), is_planar)
     owner = track_of[movers.detection]
 
     # A merge: a track whose points went to another's detection takes back those that are nearer to its box.
-    swallowed = (first < 0) & is_listed[track] & (of_track >= _MOSTLY) & (apart < 1) & (track_of[detection] >= 0)
-    # The wide box of one that has long been hidden would take over whoever walks through it. In a planar scan, it is
-    # sure tracks alone that last so long, and this is how they find their object again.
-    swallowed &= is_recent | is_planar
-    for shared in np.unique(detection[swallowed]):
-        sharing = np.union1d(track[swallowed & (detection == shared)], track_of[shared])
+    detection, track = pairs["detection"][is_swallowed], pairs["track"][is_swallowed]
+    for shared in sorted(set(detection.tolist())):
+        sharing = np.union1d(track[detection == shared], track_of[shared])
         rows = order[starts[shared] : starts[shared + 1]]
         owner[rows] = sharing[boxes.nearest(boxes.outlines(tracks[sharing], 0.0), movers.place_m[rows], np.inf)]
         host[sharing[1:]] = sharing[0]
     return Association(owner, host)
 
 
-def _pair(detection: Array, track: Array, score: Array, detections: int, tracks: int) -> tuple[Array, Array]:
-    """Return each detection's track and each track's detection, or -1, from pairs' scores of which 0 forbids."""
-    track_of, detection_of = [NO_TRACK] * detections, [-1] * tracks
-    best = np.argsort(-score, kind="stable")[: np.count_nonzero(score)]
-    for d, k in zip(detection[best].tolist(), track[best].tolist(), strict=True):
-        if track_of[d] < 0 and detection_of[k] < 0:
-            track_of[d], detection_of[k] = k, d
-    return np.array(track_of), np.array(detection_of)
+@serial
+def _margins_m(tracks: Tracks, interval_s: float) -> Float64:
+    margins_m = np.empty(len(tracks))
+    for k, track in enumerate(tracks):
+        # First matches may be far off.
+        doubt_m_s = 2 * kalman.sigma_m_s(track) + abs(kalman.velocity(track, interval_s)) / track["sightings"] ** 2
+        margins_m[k] = min(_MARGIN_M + doubt_m_s * (track["unseen_s"] + interval_s), _MAX_MARGIN_M)
+    return margins_m
+
+
+@serial
+def _judge(tracks: Tracks, found: Detections, overlaps: Array, interval_s: float, is_planar: bool) -> Array:
+    """Return a `_PAIR` for each detection and track that overlap."""
+    pairs, noise_m_s = np.zeros(len(overlaps), _PAIR), kalman.noise_m_s(found, interval_s)
+    for p, pair in enumerate(pairs):
+        d, k, inside = overlaps[p, 0], overlaps[p, 1], overlaps[p, 2]
+        track, measured = tracks[k], xy_of(found.velocity[d])
+        of_detection, of_track = inside / found.points[d], min(inside / track["points"], 1)
+        expected = kalman.velocity(track, interval_s)
+        slack_m_s = _SLACK_M_S + _SLACK_SHARE * abs(expected)
+        apart = abs(measured - expected) / (_GATE * math.hypot(kalman.sigma_m_s(track), noise_m_s[d]) + slack_m_s)
+
+        # Parts of each other pair whatever their velocities, unless the track's box has long been a guess.
+        is_recent = track["unseen_s"] < 5 * interval_s
+        coincides = of_detection * of_track >= _MOSTLY**2 and is_recent
+        # A vehicle's side looks the same when it slides along itself, so only its velocity across the vehicle says
+        # much. That holds only within its own width: someone on the pavement beside it may be inside the margin.
+        centre_m, size_m = boxes.whole(track)
+        to_box = direction(-track["heading"])
+        is_in_lane = abs(((xy_of(found.centroid_m[d]) - centre_m) * to_box).imag) < size_m.imag / 2 + _MARGIN_M
+        has_id = track["id"] > 0
+        is_in_vehicle = has_id and is_vehicle(track) and is_in_lane and abs((measured * to_box).imag) < slack_m_s
+        coincides |= is_in_vehicle and abs(measured - expected) < abs(expected) / 2  # One bad match may have slowed it.
+        if apart < 1 or coincides:
+            pair["score"] = (of_detection + 2 * of_track) / (1 + apart**2) * (1 + has_id) / (1 + track["unseen_s"])
+
+        pair["detection"], pair["track"] = d, k
+        pair["of_detection"] = of_detection
+        pair["slack_m_s"] = slack_m_s
+        pair["is_in_lane"] = is_in_lane
+        pair["is_in_vehicle"] = is_in_vehicle
+        # The wide box of one that has long been hidden would take over whoever walks through it. In a planar scan, it
+        # is sure tracks alone that last so long, and this is how they find their object again.
+        pair["may_hold_track"] = has_id and of_track >= _MOSTLY and apart < 1 and (is_recent or is_planar)
+    return pairs
+
+
+@serial
+def _pair(tracks: Tracks, found: Detections, pairs: Array, best: Array, is_planar: bool) -> tuple[Array, Array, Bool]:
+    """Return each detection's track, each track's host, and the pairs whose track has lost its points to another."""
+    paired, detection_of = np.full(len(found.points), NO_TRACK), np.full(len(tracks), NO_TRACK)
+    for p in best:
+        d, k = pairs[p]["detection"], pairs[p]["track"]
+        if pairs[p]["score"] > 0 and paired[d] == NO_TRACK and detection_of[k] == NO_TRACK:
+            paired[d], detection_of[k] = k, d
+
+    # A split: a further detection in a track's box joins the track that holds most of it.
+    track_of, most, host = paired.copy(), np.zeros(len(paired)), np.full(len(tracks), NO_TRACK)
+    for pair in pairs:
+        d, k = pair["detection"], pair["track"]
+        first, guest = detection_of[k], paired[d]
+        if first in (NO_TRACK, d) or pair["of_detection"] < max(_MOSTLY, most[d]):
+            continue
+        if guest == NO_TRACK and _is_part(tracks, found, pair, first, is_planar):
+            track_of[d], most[d] = k, pair["of_detection"]
+        elif guest != NO_TRACK and pair["is_in_vehicle"] and tracks[guest]["size_m"][0] < tracks[k]["size_m"][0]:
+            host[guest] = k
+
+    is_swallowed = np.empty(len(pairs), np.bool_)
+    for p, pair in enumerate(pairs):
+        is_left = detection_of[pair["track"]] == NO_TRACK
+        is_swallowed[p] = pair["may_hold_track"] and is_left and track_of[pair["detection"]] != NO_TRACK
+    return track_of, host, is_swallowed
+
+
+@serial
+def _is_part(tracks: Tracks, found: Detections, pair: Any, first: int, is_planar: bool) -> bool:
+    """Say whether a further detection in a track's box moves as the track's first one does, or is less sure."""
+    d = pair["detection"]
+    is_near = abs(xy_of(found.centroid_m[d]) - xy_of(found.centroid_m[first])) <= _LIMBS_M
+    if tracks[pair["track"]]["class"] == PointClass.PEDESTRIAN.value and not is_near:
+        return False
+    is_alike = abs(xy_of(found.velocity[d]) - xy_of(found.velocity[first])) < pair["slack_m_s"]
+    is_doubtful = pair["is_in_lane"] and found.confidence[d] < found.confidence[first] - 0.2
+    is_leg = is_near and is_planar  # One rests while the other swings.
+    return bool(is_alike or is_doubtful or is_leg or pair["is_in_vehicle"])

@@ -7,7 +7,8 @@ import numpy as np
 from uniflow_core.common.arrays import Array, Float32, Float64
 from uniflow_core.common.jit import inline, plain, serial, unsigned
 from uniflow_core.common.types import PointClass
-from uniflow_core.tracking.classes import TYPICAL_SIZE_M
+from uniflow_core.tracking.classes import TYPICAL_SIZE_M, is_vehicle
+from uniflow_core.tracking.detections import Detections
 from uniflow_core.tracking.tracks import SIZES_KEPT, VELOCITY, Track, Tracks, direction, set_xy, xy_of
 
 MIN_SIZE_M = 0.2  # A single face or point still gets a box that can be seen.
@@ -25,15 +26,23 @@ _CELL_M, _CELLS = 2.0, 128  # Of a grid that wraps round, for finding the boxes 
 _X, _Y, _COSINE, _SINE, _HALF_LENGTH, _HALF_WIDTH, _TOP = range(7)
 
 
-def outlines(tracks: Tracks, margin_m: Array | float) -> Float64:
+@serial
+def outlines(tracks: Tracks, margin_m: float) -> Float64:
     """Return the boxes round what has been seen, widened all round, as the compiled functions here take them."""
-    return outlines_of(tracks["centre_m"], tracks["heading"], tracks["size_m"], margin_m)
+    outline = np.empty((len(tracks), _TOP + 1))
+    for k, track in enumerate(tracks):
+        _describe(outline[k], track, xy_of(track["centre_m"]), xy_of(track["size_m"]), margin_m)
+    return outline
 
 
-def whole_outlines(tracks: Tracks, margin_m: Array | float) -> Float64:
-    """As `outlines`, with what is unseen of the objects."""
-    centre_m, size_m = whole(tracks)
-    return outlines_of(centre_m, tracks["heading"], size_m, margin_m)
+@serial
+def whole_outlines(tracks: Tracks, margins_m: Float64) -> Float64:
+    """As `outlines`, with what is unseen of the objects, and a margin for each."""
+    outline = np.empty((len(tracks), _TOP + 1))
+    for k, track in enumerate(tracks):
+        centre_m, size_m = whole(track)
+        _describe(outline[k], track, centre_m, size_m, margins_m[k])
+    return outline
 
 
 def ceilings_m(outline: Float64) -> Float64:
@@ -42,74 +51,73 @@ def ceilings_m(outline: Float64) -> Float64:
 
 
 @serial
-def whole(tracks: Tracks) -> tuple[Float64, Float64]:
-    """Return the (K, 2) centres and (K, 3) sizes of the whole objects, which their classes complete."""
-    centre_m, size_m = np.empty((len(tracks), 2)), np.empty((len(tracks), 3))
+def whole(track: Track) -> tuple[complex, complex]:
+    """Return the centre of the whole object, which its class completes, and its length and width as x and y."""
+    is_walker = track["class"] == PointClass.PEDESTRIAN.value
+    sparseness = 0.0 if is_walker else 1 / (1 + (track["points"] / _DENSE_POINTS) ** 2)
+    ahead = direction(track["heading"])
+    centre_m, size_m = np.empty(2), np.empty(2)
+    set_xy(centre_m, xy_of(track["centre_m"]) / ahead)
+    for axis in range(2):
+        typical_m = TYPICAL_SIZE_M[track["class"], axis]
+        seen_m = track["mean_size_m"][axis] if is_walker or axis else track["size_m"][axis]
+        seen_m += _SKIN_M * (axis and is_vehicle(track))
+        unseen = sparseness if seen_m > _WHOLE[axis] * typical_m else 1.0
+        size_m[axis] = seen_m + unseen * max(typical_m - seen_m, 0)
+        # The sides that face the sensor are the ones in view, so they stay where they are.
+        slack_m = 0.0 if is_walker else (size_m[axis] - track["size_m"][axis]) / 2
+        centre_m[axis] += _within(centre_m[axis], abs(slack_m)) * math.copysign(1, slack_m)
+    return xy_of(centre_m) * ahead, xy_of(size_m)
+
+
+@serial
+def fit(tracks: Tracks, found: Detections, place_m: Float32, owner: Array, elapsed_s: float) -> None:
+    """Turn, grow and move the box of each track that has points, so that it holds them."""
     for k, track in enumerate(tracks):
-        is_walker = track["class"] == PointClass.PEDESTRIAN.value
-        is_vehicle = PointClass.CAR.value <= track["class"] <= PointClass.OTHER_VEHICLE.value
-        sparseness = 0.0 if is_walker else 1 / (1 + (track["points"] / _DENSE_POINTS) ** 2)
-        ahead = direction(track["heading"])
-        set_xy(centre_m[k], xy_of(track["centre_m"]) / ahead)
-        size_m[k, 2] = track["size_m"][2]
-        for axis in range(2):
-            typical_m = TYPICAL_SIZE_M[track["class"], axis]
-            seen_m = track["mean_size_m"][axis] if is_walker or axis else track["size_m"][axis]
-            seen_m += _SKIN_M * (axis and is_vehicle)
-            unseen = sparseness if seen_m > _WHOLE[axis] * typical_m else 1.0
-            size_m[k, axis] = seen_m + unseen * max(typical_m - seen_m, 0)
-            # The sides that face the sensor are the ones in view, so they stay where they are.
-            slack_m = 0.0 if is_walker else (size_m[k, axis] - track["size_m"][axis]) / 2
-            centre_m[k, axis] += _within(centre_m[k, axis], abs(slack_m)) * math.copysign(1, slack_m)
-        set_xy(centre_m[k], xy_of(centre_m[k]) * ahead)
-    return centre_m, size_m
-
-
-def outlines_of(centre_m: Float64, heading: Float64, size_m: Float64, margin_m: Array | float) -> Float64:
-    """As `outlines`, for any boxes."""
-    length_m, width_m, top_m = size_m.T
-    axes = np.cos(heading), np.sin(heading)
-    return np.column_stack([centre_m, *axes, length_m / 2 + margin_m, width_m / 2 + margin_m, top_m + _ABOVE_M])
-
-
-def fit(tracks: Tracks, place_m: Float32, owner: Array, elapsed_s: float) -> None:
-    """Turn, grow and move each box so that it holds its points. Every track has some."""
-    _steer(tracks)
-    _hold(tracks, outlines(tracks, 0.0), place_m, owner, elapsed_s)
-
-
-@serial
-def _steer(tracks: Tracks) -> None:
-    for track in tracks:
-        velocity = xy_of(track["state"][VELOCITY])
-        doubt = _STEERS_M_S**2 + 9 * track["covariance"][VELOCITY, VELOCITY]
-        off = (math.atan2(velocity.imag, velocity.real) - track["heading"] + math.pi) % (2 * math.pi) - math.pi
-        is_reversed = abs(off) > math.pi / 2  # The box itself need not turn for that.
-        off -= math.copysign(math.pi, off) * is_reversed
-        share = abs(velocity) ** 2 / (abs(velocity) ** 2 + doubt) if track["age_s"] > 0 else 1.0
-        track["heading"] += share * off + math.pi * (is_reversed and share > 0.5)
-
-
-@serial
-def _hold(tracks: Tracks, outline: Float64, place_m: Float32, owner: Array, elapsed_s: float) -> None:
+        if found.points[k]:
+            _steer(track)
+    outline = outlines(tracks, 0.0)
     low_m, high_m = _extents(outline, place_m, owner)
     for k, track in enumerate(tracks):
-        fade = math.exp(-elapsed_s / (_VEHICLE_MEMORY_S if track["size_m"][0] > _VEHICLE_M else _WALKER_MEMORY_S))
-        track["bottom_m"] = min(track["bottom_m"], low_m[k, 2]) if track["sightings"] else low_m[k, 2]
-        _grow(track, plain(2), max(high_m[k, 2], MIN_SIZE_M), fade)
-        sensor_m = _in_axes(outline, k, 0.0, 0.0)
-        for axis in range(2):
-            seen_m = max(high_m[k, axis] - low_m[k, axis], MIN_SIZE_M)
-            _grow(track, axis, seen_m, fade)
-            mean_m = track["mean_size_m"]
-            mean_m[axis] += (seen_m - mean_m[axis]) / min(track["sightings"] + 1, _MEAN_SIGHTINGS)
-            # The side that faces the sensor is the one in view, so the unseen part lies behind it.
-            middle_m, slack_m = (low_m[k, axis] + high_m[k, axis]) / 2, (track["size_m"][axis] - seen_m) / 2
-            behind_m = middle_m + _within(middle_m - sensor_m[axis], slack_m)
-            shift_m = middle_m + _within(_CENTRING * behind_m - middle_m, slack_m)
-            set_xy(
-                track["centre_m"], xy_of(track["centre_m"]) + shift_m * direction(track["heading"] + axis * math.pi / 2)
-            )
+        if found.points[k]:
+            _hold(track, low_m[k], high_m[k], _in_axes(outline, k, 0.0, 0.0), elapsed_s)
+
+
+@serial
+def _describe(outline: Float64, track: Track, centre_m: complex, size_m: complex, margin_m: float) -> None:
+    outline[_X], outline[_Y] = centre_m.real, centre_m.imag
+    outline[_COSINE], outline[_SINE] = math.cos(track["heading"]), math.sin(track["heading"])
+    outline[_HALF_LENGTH], outline[_HALF_WIDTH] = size_m.real / 2 + margin_m, size_m.imag / 2 + margin_m
+    outline[_TOP] = track["size_m"][2] + _ABOVE_M
+
+
+@serial
+def _steer(track: Track) -> None:
+    velocity = xy_of(track["state"][VELOCITY])
+    doubt = _STEERS_M_S**2 + 9 * track["covariance"][VELOCITY, VELOCITY]
+    off = (math.atan2(velocity.imag, velocity.real) - track["heading"] + math.pi) % (2 * math.pi) - math.pi
+    is_reversed = abs(off) > math.pi / 2  # The box itself need not turn for that.
+    off -= math.copysign(math.pi, off) * is_reversed
+    share = abs(velocity) ** 2 / (abs(velocity) ** 2 + doubt) if track["age_s"] > 0 else 1.0
+    track["heading"] += share * off + math.pi * (is_reversed and share > 0.5)
+
+
+@serial
+def _hold(track: Track, low_m: Float64, high_m: Float64, sensor_m: tuple[float, float], elapsed_s: float) -> None:
+    """Take the points' least and greatest coordinates, and the sensor's place, in the box's axes."""
+    fade = math.exp(-elapsed_s / (_VEHICLE_MEMORY_S if track["size_m"][0] > _VEHICLE_M else _WALKER_MEMORY_S))
+    track["bottom_m"] = min(track["bottom_m"], low_m[2]) if track["sightings"] else low_m[2]
+    _grow(track, plain(2), max(high_m[2], MIN_SIZE_M), fade)
+    for axis in range(2):
+        seen_m = max(high_m[axis] - low_m[axis], MIN_SIZE_M)
+        _grow(track, axis, seen_m, fade)
+        mean_m = track["mean_size_m"]
+        mean_m[axis] += (seen_m - mean_m[axis]) / min(track["sightings"] + 1, _MEAN_SIGHTINGS)
+        # The side that faces the sensor is the one in view, so the unseen part lies behind it.
+        middle_m, slack_m = (low_m[axis] + high_m[axis]) / 2, (track["size_m"][axis] - seen_m) / 2
+        behind_m = middle_m + _within(middle_m - sensor_m[axis], slack_m)
+        shift_m = middle_m + _within(_CENTRING * behind_m - middle_m, slack_m)
+        set_xy(track["centre_m"], xy_of(track["centre_m"]) + shift_m * direction(track["heading"] + axis * math.pi / 2))
 
 
 @serial
@@ -141,8 +149,8 @@ def _outside_m(outline: Float64, k: int, place_m: Float32, i: int) -> float:
 
 
 @serial
-def overlaps(outline: Float64, place_m: Float32, order: Array, starts: Array) -> tuple[Array, Array, Array]:
-    """Return each group and box that share points, and how many. Group g has `order[starts[g] : starts[g + 1]]`."""
+def overlaps(outline: Float64, place_m: Float32, order: Array, starts: Array) -> Array:
+    """Return rows of a group and a box that share points, and how many. The groups are given as their `members`."""
     firsts, listed = _grid(outline, 0.0)
     counts, touched = np.zeros(len(outline), np.int64), np.empty(len(outline), np.int64)
     pairs = [(0, 0, 0) for _ in range(0)]
@@ -160,10 +168,10 @@ def overlaps(outline: Float64, place_m: Float32, order: Array, starts: Array) ->
         for k in touched[:met]:
             pairs.append((group, k, counts[k]))
             counts[k] = 0
-    table = np.empty((3, len(pairs)), np.int64)
+    table = np.empty((len(pairs), 3), np.int64)
     for row, pair in enumerate(pairs):
-        table[0, row], table[1, row], table[2, row] = pair
-    return table[0], table[1], table[2]
+        table[row, 0], table[row, 1], table[row, 2] = pair
+    return table
 
 
 @serial
@@ -233,7 +241,7 @@ def beside_larger(outline: Float64, centroid_m: Float64, points: Array) -> Float
     """Return for each box 1 if its centroid lies in one that has far more points, falling to 0 some metres off."""
     most = np.zeros(len(outline))
     for k in range(len(outline)):
-        for other in range(len(outline)):
+        for other in range(len(outline) if points[k] else 0):
             if points[other] > points[k]:
                 along_m, across_m = _in_axes(outline, other, centroid_m[k, 0], centroid_m[k, 1])
                 ahead = max(abs(along_m) - outline[other, _HALF_LENGTH], 0) / outline[other, _HALF_LENGTH]
@@ -246,7 +254,7 @@ def beside_larger(outline: Float64, centroid_m: Float64, points: Array) -> Float
 def group_extents(
     place_m: Float32, order: Array, starts: Array, groups: Array, ahead: Float64
 ) -> tuple[Float64, Float64]:
-    """Return some groups' least and greatest coordinates along a direction, across it, and up. See `overlaps`."""
+    """Return some groups' least and greatest coordinates along a direction, across it, and up. See `members`."""
     low_m, high_m = np.full((len(groups), 3), np.inf), np.full((len(groups), 3), -np.inf)
     for k, group in enumerate(groups):
         for i in order[starts[group] : starts[group + 1]]:
@@ -271,7 +279,7 @@ def _extents(outline: Float64, place_m: Float32, owner: Array) -> tuple[Float64,
         counts[k, int((_in_axes(outline, k, place_m[i, 0], place_m[i, 1])[1] - low_m[k, 1]) / step_m[k])] += 1
     for k in range(len(outline)):
         strays, left, right = _STRAY_SHARE * counts[k].sum(), 0.0, 0.0
-        for at in range(_BINS):
+        for at in range(_BINS if strays else 0):
             left += counts[k, at]
             right += counts[k, _BINS - 1 - at]
             low_m[k, 1] += step_m[k] * (left < strays)

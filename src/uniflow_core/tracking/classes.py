@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Bool, Float64
+from uniflow_core.common.arrays import Float64
 from uniflow_core.common.jit import serial
 from uniflow_core.common.types import PointClass
 from uniflow_core.tracking.detections import Detections
-from uniflow_core.tracking.tracks import VELOCITY, Tracks, set_xy, xy_of
+from uniflow_core.tracking.tracks import VELOCITY, Track, Tracks, set_xy, xy_of
 
 TYPICAL_SIZE_M: Float64 = np.array(
     [(0.2, 0.2, 0.2), (4.4, 1.8, 1.5), (7.0, 2.4, 2.9), (0.5, 0.5, 1.7), (1.8, 0.7, 1.7)]
@@ -41,15 +41,18 @@ def classify(size_m: Float64, top_speed_m_s: float, bottom_m: float) -> int:
     return PointClass.OTHER_VEHICLE.value if length_m > _CAR_M[0] or top_m > _CAR_M[1] else PointClass.CAR.value
 
 
-def is_vehicle(classes: Array) -> Bool:
-    """Mark the cars and the other vehicles."""
-    return np.asarray((classes == PointClass.CAR.value) | (classes == PointClass.OTHER_VEHICLE.value))
+@serial
+def is_vehicle(track: Track) -> bool:
+    """Say whether a track is a car or another vehicle."""
+    return bool(PointClass.CAR.value <= track["class"] <= PointClass.OTHER_VEHICLE.value)
 
 
 @serial
 def vote(tracks: Tracks, found: Detections, is_planar: bool) -> None:
     """Let a sighting vote on each track's class. A good view outvotes many poor ones, so the class stays steady."""
     for k, track in enumerate(tracks):
+        if not found.points[k]:
+            continue
         size_m, votes = track["size_m"].copy(), track["votes"]
         if size_m[0] < RIDER_M[0]:  # A vehicle's size is the most that was seen, but limbs and company come and go.
             set_xy(size_m, xy_of(track["mean_size_m"]))

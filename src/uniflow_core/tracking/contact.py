@@ -19,6 +19,8 @@ _CLEAR_M = 0.07  # Above the surface. The road itself strays by less.
 
 def with_wheels(sweep: PreparedSweep, moving: Array) -> Int32:
     """Return the sweep's `rows`, in which what stands off the road under a moving row has that row."""
+    if sweep.is_planar:  # It has no ground.
+        return sweep.rows
     rows = sweep.rows.copy()
     low = moving[sweep.ground.height_above(sweep.xyz[moving]) < _LOW_M]
     if len(low):

@@ -57,8 +57,8 @@ def find_movers(sweep: PreparedSweep, motion: Motion, moving_speed_m_s: float) -
     confidence = np.full(len(rows), _UNSTATED_CONFIDENCE, np.float32)
     if motion.confidence is not None:
         confidence = motion.confidence[rows]
-    place_m = sweep.ground.flatten(np.eye(4), sweep.xyz.take(rows, 0))
-    return Movers(rows, place_m, motion.velocity.take(rows, 0), confidence, renumber(objects[rows])[1])
+    place_m = sweep.ground.flatten(sweep.xyz.take(rows, 0))
+    return Movers(rows, place_m, motion.velocity.take(rows, 0), confidence, renumber(objects[rows].astype(np.int64))[1])
 
 
 def at_stamp(sweep: PreparedSweep, movers: Movers, point_time_s: Float32 | None) -> Movers:
@@ -68,22 +68,40 @@ def at_stamp(sweep: PreparedSweep, movers: Movers, point_time_s: Float32 | None)
     time_s = np.zeros(len(sweep.xyz) + 2, np.float32)  # The rows UNUSED and GROUND count from the end.
     time_s[sweep.rows] = point_time_s
     place_m = movers.place_m.copy()
-    place_m[:, :2] -= movers.velocity[:, :2] * np.nan_to_num(time_s[movers.rows, None], posinf=0, neginf=0)
+    time_s = time_s[movers.rows, None]
+    place_m[:, :2] -= movers.velocity[:, :2] * np.where(np.isfinite(time_s), time_s, 0)
     return movers._replace(place_m=place_m)
 
 
+@serial
 def renumber(labels: Array) -> tuple[Array, Array]:
     """Return the distinct labels, which are small and not negative, and each one's index among those."""
-    is_used = np.bincount(labels) > 0
-    return np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[labels]
+    most = -1
+    for label in labels:
+        most = max(most, label)
+    index, distinct, count = np.zeros(most + 1, np.int64), np.empty(most + 1, np.int64), 0
+    for label in labels:
+        index[label] = 1
+    for label in range(most + 1):
+        is_used = index[label]
+        distinct[count], index[label] = label, count
+        count += is_used
+    numbers = np.empty(len(labels), np.int64)
+    for i, label in enumerate(labels):
+        numbers[i] = index[label]
+    return distinct[:count], numbers
 
 
-def summarise(movers: Movers, group: Array, groups: int) -> Detections:
-    """Fit a shift and a turn to each group of the movers. An empty group has zeros."""
-    place_m, velocity, confidence = (
-        np.ascontiguousarray(each, np.float32) for each in (movers.place_m, movers.velocity, movers.confidence)
-    )
-    return _summarise(place_m, velocity, confidence, np.ascontiguousarray(group, np.int64), int(groups))
+@serial
+def members(group: Array, sizes: Array) -> tuple[Array, Array]:
+    """Sort points by their groups, whose sizes are known. Group g then has `order[starts[g] : starts[g + 1]]`."""
+    order, starts = np.empty(len(group), np.int64), np.zeros(len(sizes) + 2, np.int64)
+    for g, size in enumerate(sizes):
+        starts[g + 2] = starts[g + 1] + size
+    for i, g in enumerate(group):
+        order[starts[g + 1]] = i
+        starts[g + 1] += 1
+    return order, starts[:-1]
 
 
 def by_detection(movers: Movers) -> Detections:
@@ -108,7 +126,9 @@ def cluster(xyz: Float32, velocities: Float32) -> Array:
 
 
 @serial
-def _summarise(place_m: Float32, velocity: Float32, confidence: Float32, group: Array, groups: int) -> Detections:
+def summarise(movers: Movers, group: Array, groups: int) -> Detections:
+    """Fit a shift and a turn to each group of the movers. An empty group has zeros."""
+    _, place_m, velocity, confidence, _ = movers
     points = np.zeros(groups, np.int64)
     centroid_m, flat = np.zeros((groups, 2)), np.zeros((groups, 2))
     radius_m, yaw_rate, climb, trust = np.zeros(groups), np.zeros(groups), np.zeros(groups), np.zeros(groups)

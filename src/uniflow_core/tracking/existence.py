@@ -5,6 +5,7 @@ so better evidence never lowers the probability, however unlike the simulator a 
 fits it on simulated drives, and checks its calibration on others.
 """
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,11 +13,12 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from uniflow_core.common.arrays import Array, Arrays, Float64
+from uniflow_core.common.jit import serial
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking import boxes
 from uniflow_core.tracking.detections import Detections, Movers
 from uniflow_core.tracking.free_space import FreeSpace, Rays
-from uniflow_core.tracking.tracks import Tracks, lengths
+from uniflow_core.tracking.tracks import CUES, Track, Tracks, xy_of
 
 WEIGHTS_FILE = Path(__file__).with_suffix(".safetensors")
 WEIGHTS = load_file(WEIGHTS_FILE)
@@ -52,11 +54,14 @@ INPUTS = {
 """Whether each speaks for a mover, or against one. From `confidence` on, they are means over sightings."""
 FROM_RAYS = slice(list(INPUTS).index("has_rays"), None)
 """Without range images these are 0, as the sensor or the model is then unlike those that the weights were fitted on."""
-_KEEPS_PACE = list(INPUTS).index("keeps_pace") - list(INPUTS).index("confidence")
+_FIRST_CUE = list(INPUTS).index("confidence")
+_CONFIDENCE, _SURPRISE, _FIRST_RAY_CUE, _KEEPS_PACE = (
+    list(INPUTS).index(name) - _FIRST_CUE for name in ("confidence", "surprise", "has_rays", "keeps_pace")
+)
 
 
 class Sighting(NamedTuple):
-    """What one sweep shows of K tracks."""
+    """What one sweep shows of K tracks. Those without moving points are not seen."""
 
     sweep: PreparedSweep
     movers: Movers
@@ -70,19 +75,20 @@ class Sighting(NamedTuple):
 
 
 def observe(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> None:
-    """Take one sighting of each track."""
-    tracks["sightings"] += 1
-    share = 1 / np.minimum(tracks["sightings"], _MEMORY)
-    tracks["cues"] += share[:, None] * (_cues(tracks, seen, free_space) - tracks["cues"])
-    if seen.sweep.is_planar:  # That model's confidence is the chance to move already, and it joins an object's parts.
-        odds = np.exp(tracks["cues"][:, 0]) * np.sqrt(np.minimum(tracks["sightings"], _MEMORY))  # They overlap in time.
-        moves, is_alone = odds / (1 + odds), 1.0
+    """Take one sighting of each track that has points."""
+    sweep, movers, owner, found, still_points, surprise = seen
+    _add_cues(tracks, found, surprise)
+    if sweep.images:
+        rays = free_space.test(sweep, sweep.xyz.take(movers.rows, 0), found.velocity.take(owner, 0))
+        _add_ray_cues(tracks, found, still_points, owner, rays, complex(*free_space.sensor_velocity(sweep)))
+    if sweep.is_planar:  # That model's confidence is the chance to move already, and it joins an object's parts.
+        # Its sightings overlap in time, and add to each other only as far as their velocities agree.
+        agreeing = (np.minimum(tracks["sightings"], _MEMORY) - 1) * (1 - tracks["cues"][:, _SURPRISE]) ** 4
+        odds = np.exp(tracks["cues"][:, _CONFIDENCE]) * np.sqrt(1 + agreeing)
+        chances = np.column_stack([odds / (1 + odds), np.ones(len(tracks))])
     else:
-        moves, is_alone = probabilities(inputs(tracks), WEIGHTS).T
-        is_alone = is_alone * (1 - _grazing(tracks))
-    tracks["moves"] = moves
-    tracks["existence"] = moves * is_alone
-    tracks["best_existence"] = np.maximum(tracks["best_existence"], tracks["existence"])
+        chances = probabilities(inputs(tracks), WEIGHTS)
+    _believe(tracks, found, chances)
 
 
 def probabilities(inputs: Float64, weights: Arrays) -> Float64:
@@ -92,56 +98,89 @@ def probabilities(inputs: Float64, weights: Arrays) -> Float64:
     return np.asarray(1 / (1 + np.exp(-logits)))
 
 
+@serial
 def inputs(tracks: Tracks) -> Float64:
     """Return the `INPUTS` of tracks that have been seen."""
-    travelled_m = tracks["travel_m"]
-    shortfall = np.maximum(1 - (travelled_m + 0.1) / (tracks["claimed_m"] + 0.1), 0) * (travelled_m < _PROVING_M)
-    missed = (tracks["age_s"] - tracks["seen_s"]) / np.maximum(tracks["age_s"], 1e-3)
-    sightings = np.log(np.minimum(tracks["sightings"], _MEMORY))
-    return np.column_stack([sightings, np.minimum(travelled_m, _PROVING_M), shortfall, missed, tracks["cues"]])
+    table = np.empty((len(tracks), _FIRST_CUE + CUES))
+    for k, track in enumerate(tracks):
+        travelled_m = track["travel_m"]
+        shortfall = max(1 - (travelled_m + 0.1) / (track["claimed_m"] + 0.1), 0.0) * (travelled_m < _PROVING_M)
+        missed = (track["age_s"] - track["seen_s"]) / max(track["age_s"], 1e-3)
+        sightings = math.log(min(track["sightings"], _MEMORY))
+        for column, value in enumerate((sightings, min(travelled_m, _PROVING_M), shortfall, missed)):
+            table[k, column] = value
+        for cue in range(CUES):
+            table[k, _FIRST_CUE + cue] = track["cues"][cue]
+    return table
 
 
-def keeps_pace(tracks: Tracks) -> Float64:
-    """Return from 0 to 1 how closely each track has moved with the sensor. Without range images, it is 0."""
-    return tracks["cues"][:, _KEEPS_PACE]
+@serial
+def keeps_pace(track: Track) -> float:
+    """Return from 0 to 1 how closely a track has moved with the sensor. Without range images, it is 0."""
+    return float(track["cues"][_KEEPS_PACE])
 
 
-def _grazing(tracks: Tracks) -> Float64:
-    """Return how surely each track is only the line along which one beam grazes a rail. No ray can refute that."""
-    length_m, width_m, top_m = tracks["size_m"].T
-    is_line = (length_m > _LINE_M[0]) & (width_m < _LINE_M[1]) & (top_m - tracks["bottom_m"] < _LINE_M[2])
-    return np.asarray(is_line * keeps_pace(tracks))
+@serial
+def _believe(tracks: Tracks, found: Detections, chances: Float64) -> None:
+    """Give the tracks that were seen their `probabilities`."""
+    for k, track in enumerate(tracks):
+        if found.points[k]:
+            # No ray can refute the line along which one beam grazes a rail.
+            size_m = track["size_m"]
+            is_line = size_m[0] > _LINE_M[0] and size_m[1] < _LINE_M[1] and size_m[2] - track["bottom_m"] < _LINE_M[2]
+            track["moves"] = chances[k, 0]
+            track["existence"] = chances[k, 0] * chances[k, 1] * (1 - is_line * keeps_pace(track))
+            track["best_existence"] = max(track["best_existence"], track["existence"])
 
 
-def _cues(tracks: Tracks, seen: Sighting, free_space: FreeSpace) -> Float64:
-    found = seen.found
-    confidence = found.confidence.clip(0.02, 0.98)
-    speed_m_s = lengths(found.velocity) + 0.2
-    cues = np.zeros_like(tracks["cues"])
-    columns = [
-        np.log(confidence / (1 - confidence)),
-        np.log(speed_m_s),
-        np.minimum(seen.surprise, 1),
-        boxes.beside_larger(boxes.whole_outlines(tracks, 0.0), found.centroid_m.copy(), found.points),
-    ]
-    if seen.sweep.images:
-        rays = free_space.test(seen.sweep, seen.sweep.xyz.take(seen.movers.rows, 0), found.velocity[seen.owner])
-        share = Rays._make(np.bincount(seen.owner, each, len(tracks)) / found.points for each in rays)
-        columns += [
-            np.ones(len(tracks)),
-            np.log(found.points),
-            np.log(lengths(found.centroid_m) + 5),
-            np.minimum(tracks["size_m"][:, 2], 4),
-            np.exp(-lengths(found.velocity - free_space.sensor_velocity(seen.sweep)) / (0.3 * speed_m_s)),
-            seen.still_points / (seen.still_points + found.points),
-            share.entered,
-            np.log1p(share.entered * found.points),
-            share.left,
-            np.log1p(share.left * found.points),
-            share.refuted,
-            share.on_surface,
-            np.log(np.minimum(tracks["size_m"][:, 1], 3)),
-            np.log(np.clip(tracks["size_m"][:, 2] - tracks["bottom_m"], 0.1, 2)),
-        ]
-    cues[:, : len(columns)] = np.column_stack(columns)
-    return cues
+@serial
+def _add_cues(tracks: Tracks, found: Detections, surprise: Float64) -> None:
+    """Count a sighting, and take the `INPUTS` from "confidence" to "beside_larger" into the means."""
+    beside = boxes.beside_larger(boxes.whole_outlines(tracks, np.zeros(len(tracks))), found.centroid_m, found.points)
+    for k, track in enumerate(tracks):
+        if found.points[k]:
+            track["sightings"] += 1
+            confidence = min(max(found.confidence[k], 0.02), 0.98)
+            speed_m_s = abs(xy_of(found.velocity[k])) + 0.2
+            cues = (math.log(confidence / (1 - confidence)), math.log(speed_m_s), min(surprise[k], 1.0), beside[k])
+            for cue, value in enumerate(cues):
+                _average(track, cue, value)
+
+
+@serial
+def _add_ray_cues(
+    tracks: Tracks, found: Detections, still_points: Array, owner: Array, rays: Rays, sensor_velocity: complex
+) -> None:
+    """Take the `INPUTS` that are `FROM_RAYS` into the means."""
+    sums = np.zeros((len(tracks), len(rays)))
+    for column in range(len(rays)):
+        for i, value in enumerate(rays[column]):
+            sums[owner[i], column] += value
+    for k, track in enumerate(tracks):
+        points, velocity, size_m = found.points[k], xy_of(found.velocity[k]), track["size_m"]
+        if not points:
+            continue
+        entered, left, refuted, on_surface = sums[k]
+        cues = (
+            1.0,
+            math.log(points),
+            math.log(abs(xy_of(found.centroid_m[k])) + 5),
+            min(size_m[2], 4.0),
+            math.exp(-abs(velocity - sensor_velocity) / (0.3 * (abs(velocity) + 0.2))),
+            still_points[k] / (still_points[k] + points),
+            entered / points,
+            math.log1p(entered),
+            left / points,
+            math.log1p(left),
+            refuted / points,
+            on_surface / points,
+            math.log(min(size_m[1], 3.0)),
+            math.log(min(max(size_m[2] - track["bottom_m"], 0.1), 2.0)),
+        )
+        for cue, value in enumerate(cues):
+            _average(track, _FIRST_RAY_CUE + cue, value)
+
+
+@serial
+def _average(track: Track, cue: int, value: float) -> None:
+    track["cues"][cue] += (value - track["cues"][cue]) / min(track["sightings"], _MEMORY)

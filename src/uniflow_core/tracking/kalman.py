@@ -7,17 +7,7 @@ import numpy as np
 from uniflow_core.common.arrays import Float64
 from uniflow_core.common.jit import serial
 from uniflow_core.tracking.detections import Detections
-from uniflow_core.tracking.tracks import (
-    ACCELERATION,
-    POSITION,
-    VELOCITY,
-    Track,
-    Tracks,
-    direction,
-    lengths,
-    set_xy,
-    xy_of,
-)
+from uniflow_core.tracking.tracks import ACCELERATION, POSITION, VELOCITY, Track, Tracks, direction, set_xy, xy_of
 
 MEAN_S = 0.25
 """Over which a track's unfiltered values are averaged: a few sweeps, which lag little behind a turn."""
@@ -37,18 +27,21 @@ _SURPRISE = 2.0  # Standard deviations, beyond which either the track or the mea
 
 
 @serial
-def start(tracks: Tracks, found: Detections, noise: Float64) -> None:
-    """Give new tracks their first detections' motion, with the standard deviation of its velocity."""
-    for k, track in enumerate(tracks):
-        state, covariance = track["state"], track["covariance"]
-        for axis in range(2):
-            state[POSITION, axis], state[VELOCITY, axis] = found.centroid_m[k, axis], found.velocity[k, axis]
-        track["noise_m_s"] = noise[k]
-        track["yaw_rate"] = found.yaw_rate[k]
-        track["climb"] = found.climb[k]
-        covariance[POSITION, POSITION] = _centroid_noise_m(found, k) ** 2
-        covariance[VELOCITY, VELOCITY] = noise[k] ** 2
-        covariance[ACCELERATION, ACCELERATION] = _typical_acceleration(track) ** 2
+def start(track: Track, found: Detections, k: int, noise: float) -> None:
+    """Give a new track the place and motion of detection k, with the standard deviation of its velocity."""
+    state, covariance = track["state"], track["covariance"]
+    centroid_m = xy_of(found.centroid_m[k])
+    set_xy(state[POSITION], centroid_m)
+    set_xy(track["centre_m"], centroid_m)
+    set_xy(track["origin_m"], centroid_m)
+    set_xy(state[VELOCITY], xy_of(found.velocity[k]))
+    track["points"] = found.points[k]
+    track["noise_m_s"] = noise
+    track["yaw_rate"] = found.yaw_rate[k]
+    track["climb"] = found.climb[k]
+    covariance[POSITION, POSITION] = _centroid_noise_m(found, k) ** 2
+    covariance[VELOCITY, VELOCITY] = noise**2
+    covariance[ACCELERATION, ACCELERATION] = _typical_acceleration(track) ** 2
 
 
 @serial
@@ -59,6 +52,9 @@ def predict(tracks: Tracks, elapsed_s: float, now_from_then: Float64) -> None:
     yaw = math.atan2(now_from_then[1, 0], now_from_then[0, 0])
     turn, shift_m = direction(yaw), complex(now_from_then[0, 3], now_from_then[1, 3])
     for track in tracks:
+        track["age_s"] += elapsed_s
+        track["unseen_s"] += elapsed_s
+        track["waited_s"] += elapsed_s
         state, covariance = track["state"], track["covariance"]
         push = (1 - fade**2) * _typical_acceleration(track) ** 2
         _advance(covariance, elapsed_s, fade)
@@ -78,47 +74,54 @@ def predict(tracks: Tracks, elapsed_s: float, now_from_then: Float64) -> None:
 
 
 @serial
-def update(tracks: Tracks, found: Detections, noise: Float64, interval_s: float) -> None:
-    """Take one detection for each track, with the standard deviation of its velocity."""
+def update(track: Track, found: Detections, k: int, noise: float, interval_s: float) -> None:
+    """Take detection k, with the standard deviation of its velocity."""
     reads = (0.0, 1.0, -_LAG * interval_s)
-    for k, track in enumerate(tracks):
-        covariance, measured, centroid_m = track["covariance"], xy_of(found.velocity[k]), xy_of(found.centroid_m[k])
-        # A confident surprise is a manoeuvre. A doubtful one is a bad match.
-        expected, variance, _ = _expect(track, reads)
-        excess = max((abs(measured - expected) / _SURPRISE) ** 2 - variance - noise[k] ** 2, 0)
-        blame = found.confidence[k] ** 4
-        covariance[VELOCITY, VELOCITY] += blame * excess
-        _measure(track, reads, measured, noise[k] ** 2 + (1 - blame) * excess)
+    covariance, measured, centroid_m = track["covariance"], xy_of(found.velocity[k]), xy_of(found.centroid_m[k])
+    # A confident surprise is a manoeuvre. A doubtful one is a bad match.
+    expected, variance, _ = _expect(track, reads)
+    excess = max((abs(measured - expected) / _SURPRISE) ** 2 - variance - noise**2, 0)
+    blame = found.confidence[k] ** 4
+    covariance[VELOCITY, VELOCITY] += blame * excess
+    _measure(track, reads, measured, noise**2 + (1 - blame) * excess)
 
-        # The centroid's path is the long baseline that slow and sparse things need. If it leaps, the view has changed.
-        leap_m = abs(centroid_m - xy_of(track["state"][POSITION]))
-        noise_m = _centroid_noise_m(found, k)
-        change_m = found.radius_m[k] * math.log(found.points[k] / track["points"])
-        covariance[POSITION, POSITION] += max(leap_m**2 - (_SURPRISE * noise_m) ** 2, 0) + change_m**2
-        _measure(track, (1.0, 0.0, 0.0), centroid_m, noise_m**2)
+    # The centroid's path is the long baseline that slow and sparse things need. If it leaps, the view has changed.
+    leap_m = abs(centroid_m - xy_of(track["state"][POSITION]))
+    noise_m = _centroid_noise_m(found, k)
+    change_m = found.radius_m[k] * math.log(found.points[k] / track["points"])
+    covariance[POSITION, POSITION] += max(leap_m**2 - (_SURPRISE * noise_m) ** 2, 0) + change_m**2
+    _measure(track, (1.0, 0.0, 0.0), centroid_m, noise_m**2)
 
-        track["noise_m_s"] = noise[k]
-        share = interval_s / (interval_s + min(track["age_s"], MEAN_S))
-        track["yaw_rate"] += share * (found.yaw_rate[k] - track["yaw_rate"])
-        track["climb"] += share * (found.climb[k] - track["climb"])
-
-
-def velocity(tracks: Tracks, interval_s: float) -> Float64:
-    """Return the (K, 2) mean velocities over the last interval."""
-    return np.asarray(tracks["state"][:, VELOCITY] - interval_s / 2 * tracks["state"][:, ACCELERATION])
+    track["noise_m_s"] = noise
+    track["points"] = math.sqrt(track["points"] * found.points[k])
+    share = interval_s / (interval_s + min(track["age_s"], MEAN_S))
+    track["yaw_rate"] += share * (found.yaw_rate[k] - track["yaw_rate"])
+    track["climb"] += share * (found.climb[k] - track["climb"])
 
 
-def sigma_m_s(tracks: Tracks) -> Float64:
-    """Return the standard deviation of each component of the velocities.
+@serial
+def velocity(track: Track, interval_s: float) -> complex:
+    """Return the mean velocity over the last interval."""
+    return xy_of(track["state"][VELOCITY]) - interval_s / 2 * xy_of(track["state"][ACCELERATION])
+
+
+@serial
+def sigma_m_s(track: Track) -> float:
+    """Return the standard deviation of each component of the velocity.
 
     The next measurements repeat the last one's error, so no filter removes it.
     """
-    return np.sqrt(tracks["covariance"][:, VELOCITY, VELOCITY] + tracks["noise_m_s"] ** 2)
+    return math.sqrt(track["covariance"][VELOCITY, VELOCITY] + track["noise_m_s"] ** 2)
 
 
+@serial
 def noise_m_s(found: Detections, interval_s: float) -> Float64:
     """Return the standard deviation of each component of some detections' velocities."""
-    return _FLOOR_M / interval_s + _DOUBT_SHARE * (1 - found.confidence) * np.maximum(lengths(found.velocity), 0.7)
+    noise = np.empty(len(found.points))
+    for k in range(len(noise)):
+        speed_m_s = max(abs(xy_of(found.velocity[k])), 0.7)
+        noise[k] = _FLOOR_M / interval_s + _DOUBT_SHARE * (1 - found.confidence[k]) * speed_m_s
+    return noise
 
 
 @serial

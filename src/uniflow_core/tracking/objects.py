@@ -7,6 +7,7 @@ from uniflow_core.ops.se3 import quaternion_of
 
 CENTRE, ORIENTATION, SIZE = ["x", "y", "z"], ["qx", "qy", "qz", "qw"], ["length", "width", "height"]
 VELOCITY = ["vx", "vy", "vz"]
+_CENTRE, _ORIENTATION, _VELOCITY = slice(0, 3), slice(3, 7), slice(10, 13)  # Among the floats that begin a record.
 
 
 def vectors(objects: Array, names: list[str]) -> Float64:
@@ -16,9 +17,9 @@ def vectors(objects: Array, names: list[str]) -> Float64:
 
 def moved(objects: Array, pose: Float64) -> Array:
     """Apply a pose to records of `OBJECT`. The yaw rate is about the box's own z, and stays."""
-    (x, y, z, w), turn, result = quaternion_of(pose), pose[:3, :3].T, objects.copy()
-    product = np.array([[w, z, -y, -x], [-z, w, x, -y], [y, -x, w, -z], [x, y, z, w]])
-    for names, matrix, shift in ((CENTRE, turn, pose[:3, 3]), (VELOCITY, turn, 0), (ORIENTATION, product, 0)):
-        for name, values in zip(names, (vectors(objects, names) @ matrix + shift).T, strict=True):
-            result[name] = values
+    (x, y, z, w), turn, result = quaternion_of(pose).tolist(), pose[:3, :3].T, objects.copy()
+    floats = np.ndarray((len(result), _VELOCITY.stop), np.float32, result, strides=(result.itemsize, 4))
+    floats[:, _CENTRE] = floats[:, _CENTRE] @ turn + pose[:3, 3]
+    floats[:, _ORIENTATION] = floats[:, _ORIENTATION] @ ((w, z, -y, -x), (-z, w, x, -y), (y, -x, w, -z), (x, y, z, w))
+    floats[:, _VELOCITY] = floats[:, _VELOCITY] @ turn
     return result

@@ -10,7 +10,7 @@ from uniflow_core.ops.union_find import root_of
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking import boxes
 from uniflow_core.tracking.classes import RIDER_M, RUNS_M_S
-from uniflow_core.tracking.detections import Detections, Movers, by_detection
+from uniflow_core.tracking.detections import Detections, Movers, by_detection, members
 from uniflow_core.tracking.free_space import FreeSpace, seen_through
 from uniflow_core.tracking.tracks import lengths, set_xy, xy_of
 
@@ -45,17 +45,16 @@ def join(sweep: PreparedSweep, place_m: Float32, group: Array, found: Detections
     if not has_parts.any():
         return whole
     ahead = found.velocity / np.maximum(speed_m_s, 1e-6)[:, None]
-    order = np.argsort(group, kind="stable")
-    starts = np.append(0, np.cumsum(found.points))
+    order, starts = members(group, found.points)
     for k, own_m in zip(hosts[has_parts], apart_m[has_parts], strict=True):
         if whole[k] != k:
             continue
         part = np.argsort(own_m, kind="stable")[: np.count_nonzero(np.isfinite(own_m))]
-        members = np.append(k, part[whole[part] == part])
+        joined = np.append(k, part[whole[part] == part])
         axes = np.array([[ahead[k, 0], -ahead[k, 1], 0], [ahead[k, 1], ahead[k, 0], 0], [0, 0, 1]])
-        low_m, high_m = boxes.group_extents(place_m, order, starts, members, ahead[k])
+        low_m, high_m = boxes.group_extents(place_m, order, starts, joined, ahead[k])
         for taken in _grow(sweep, axes, low_m, high_m, speed_m_s[k] > RUNS_M_S):
-            whole[whole == members[taken]] = k
+            whole[whole == joined[taken]] = k
     return whole
 
 
@@ -133,10 +132,12 @@ def _agree(
             velocity[i, axis] += velocities[group[i], axis] / weights[group[i]] - found.velocity[d, axis]
 
 
-def taken_along(sweep: PreparedSweep, movers: Movers, found: Detections, free_space: FreeSpace) -> Array:
+def taken_along(sweep: PreparedSweep, movers: Movers, free_space: FreeSpace) -> Array:
     """Return the indices of the movers that are a still surface, which the model measured with a person beside it."""
-    taken = [np.empty(0, np.int64)]
+    taken, found = [np.empty(0, np.int64)], by_detection(movers)
     asked = np.flatnonzero(_is_more_than_a_person(found)[movers.detection])
+    if not len(asked):
+        return asked
     was_free, was_surface = free_space.before(sweep, sweep.xyz.take(movers.rows[asked], 0))
     detection, has_come = movers.detection[asked], was_free > 0.5
     has_both = np.bincount(detection, has_come) >= _PERSON_POINTS
@@ -161,8 +162,9 @@ def _quantile(values: Array, share: float) -> Array:
     return np.asarray(below + fraction * (above - below))
 
 
-def part_people(movers: Movers, found: Detections) -> Movers:
+def part_people(movers: Movers) -> Movers:
     """Give each person a detection of their own, where one holds several with room between them."""
+    found = by_detection(movers)
     are_few = (found.radius_m < 2 * _PERSON_M) & (found.points <= _FEW_PEOPLE_POINTS)
     detection, count = movers.detection.copy(), len(found.points)
     for k in np.flatnonzero(_is_more_than_a_person(found) & are_few):

@@ -1,6 +1,7 @@
 """What is kept of each track. Places are in the level frame of the last sweep, so the odometry's origin is nothing."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ TRACK = np.dtype(
 
 Tracks = Array
 """(K,) of TRACK, oldest first."""
-Track = Array
+Track = Any
 """One of those, in compiled code."""
 
 

@@ -27,12 +27,12 @@ ENDLESS_HELPER = """
 import runpy, threading
 from uniflow_core.models.lite.measurement import Measurer
 Measurer.__call__ = lambda *_: threading.Event().wait()  # Its work never ends, whatever the caches hold.
-runpy.run_module("uniflow_core.models.lite.rehearsal", run_name="__main__")
+runpy.run_module("uniflow_core.pipeline.rehearsal", run_name="__main__")
 """
 REHEARSAL = """
 import gc, numba
 from uniflow_core import FlowEstimator
-from uniflow_core.models.lite.rehearsal import rehearse
+from uniflow_core.pipeline.rehearsal import rehearse
 
 def registrations():
     kernels = filter(numba.extending.is_jitted, gc.get_objects())

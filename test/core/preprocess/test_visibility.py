@@ -86,7 +86,7 @@ def test_a_whole_sweeps_surprise_is_what_each_look_gives():
     cloud, pose = LevelCloud(np.vstack(clouds), 0, parts, origins), make_pose((1, -0.5, 0), (0, 0, 0.1, 1))
     earlier = prepare_sweep(cloud, np.eye(4), SPEC)
     xyz = np.random.default_rng(0).uniform((-5, -10, 0), (25, 10, 6), (5000, 3)).astype(np.float32)
-    through, hidden = seen_by(cloud, earlier.ground.flatten(np.eye(4), xyz), pose).T
+    through, hidden = seen_by(cloud, earlier.ground.flatten(xyz), pose).T
     assert min(through.mean(), hidden.mean(), (through + hidden == 0).mean()) > 0.005
     assert np.isclose(surprise(earlier.images, pose, xyz, 0.0), through, atol=0.03).mean() > 0.995
     assert (surprise(earlier.images, pose, xyz, 0.1)[hidden == 1] == np.float32(0.1)).mean() > 0.995

@@ -124,8 +124,9 @@ class Track:
         still = self._sum(np.isfinite(velocity[:, 0]) & ~is_moving).real
         sweep, rows, place_m, height_m = (column[is_moving] for column in self.points)
         flat = as_complex(velocity[is_moving]) * self._chunk.headings[self.first + sweep]
-        velocity = np.column_stack([as_pairs(flat), velocity[is_moving, 2]])
-        movers = Movers(rows, np.column_stack([as_pairs(place_m), height_m]), velocity, confidence[is_moving], sweep)
+        velocity = np.column_stack([as_pairs(flat), velocity[is_moving, 2]]).astype(np.float32)
+        place_m = np.column_stack([as_pairs(place_m), height_m]).astype(np.float32)
+        movers = Movers(rows, place_m, velocity, confidence[is_moving].astype(np.float32), sweep)
         return summarise(movers, sweep, len(self.life)), still
 
     def _displacements(self, found: Detections, still: Array, lead: int) -> Displacements:

@@ -1,4 +1,4 @@
-"""A process that compiles the registration, which is half of all compiling, while its parent compiles the rest."""
+"""A process that compiles the registration and the tracker, while its parent compiles the stages before them."""
 
 import gc
 import os
@@ -13,11 +13,13 @@ from uniflow_core.models.lite.measurement import Measurer
 from uniflow_core.models.lite.objects import find_objects
 from uniflow_core.models.lite.proposal import Proposal
 from uniflow_core.ops.pillars import make_pillars
-from uniflow_core.preprocess.prepared import FlatWindow
+from uniflow_core.pipeline.warm_up import run_tracker
+from uniflow_core.preprocess.ground import GroundSurface
+from uniflow_core.preprocess.prepared import FlatWindow, LevelCloud, PreparedSweep
 
 
 def rehearse() -> None:
-    """Register one made-up object, without any of the stages that come before."""
+    """Register and track one made-up object."""
     xyz = np.random.default_rng(0).random((50, 3), np.float32)
     window = FlatWindow((xyz, xyz), (0.0, 0.1), np.zeros(2))
     pillars = make_pillars(window.points)
@@ -31,6 +33,8 @@ def rehearse() -> None:
     config = LiteConfig()
     arrays = {name: np.zeros(shape, np.float32) for name, shape in weight_shapes(config).items()}
     Measurer(config, arrays)(window, pillars, objects, proposal)
+    ground = GroundSurface(np.zeros((2, 2), np.float32))
+    run_tracker(PreparedSweep(LevelCloud.of(xyz, 0), ground, xyz, np.arange(len(xyz), dtype=np.int32), np.eye(4)))
 
 
 def _end_with_parent() -> None:
