@@ -118,7 +118,7 @@ class FlatWindow:
     ages_s: tuple[float, ...]
     ego_shift_m: Float64
     """(2,): where the sensor was in the previous sweep."""
-    sight: Visibility = BLIND
+    visibility: Visibility = BLIND
 
 
 def prepare_sweep(
@@ -176,11 +176,11 @@ def centred_on(sweep: PreparedSweep, site_m: Float64, is_kept: Bool) -> Prepared
     )
 
 
-def flatten_window(window: Window, with_sight: bool = False) -> FlatWindow:
+def flatten_window(window: Window, with_visibility: bool = False) -> FlatWindow:
     """Remove the ego motion from two or three sweeps. Time may run either way."""
     newest = window[0]
     poses = [invert(newest.odom_from_level) @ sweep.odom_from_level for sweep in window]
     points = tuple(newest.ground.flatten(sweep.xyz, pose) for pose, sweep in zip(poses, window, strict=True))
     ages_s = tuple(abs(newest.stamp_ns - sweep.stamp_ns) / 1e9 for sweep in window)
-    sight = make_visibility([sweep.images for sweep in window], poses, newest.ground) if with_sight else BLIND
-    return FlatWindow(points, ages_s, poses[1][:2, 3], sight)
+    visibility = make_visibility([sweep.images for sweep in window], poses, newest.ground) if with_visibility else BLIND
+    return FlatWindow(points, ages_s, poses[1][:2, 3], visibility)

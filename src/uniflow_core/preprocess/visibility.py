@@ -109,26 +109,26 @@ def make_visibility(
 
 
 @serial
-def look(sight: Visibility, sweep: int, xyz: Float32, out: Float32) -> None:
+def look(visibility: Visibility, sweep: int, xyz: Float32, out: Float32) -> None:
     """Write how surely, from 0 to 1, a sweep saw through (N, 3) places, and how surely it could not see them.
 
     These fill the first two columns of N rows, and are both 0 where it saw a surface. Of several LiDARs, one that saw
     a surface outweighs one that saw through. The places are in the newest sweep's level frame: see `lift`.
     """
     evidence = _no_evidence(len(xyz))
-    for view in range(sight.starts[sweep], sight.starts[sweep + 1]):
-        first_row, end_row, start = sight.rows[view]
-        range_cm = sight.range_cm[start : start + end_row - first_row]
-        evidence = _compare(range_cm, plain(first_row), sight.view_from_newest[view], xyz.ravel(), evidence)
+    for view in range(visibility.starts[sweep], visibility.starts[sweep + 1]):
+        first_row, end_row, start = visibility.rows[view]
+        range_cm = visibility.range_cm[start : start + end_row - first_row]
+        evidence = _compare(range_cm, plain(first_row), visibility.view_from_newest[view], xyz.ravel(), evidence)
     for i in range(len(xyz)):
         out[i, 0], out[i, 1] = evidence[_THROUGH, i], evidence[_HIDDEN, i]
 
 
 @serial
-def lift(sight: Visibility, xyz: Float32) -> None:
+def lift(visibility: Visibility, xyz: Float32) -> None:
     """Take (N, 3) places from the flat frame to the level one, by adding the ground's z to their heights."""
     for i in range(len(xyz)):
-        xyz[i, 2] += surface_z(sight.ground_m, xyz[i, 0], xyz[i, 1])
+        xyz[i, 2] += surface_z(visibility.ground_m, xyz[i, 0], xyz[i, 1])
 
 
 def _view(level_from_points: Float64, viewpoint_m: Float64) -> Float32:

@@ -8,9 +8,10 @@ import numpy as np
 from uniflow_core.common.arrays import Array, Bool, Float64
 from uniflow_core.common.jit import serial
 from uniflow_core.common.types import PointClass
+from uniflow_core.ops.labels import members
 from uniflow_core.tracking import boxes, kalman
 from uniflow_core.tracking.classes import is_vehicle
-from uniflow_core.tracking.detections import Detections, Movers, by_detection, members
+from uniflow_core.tracking.detections import Detections, Movers, by_detection
 from uniflow_core.tracking.tracks import Tracks, direction, xy_of
 
 NO_TRACK = -1

@@ -4,10 +4,11 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Bool
 from uniflow_core.common.jit import serial
+from uniflow_core.ops.labels import renumber
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking import classes, parts
 from uniflow_core.tracking.association import NO_TRACK, Association
-from uniflow_core.tracking.detections import Movers, renumber, summarise
+from uniflow_core.tracking.detections import Movers, summarise
 from uniflow_core.tracking.tracks import Tracks
 
 _SEPARATE_S = 1.0  # Two vehicles never overlap, so a track in one is merged within this time.

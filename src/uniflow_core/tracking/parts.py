@@ -6,11 +6,12 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Bool, Float32, Float64, Int32
 from uniflow_core.common.jit import serial
+from uniflow_core.ops.labels import members
 from uniflow_core.ops.union_find import root_of
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking import boxes
 from uniflow_core.tracking.classes import RIDER_M, RUNS_M_S
-from uniflow_core.tracking.detections import Detections, Movers, by_detection, members
+from uniflow_core.tracking.detections import Detections, Movers, by_detection
 from uniflow_core.tracking.free_space import FreeSpace, seen_through
 from uniflow_core.tracking.tracks import lengths, set_xy, xy_of
 

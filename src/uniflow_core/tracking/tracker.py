@@ -9,12 +9,13 @@ from uniflow_core.common.arrays import Array, Bool, Float32, Float64
 from uniflow_core.common.jit import serial
 from uniflow_core.common.types import OBJECT
 from uniflow_core.models.flow_model import Forecast, Motion
+from uniflow_core.ops.labels import renumber
 from uniflow_core.ops.se3 import invert
 from uniflow_core.preprocess.ground import surface_z
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking import boxes, classes, existence, kalman, listing, parts, still_points
 from uniflow_core.tracking.association import associate
-from uniflow_core.tracking.detections import Detections, Movers, at_stamp, renumber, summarise
+from uniflow_core.tracking.detections import Detections, Movers, at_stamp, summarise
 from uniflow_core.tracking.free_space import FreeSpace
 from uniflow_core.tracking.merging import merge
 from uniflow_core.tracking.tracks import POSITION, TRACK, VELOCITY, Track, Tracks, set_xy, xy_of

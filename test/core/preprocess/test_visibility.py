@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from uniflow_core.models.lite.features import point_sights
+from uniflow_core.models.lite.features import ray_features
 from uniflow_core.ops.se3 import make_pose
 from uniflow_core.preprocess.prepared import InputSpec, LevelCloud, LidarPart, flatten_window, prepare_sweep
 from uniflow_core.preprocess.visibility import surprise
@@ -34,8 +34,11 @@ def seen_by(cloud, places, pose=None):
     """Return what a sweep says of places, given as x, y and height, when asked from a later sweep."""
     earlier = prepare_sweep(cloud, np.eye(4), SPEC)
     newest = prepare_sweep(cloud._replace(stamp_ns=10**8), np.eye(4) if pose is None else pose, SPEC)
-    sight, places = flatten_window([newest, earlier], with_sight=True).sight, np.array(places, np.float32)
-    return point_sights(sight, places, np.zeros((len(places), 2), np.float32), np.ones(1))[:, :2]
+    visibility, places = (
+        flatten_window([newest, earlier], with_visibility=True).visibility,
+        np.array(places, np.float32),
+    )
+    return ray_features(visibility, places, np.zeros((len(places), 2), np.float32), np.ones(1))[:, :2]
 
 
 @pytest.mark.parametrize("rays", [rings(), rings(16, 900), scattered()], ids=["32 beams", "16 beams", "scattered"])

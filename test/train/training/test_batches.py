@@ -73,7 +73,7 @@ def test_a_shared_batch_arrives_whole_and_its_arrays_pass_the_pipe_by(batch):
     assert len(message) < 20_000 < batch[0].shift_m.nbytes
     assert str(error) == "damaged"
     for found, sent in zip(arrived, batch, strict=True):
-        np.testing.assert_equal(*((s.window.points, s.window.sight, s.forecast, s.targets) for s in (found, sent)))
+        np.testing.assert_equal(*((s.window.points, s.window.visibility, s.forecast, s.targets) for s in (found, sent)))
         assert found.window.points[0].flags.writeable
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from uniflow_core.common.arrays import Array, Float32, Int32
 from uniflow_core.models.flow_model import Forecast
-from uniflow_core.models.lite.features import cell_features, point_sights, window_context
+from uniflow_core.models.lite.features import cell_features, ray_features, window_context
 from uniflow_core.models.lite.forecast import on_cells
 from uniflow_core.models.lite.matching import Matcher, Matches
 from uniflow_core.models.lite.objects import find_objects
@@ -54,8 +54,8 @@ class Groups(NamedTuple):
     """(M, 2) from the object's centre."""
     probes: Tensor
     probe_object: Tensor
-    probe_sights: Tensor
-    """(P, SIGHTS), at rest."""
+    probe_rays: Tensor
+    """(P, RAY_FEATURES), at rest."""
     probe_counts: Tensor
     shift_m: Tensor
     sigma_m: Tensor
@@ -66,7 +66,7 @@ class Groups(NamedTuple):
 
 
 class Batch:
-    """Ask for `cells`, then for `groups`, and then for any matches and sights."""
+    """Ask for `cells`, then for `groups`, and then for any matches and ray features."""
 
     def __init__(self, windows: Sequence[FlatWindow], device: torch.device) -> None:
         self._device = device
@@ -97,10 +97,10 @@ class Batch:
         matches = self._each(_Sample.match, self._samples, _shares(download(motion), self._first_objects))
         return tuple(upload([*zip(*matches, strict=True)], self._device, axis=1))
 
-    def member_sights(self, shift_m: Tensor) -> Tensor:
-        """Return (M, 2 * SIGHTS): for each member at rest, and if it kept up its (M, 2) shift."""
-        sights = self._each(_Sample.member_sights, self._samples, _shares(download(shift_m), self._first_members))
-        return upload([sights], self._device)[0]
+    def member_rays(self, shift_m: Tensor) -> Tensor:
+        """Return (M, 2 * RAY_FEATURES): for each member at rest, and if it kept up its (M, 2) shift."""
+        rays = self._each(_Sample.member_rays, self._samples, _shares(download(shift_m), self._first_members))
+        return upload([rays], self._device)[0]
 
     def _each(self, function: Callable[..., Result], *columns: Sequence[Any]) -> list[Result]:
         """A CPU's cores share each window's work. Beside a GPU, which waits meanwhile, they take a window each."""
@@ -134,7 +134,7 @@ class _Sample:
         expected, context = on_cells(forecast, pillars, window.ages_s[1]), window_context(window)
         for first in range(0, len(features), _TILE):
             last = min(first + _TILE, len(features))
-            features[first:last] = cell_features(pillars, window.sight, expected, context, first, last)
+            features[first:last] = cell_features(pillars, window.visibility, expected, context, first, last)
         cell = pillars.cell[:count].astype(np.int64) + first_cell
         return cell, cell * BANDS + pillars.band[:count], self.xyz[:, 2]
 
@@ -152,7 +152,7 @@ class _Sample:
             self._members[:, :2] - objects.centre_m[objects.member_object],
             objects.probes + first_point,
             objects.probe_object + first_object,
-            self._sights(self._probes),
+            self._rays(self._probes),
             np.diff(objects.probe_starts).astype(np.float32),
             objects.shift_m,
             objects.sigma_m,
@@ -166,12 +166,12 @@ class _Sample:
             return matches
         return Matches(*(np.concatenate([each, np.zeros_like(each)]) for each in matches))
 
-    def member_sights(self, shift_m: Float32) -> Float32:
-        return np.hstack([self._sights(self._members), self._sights(self._members, shift_m)])
+    def member_rays(self, shift_m: Float32) -> Float32:
+        return np.hstack([self._rays(self._members), self._rays(self._members, shift_m)])
 
-    def _sights(self, xyz: Float32, shift_m: Float32 | None = None) -> Float32:
+    def _rays(self, xyz: Float32, shift_m: Float32 | None = None) -> Float32:
         shift_m = np.zeros((len(xyz), 2), np.float32) if shift_m is None else shift_m
-        return point_sights(self._window.sight, xyz, shift_m, self._ratios)
+        return ray_features(self._window.visibility, xyz, shift_m, self._ratios)
 
 
 def _firsts(sizes: Iterable[int]) -> list[int]:

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
-from uniflow_core.models.lite.features import FEATURES, GUESSES, MEMORY_FEATURES, SIGHTS
+from uniflow_core.models.lite.features import FEATURES, GUESSES, MEMORY_FEATURES, RAY_FEATURES
 from uniflow_core.models.lite.matching import BLIND_MATCH_FEATURES, MATCH_FEATURES, RESIDUALS
 from uniflow_core.models.lite.search import START_FEATURES
 from uniflow_core.ops.pillars import BANDS, HALF_WIDTH_M
@@ -54,7 +54,7 @@ def weight_shapes(config: LiteConfig) -> dict[str, tuple[int, ...]]:
         shapes[f"unet.{name}.weight"] = (offsets, inputs, outputs)
         shapes[f"unet.{name}.bias"] = (outputs,)
 
-    sights, matched = (SIGHTS, MATCH_FEATURES) if config.memory else (0, BLIND_MATCH_FEATURES)
+    rays, matched = (RAY_FEATURES, MATCH_FEATURES) if config.memory else (0, BLIND_MATCH_FEATURES)
     linear("embed", FEATURES + MEMORY_FEATURES * config.memory, HIDDEN)
     linear("narrow", HIDDEN, config.widths[0])
     for level, width in enumerate(config.widths):
@@ -68,7 +68,7 @@ def weight_shapes(config: LiteConfig) -> dict[str, tuple[int, ...]]:
     linear("recall", HIDDEN, HIDDEN, has_bias=False)
     linear("head", HIDDEN, BANDS + GUESSES)
 
-    linear("describe", HIDDEN + 2 + sights, WIDTH)
+    linear("describe", HIDDEN + 2 + rays, WIDTH)
     linear("choice.read", 2 * START_FEATURES, WIDTH)
     linear("choice.recall", WIDTH, WIDTH, has_bias=False)
     linear("choice.score.1", WIDTH, WIDTH)
@@ -81,7 +81,7 @@ def weight_shapes(config: LiteConfig) -> dict[str, tuple[int, ...]]:
     for step in steps:
         linear(f"{step}.advise", WIDTH, WIDTH + 2)
         linear(f"{step}.weigh", WIDTH, 2 * (1 + RESIDUALS))
-    linear("gate_point", HIDDEN + 2 + 2 * sights, WIDTH)
+    linear("gate_point", HIDDEN + 2 + 2 * rays, WIDTH)
     linear("gate_object", WIDTH, WIDTH)
     linear("gate", WIDTH, 1)
     if config.confidence:

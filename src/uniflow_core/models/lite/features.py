@@ -27,12 +27,12 @@ _ONLY_NEWEST = _CENTROID_SHIFTS + 2 * (SWEEPS - 1)
 _BAND_COLUMNS = _ONLY_NEWEST + 1
 FEATURES = _FIRST_BAND + BANDS * _BAND_COLUMNS
 
-SIGHTS = 2 * (SWEEPS - 1)
+RAY_FEATURES = 2 * (SWEEPS - 1)
 """For each earlier sweep: whether it saw through a place, and whether it could not see it."""
 # With memory, each band also has those for its newest points, and the newest sweep's for its earlier points.
-_BAND_SIGHTS = 2 * SIGHTS
-_FORECAST = FEATURES + BANDS * _BAND_SIGHTS
-MEMORY_FEATURES = BANDS * _BAND_SIGHTS + FORECAST_FEATURES
+_BAND_RAY_FEATURES = 2 * RAY_FEATURES
+_FORECAST = FEATURES + BANDS * _BAND_RAY_FEATURES
+MEMORY_FEATURES = BANDS * _BAND_RAY_FEATURES + FORECAST_FEATURES
 
 _BAND_MIDDLES_M = (0.4, 0.725, 1.075, 1.425, 1.85, 2.5, 3.6, 5.5)
 _BAND_HEIGHTS_M = (0.3, 0.35, 0.35, 0.35, 0.5, 0.8, 1.4, 2.4)
@@ -48,10 +48,10 @@ def window_context(window: FlatWindow) -> Float64:
 
 @serial
 def cell_features(
-    pillars: Pillars, sight: Visibility, forecast: CellForecast, context: Float64, first: int, last: int
+    pillars: Pillars, visibility: Visibility, forecast: CellForecast, context: Float64, first: int, last: int
 ) -> Float32:
     """Return FEATURES for each of a range of cells, and then MEMORY_FEATURES unless the window is blind."""
-    features = np.zeros((last - first, FEATURES + MEMORY_FEATURES * (len(sight.starts) > 0)), np.float32)
+    features = np.zeros((last - first, FEATURES + MEMORY_FEATURES * (len(visibility.starts) > 0)), np.float32)
     for cell in range(first, last):
         row = features[cell - first]
         x = (pillars.coordinates[cell, 0] + 0.5) * CELL_M - HALF_WIDTH_M
@@ -61,31 +61,31 @@ def cell_features(
         row[_RANGE] = math.log((range_m + 2) / 20)
         for k in range(len(context)):
             row[_CONTEXT + k] = 0.5 * context[k]
-        if len(sight.starts) and forecast.row[cell] >= 0:
+        if len(visibility.starts) and forecast.row[cell] >= 0:
             for k in range(FORECAST_FEATURES):
                 row[_FORECAST + k] = forecast.features[forecast.row[cell], k]
     _describe_bins(pillars, first, features)
-    for seen in range(len(sight.starts) - 1):
-        _describe_sights(pillars, sight, seen, first, features)
+    for seen in range(len(visibility.starts) - 1):
+        _describe_rays(pillars, visibility, seen, first, features)
     return features
 
 
 @serial
-def point_sights(sight: Visibility, xyz: Float32, shift_m: Float32, ratios: Float64) -> Float32:
-    """Return (N, SIGHTS) for the places where N points were, if they kept up (N, 2) shifts. Zeros if blind."""
-    sights = np.zeros((len(xyz), SIGHTS), np.float32)
-    for r in range(len(sight.starts) - 2):
+def ray_features(visibility: Visibility, xyz: Float32, shift_m: Float32, ratios: Float64) -> Float32:
+    """Return (N, RAY_FEATURES) for the places where N points were, if they kept up (N, 2) shifts. Zeros if blind."""
+    rays = np.zeros((len(xyz), RAY_FEATURES), np.float32)
+    for r in range(len(visibility.starts) - 2):
         places = xyz.copy()
         for i in range(len(xyz)):
             places[i, 0] += ratios[r] * shift_m[i, 0]
             places[i, 1] += ratios[r] * shift_m[i, 1]
-        lift(sight, places)
-        look(sight, r + 1, places, sights[:, 2 * r :])
-    return sights
+        lift(visibility, places)
+        look(visibility, r + 1, places, rays[:, 2 * r :])
+    return rays
 
 
 @serial
-def _describe_sights(pillars: Pillars, sight: Visibility, seen: int, first: int, features: Float32) -> None:
+def _describe_rays(pillars: Pillars, visibility: Visibility, seen: int, first: int, features: Float32) -> None:
     """Average over each bin what the earlier sweeps saw at the newest one's points, or the newest at an earlier's."""
     starts, cells, width = pillars.starts, len(pillars.coordinates), features.shape[1]
     count = 0
@@ -100,14 +100,14 @@ def _describe_sights(pillars: Pillars, sight: Visibility, seen: int, first: int,
             c = pillars.cell[unsigned(pillars.source[i])] - first
             places[k, 0], places[k, 1], places[k, 2] = pillars.points[i, 0], pillars.points[i, 1], pillars.points[i, 2]
             shares[k] = single(1) / single(starts[unsigned(base + c + 1)] - starts[unsigned(base + c)])
-            columns[k] = c * width + FEATURES + band * _BAND_SIGHTS
+            columns[k] = c * width + FEATURES + band * _BAND_RAY_FEATURES
             k += unsigned(1)
-    lift(sight, places)
+    lift(visibility, places)
     found = np.empty((count, 2), np.float32)
-    for seer in range(1 if seen else len(sight.starts) - 1):
+    for seer in range(1 if seen else len(visibility.starts) - 1):
         if seer != seen:
-            look(sight, seer, places, found)
-            own = features.ravel()[SIGHTS * (seen > 0) + 2 * (seen + seer - 1) :]
+            look(visibility, seer, places, found)
+            own = features.ravel()[RAY_FEATURES * (seen > 0) + 2 * (seen + seer - 1) :]
             for i in range(count):
                 own[columns[i]] += found[i, 0] * shares[i]
                 own[columns[i] + unsigned(1)] += found[i, 1] * shares[i]

@@ -62,7 +62,7 @@ class Past(NamedTuple):
     """What probes are matched against."""
 
     pillars: Pillars
-    sight: Visibility
+    visibility: Visibility
     ratios: Float64
     """The earlier sweeps' ages, in intervals."""
 
@@ -72,7 +72,7 @@ class Matcher:
 
     def __init__(self, probes: Float32, objects: Objects, pillars: Pillars, window: FlatWindow) -> None:
         self._probes, self._objects = probes, objects
-        self._past = Past(pillars, window.sight, np.array(window.ages_s[1:]) / window.ages_s[1])
+        self._past = Past(pillars, window.visibility, np.array(window.ages_s[1:]) / window.ages_s[1])
         self._own = own_neighbourhoods(self._probes, pillars)
 
     def match(self, motion: Float32) -> Matches:
@@ -95,7 +95,7 @@ def match_object(
     probes: Float32, own: Float32, motion: Float32, centre_m: Float32, past: Past
 ) -> tuple[Float32, Float32, Float32]:
     """Return one object's `Matches`, with the first two axes as one."""
-    pillars, sight, ratios = past
+    pillars, visibility, ratios = past
     count = len(ratios) * len(probes)
     features, found = np.zeros((count, MATCH_FEATURES), np.float32), np.empty(NEIGHBOURHOOD_COLUMNS, np.float32)
     jacobian, residual_m = np.zeros((count, 2, 3), np.float32), np.zeros((count, 2, RESIDUALS), np.float32)
@@ -124,12 +124,12 @@ def match_object(
                 across, along = jacobian[at, 0], jacobian[at, 1]
                 across[0], across[1], across[2] = ratio * nx, ratio * ny, ratio * (ny * arm_x - nx * arm_y)
                 along[0], along[1], along[2] = -ratio * ny, ratio * nx, ratio * (nx * arm_x + ny * arm_y)
-    if len(sight.starts):
-        lift(sight, then)
-        look(sight, plain(0), then, features[:, _IS_FREE:])
+    if len(visibility.starts):
+        lift(visibility, then)
+        look(visibility, plain(0), then, features[:, _IS_FREE:])
         for r in range(len(ratios)):
             rows = slice(r * len(probes), (r + 1) * len(probes))
-            look(sight, r + 1, then[rows], features[rows, _WAS_FREE:])
+            look(visibility, r + 1, then[rows], features[rows, _WAS_FREE:])
     return features, jacobian, residual_m
 
 
@@ -140,7 +140,7 @@ def _match(
     motion: Float32,
     objects: Objects,
     pillars: Pillars,
-    sight: Visibility,
+    visibility: Visibility,
     ratios: Float64,
 ) -> tuple[Float32, Float32, Float32]:
     shape = (len(ratios), len(probes))
@@ -148,7 +148,7 @@ def _match(
     jacobian, residual_m = np.empty((*shape, 2, 3), np.float32), np.empty((*shape, 2, RESIDUALS), np.float32)
     for o in prange(len(motion)):
         first, last = objects.probe_starts[o], objects.probe_starts[o + 1]
-        past = Past(pillars, sight, ratios)  # Numba cannot pass a nested tuple into a threaded loop.
+        past = Past(pillars, visibility, ratios)  # Numba cannot pass a nested tuple into a threaded loop.
         parts = match_object(probes[first:last], own[first:last], motion[o], objects.centre_m[o], past)
         for at in range(len(parts[0])):
             r, p = at // (last - first), first + at % (last - first)

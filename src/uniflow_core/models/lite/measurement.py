@@ -13,11 +13,19 @@ from uniflow_core.common.arrays import Array, Arrays, Float32
 from uniflow_core.common.jit import inline, plain, prange, serial, threaded, unsigned
 from uniflow_core.models.lite.config import HIDDEN, WIDTH, LiteConfig
 from uniflow_core.models.lite.dense import Layers, add, linear, pack_layers, put, relu
-from uniflow_core.models.lite.features import SIGHTS, point_sights
+from uniflow_core.models.lite.features import RAY_FEATURES, ray_features
 from uniflow_core.models.lite.matching import RESIDUALS, Past, match_object, own_neighbourhoods
 from uniflow_core.models.lite.objects import Objects
 from uniflow_core.models.lite.proposal import Proposal
-from uniflow_core.models.lite.search import IS_NEAR_GUESS, START_FEATURES, STARTS, Search, make_search, search_object
+from uniflow_core.models.lite.search import (
+    IS_NEAR_GUESS,
+    START_FEATURES,
+    STARTS,
+    SURE_M,
+    Search,
+    make_search,
+    search_object,
+)
 from uniflow_core.ops.elimination import eliminate
 from uniflow_core.ops.pillars import Pillars
 from uniflow_core.preprocess.prepared import FlatWindow
@@ -44,7 +52,7 @@ _FIRST_STEP, _STEP_LAYERS = len(_LAYERS), len(_STEP)
 # From a stage's first layer.
 _READ, _THINK, _SUMMARISE = map(_EVIDENCE.index, ("read", "think", "summarise.0"))
 _ADVISE, _WEIGH = map(_STEP.index, ("advise", "weigh"))
-_SIGHTS_AT_REST = HIDDEN + 2  # The column among a point's features.
+_RAYS_AT_REST = HIDDEN + 2  # The column among a point's features.
 
 
 class Measurements(NamedTuple):
@@ -80,19 +88,19 @@ class Measurer:
         out = Measurements(np.empty((count, 2), np.float32), *np.empty((3, count), np.float32))
         search = make_search(pillars, window.ages_s)
         shares = _shares(objects, numba.get_num_threads())
-        _measure(self._layers, points, objects, pillars, window.sight, search, shares, out)
+        _measure(self._layers, points, objects, pillars, window.visibility, search, shares, out)
         return out
 
 
 def _shares(objects: Objects, threads: int) -> Array:
     """Return each thread's objects, padded with -1. Each goes to the least busy thread, the costliest first."""
     probes, members = np.diff(objects.probe_starts), np.diff(objects.member_starts)
-    costs = 7 * probes + members + 6 * np.minimum(probes, 32) * (objects.sigma_m > 0.08) + 50  # About microseconds.
-    shares, loads = np.full((threads, len(costs)), -1), [0] * threads
-    for turn, o in enumerate(np.argsort(-costs).tolist()):
+    costs = 7 * probes + members + 6 * np.minimum(probes, 32) * (objects.sigma_m >= SURE_M) + 50  # About microseconds.
+    shares, loads, order = np.full((threads, len(costs)), -1), [0] * threads, np.argsort(-costs)
+    for turn, (o, cost) in enumerate(zip(order.tolist(), costs[order].tolist(), strict=True)):
         thread = loads.index(min(loads))
         shares[thread, turn] = o
-        loads[thread] += costs[o]
+        loads[thread] += cost
     return shares
 
 
@@ -102,7 +110,7 @@ def _measure(
     points: _Points,
     objects: Objects,
     pillars: Pillars,
-    sight: Visibility,
+    visibility: Visibility,
     search: Search,
     shares: Array,
     out: Measurements,
@@ -110,7 +118,7 @@ def _measure(
     for thread in prange(len(shares)):
         for o in shares[thread]:
             if o >= 0:
-                _measure_object(layers, points, objects, o, Past(pillars, sight, search.ratios), search, out)
+                _measure_object(layers, points, objects, o, Past(pillars, visibility, search.ratios), search, out)
 
 
 @serial
@@ -135,11 +143,13 @@ def _measure_object(
         add(state, relu(linear(layers, first + _SUMMARISE, summary)))
         if stage < 0:
             context = add(hidden, context)
-            starts_m, evidence = search_object(probes, objects.shift_m[o], sigma_m, pillars, search)
-            chosen = _choose(layers, evidence, state)
-            motion[0], motion[1] = starts_m[chosen, 0], starts_m[chosen, 1]
-            if chosen:
-                guess[0], guess[1] = motion[0], motion[1]
+            motion[0], motion[1] = guess[0], guess[1]
+            if sigma_m >= SURE_M:
+                starts_m, evidence = search_object(probes, objects.shift_m[o], sigma_m, pillars, search)
+                chosen = _choose(layers, evidence, state)
+                motion[0], motion[1] = starts_m[chosen, 0], starts_m[chosen, 1]
+                if chosen:
+                    guess[0], guess[1] = motion[0], motion[1]
         elif stage < steps:
             advice = linear(layers, first + _ADVISE, state)
             weights = linear(layers, first + _WEIGH, relu(add(hidden, advice)))
@@ -186,17 +196,17 @@ def _take(xyz: Float32, rows: Array) -> Float32:
 
 @serial
 def _point_features(points: _Points, past: Past, rows: Array, shift_m: Float32) -> Float32:
-    """The last SIGHTS are for the shifts, if any are given. A layer reads only as many columns as it has inputs."""
-    features, xyz = np.empty((len(rows), _SIGHTS_AT_REST + 2 * SIGHTS), np.float32), _take(points.xyz, rows)
-    at_rest = point_sights(past.sight, xyz, np.zeros((len(rows), 2), np.float32), past.ratios)
-    shifted = point_sights(past.sight, xyz, shift_m, past.ratios) if len(shift_m) else at_rest
+    """The last RAY_FEATURES are for the shifts, if there are any. A layer reads only the columns that it takes."""
+    features, xyz = np.empty((len(rows), _RAYS_AT_REST + 2 * RAY_FEATURES), np.float32), _take(points.xyz, rows)
+    at_rest = ray_features(past.visibility, xyz, np.zeros((len(rows), 2), np.float32), past.ratios)
+    shifted = ray_features(past.visibility, xyz, shift_m, past.ratios) if len(shift_m) else at_rest
     for i in range(len(rows)):
         cell = unsigned(past.pillars.cell[rows[i]])
         for c in range(points.hidden.shape[1]):
             features[i, c] = points.hidden[cell, c]
         features[i, HIDDEN], features[i, HIDDEN + 1] = points.logit[rows[i]] / 4, min(xyz[i, 2], 5) - 1
-        for c in range(SIGHTS):
-            features[i, _SIGHTS_AT_REST + c], features[i, _SIGHTS_AT_REST + SIGHTS + c] = at_rest[i, c], shifted[i, c]
+        for c in range(RAY_FEATURES):
+            features[i, _RAYS_AT_REST + c], features[i, _RAYS_AT_REST + RAY_FEATURES + c] = at_rest[i, c], shifted[i, c]
     return features
 
 
@@ -225,8 +235,6 @@ def _summary(hidden: Float32, probes: int, state: Float32, motion: Float32, gues
 @serial
 def _choose(layers: Layers, evidence: Float32, state: Float32) -> int:
     """As `Choice`."""
-    if not evidence[1].any():
-        return 0
     rows = np.empty((STARTS, 2 * START_FEATURES), np.float32)
     put(rows, plain(0), evidence)
     for k in range(STARTS):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from uniflow_core.models.flow_model import NO_FORECAST, Forecast
 from uniflow_core.models.lite.batch import Batch, Cells, Groups
 from uniflow_core.models.lite.config import HIDDEN, WIDTH, LiteConfig
-from uniflow_core.models.lite.features import FEATURES, GUESSES, MEMORY_FEATURES, SHIFT, SIGHTS, SIGMA, TO_CENTRE
+from uniflow_core.models.lite.features import FEATURES, GUESSES, MEMORY_FEATURES, RAY_FEATURES, SHIFT, SIGMA, TO_CENTRE
 from uniflow_core.models.lite.matching import BLIND_MATCH_FEATURES, MATCH_FEATURES
 from uniflow_core.models.lite.registration import Choice, Evidence, MatchTensors, Probes, Step
 from uniflow_core.models.lite.unet import UNet
@@ -61,19 +61,19 @@ class Lite(Network):
         super().__init__()
         self.config = config
         # Memory's features come last in every layer's input, so that a trained network can grow them.
-        sights, matched = (SIGHTS, MATCH_FEATURES) if config.memory else (0, BLIND_MATCH_FEATURES)
+        rays, matched = (RAY_FEATURES, MATCH_FEATURES) if config.memory else (0, BLIND_MATCH_FEATURES)
         self.embed = nn.Linear(FEATURES + MEMORY_FEATURES * config.memory, HIDDEN)
         self.narrow = nn.Linear(HIDDEN, config.widths[0])
         self.unet = UNet(config.widths)
         self.widen = nn.Linear(config.widths[0], HIDDEN)
         self.recall = nn.Linear(HIDDEN, HIDDEN, bias=False)
         self.head = nn.Linear(HIDDEN, BANDS + GUESSES)
-        self.describe = nn.Linear(HIDDEN + 2 + sights, WIDTH)
+        self.describe = nn.Linear(HIDDEN + 2 + rays, WIDTH)
         self.at_rest = Evidence(matched)
         self.choice = Choice()
         self.steps = nn.ModuleList(Step(matched) for _ in range(config.steps))
         self.verdict = Evidence(matched)
-        self.gate_point = nn.Linear(HIDDEN + 2 + 2 * sights, WIDTH)
+        self.gate_point = nn.Linear(HIDDEN + 2 + 2 * rays, WIDTH)
         self.gate_object = nn.Linear(WIDTH, WIDTH)
         self.gate = nn.Linear(WIDTH, 1)
         if config.confidence:
@@ -97,16 +97,16 @@ class Lite(Network):
         cell, logit = cells.cell, band_logits.flatten().index_select(0, cells.bin)
         groups = batch.groups(logit, guesses, _OBJECTS_IN_TRAINING if self.training else None)
 
-        def point_features(rows: Tensor, sights: Tensor) -> Tensor:
+        def point_features(rows: Tensor, rays: Tensor) -> Tensor:
             own = torch.stack([logit.detach()[rows] / 4, cells.height_m[rows].clamp(max=5) - 1], 1)
-            return torch.cat([hidden.index_select(0, cell[rows]), own, *[sights] * self.config.memory], 1)
+            return torch.cat([hidden.index_select(0, cell[rows]), own, *[rays] * self.config.memory], 1)
 
-        context = self.describe(point_features(groups.probes, groups.probe_sights))
+        context = self.describe(point_features(groups.probes, groups.probe_rays))
         start_logits, motions, state = self._register(batch, groups, context)
         members, owner, arm_m = groups.members, groups.member_object, groups.arm_m
         motions = motions.index_select(1, owner)
         shifts_m = motions[..., :2] + motions[..., 2:] * torch.stack([-arm_m[:, 1], arm_m[:, 0]], 1)
-        judged = self.gate_point(point_features(members, batch.member_sights(shifts_m[-1])))
+        judged = self.gate_point(point_features(members, batch.member_rays(shifts_m[-1])))
         judged = torch.relu(judged + self.gate_object(state).index_select(0, owner))
         verdicts = self.gate(judged)[:, 0], self.trust(judged) if self.config.confidence else None
         starts = groups.starts_m, start_logits

@@ -8,6 +8,7 @@ import numpy as np
 from uniflow_core.common.arrays import Array, Float32, Int32
 from uniflow_core.common.jit import serial
 from uniflow_core.models.lite.features import SHIFT_X, SHIFT_Y, SIGMA, TO_CENTRE, TO_CENTRE_X, TO_CENTRE_Y
+from uniflow_core.ops.labels import renumber
 from uniflow_core.ops.pillars import CELL_M, HALF_WIDTH_M, Pillars
 from uniflow_core.ops.union_find import root_of
 
@@ -46,8 +47,7 @@ class Objects(NamedTuple):
 def find_objects(xyz: Float32, logit: Float32, guesses: Float32, pillars: Pillars, sample: int | None) -> Objects:
     """Group the newest sweep's likely movers. `sample` keeps at most that many groups, likely and unlikely alike."""
     members = np.flatnonzero(logit > _CANDIDATE_LOGIT)
-    is_used = np.bincount(pillars.cell[members]) > 0
-    cells, member_cell = np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[pillars.cell[members]]
+    cells, member_cell = renumber(pillars.cell[members].astype(np.int64))
     position_m = ((pillars.coordinates[cells] + 0.5) * CELL_M - HALF_WIDTH_M).astype(np.float32)
     group = _group(position_m, guesses[cells])[member_cell]
     belief = 1 / (1 + np.exp(-logit[members]))

@@ -57,13 +57,15 @@ class Proposer:
     def __call__(self, pillars: Pillars, window: FlatWindow, forecast: Forecast = NO_FORECAST) -> Proposal:
         """Run the network as far as its head."""
         cells, newest = len(pillars.coordinates), len(window.points[0])
-        assert self._config.memory == (len(window.sight.starts) > 0)
+        assert self._config.memory == (len(window.visibility.starts) > 0)
         channels = self._config.widths[0]
         hidden, narrow, logits, guesses = (
             np.empty((cells, width), np.float32) for width in (HIDDEN, padded(channels), BANDS, GUESSES)
         )
         expected = on_cells(forecast, pillars, window.ages_s[1])
-        _enter(self._embedding, self._layers, pillars, window.sight, expected, window_context(window), hidden, narrow)
+        _enter(
+            self._embedding, self._layers, pillars, window.visibility, expected, window_context(window), hidden, narrow
+        )
         _leave(self._layers, self._unet(narrow, pillars.coordinates), hidden, logits, guesses)
         return Proposal(hidden, logits.take(pillars.cell[:newest] * BANDS + pillars.band[:newest]), guesses)
 
@@ -73,7 +75,7 @@ def _enter(
     embedding: _Embedding,
     layers: Layers,
     pillars: Pillars,
-    sight: Visibility,
+    visibility: Visibility,
     forecast: CellForecast,
     context: Float64,
     embedded: Float32,
@@ -87,7 +89,7 @@ def _enter(
         if first >= len(narrow):
             continue
         rows = embedded[first : first + _TILE]
-        features = cell_features(pillars, sight, forecast, context, first, first + len(rows))
+        features = cell_features(pillars, visibility, forecast, context, first, first + len(rows))
         convolve_tile(features, weight, bias, own, rows[:0], rows)
         put(narrow, first, relu(linear(layers, plain(_NARROW), rows)))
 

@@ -26,7 +26,7 @@ _SIGMA, _VOTER_COUNT, IS_NEAR_GUESS = range(13, START_FEATURES)
 # The network was trained on starts that were found with these values.
 _TOP_SPEED_M_S = 45.0  # Motorway traffic.
 _MAX_SHIFT_M = 10.0  # Bounds the search's time after a long interval.
-_SURE_M = 0.08  # Registration reaches a guess this good by itself.
+SURE_M = 0.08  # Registration reaches a guess this good by itself.
 _COARSE_M, _FINE_M = 0.25, 0.07  # The steps of the search, and of refining its peaks.
 _VOTERS = 32  # At most so many of an object's points vote for a shift.
 _STILL_THERE = 0.35  # The vote of an earlier point whose cell is still occupied, and so may not have moved.
@@ -95,7 +95,7 @@ def _propose(
 ) -> None:
     vacated, even = search.vacated, search.even
     shifts[:, 0], shifts[:, 1] = guess[0], guess[1]
-    if sigma_m < _SURE_M:
+    if sigma_m < SURE_M:
         return
     _improve(shifts[0], voters, pillars, even, min(max(_FINE_M, sigma_m / 4), 0.3), plain(10), sigma_m)
     half = int(search.reach_m / _COARSE_M)
@@ -132,7 +132,7 @@ def _describe(
 ) -> Float32:
     vacated, even, ratios = search.vacated, search.even, search.ratios
     features = np.zeros((STARTS, START_FEATURES), np.float32)
-    for k in range(1 if sigma_m < _SURE_M else STARTS):
+    for k in range(1 if sigma_m < SURE_M else STARTS):
         x, y, row = float(shifts[k, 0]), float(shifts[k, 1]), features[k]
         row[_FIT_FINE] = 3 * agreement(voters, pillars, plain(1), even, x, y, _FINE_M, plain(0))[0, 0]
         row[_FIT] = 3 * agreement(voters, pillars, plain(1), even, x, y, 0.16, plain(0))[0, 0]
