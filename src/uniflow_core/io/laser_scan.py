@@ -30,10 +30,6 @@ class Scan(NamedTuple):
     ranges: Float32
     intensities: Float32
 
-    def without_movers(self, states: UInt8) -> "Scan":
-        """Put NaN on the rays of moving points. By REP 117, infinity would claim that the space there is free."""
-        return self._replace(ranges=np.where(states == State.MOVING.value, np.float32(np.nan), self.ranges))
-
 
 @dataclass(frozen=True, kw_only=True)
 class ScanCloud(Cloud):
@@ -63,8 +59,9 @@ class ScanCloud(Cloud):
         return cls(**vars(Cloud.from_columns(stamp, message.header.frame_id, packed)), scan=scan)
 
     def static(self, states: UInt8) -> "ScanCloud":
-        """Return what `flow/static_scan` carries, given the points' states."""
-        return replace(self, scan=self.scan.without_movers(states))
+        """Put NaN on the rays of moving points. By REP 117, infinity would claim that the space there is free."""
+        ranges = np.where(states == State.MOVING.value, np.float32(np.nan), self.scan.ranges)
+        return replace(self, scan=self.scan._replace(ranges=ranges))
 
 
 def _check(scan: Scan, stamp: int) -> None:

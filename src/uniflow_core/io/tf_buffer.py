@@ -14,8 +14,10 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.io.cloud import stamp_ns
 from uniflow_core.ops.se3 import invert, make_pose
 
+SAME_CLOCK_NS = 10**9
+"""A message that is further behind the newest than this is late, or comes from another clock or a restarted one."""
+
 _HISTORY_NS = 30 * 10**9  # Bounds the memory, and is far longer than any cloud waits for its pose.
-_LATE_NS = 10**9  # A transform this much older than its link's newest is late, or the first of a restarted clock.
 _RIVALRY_NS = 2 * 10**9  # A parent that changes twice within this time has two publishers.
 _STAMP = attrgetter("stamp_ns")
 
@@ -54,26 +56,26 @@ class _Link:
     def insert(self, sample: _Sample, is_static: bool) -> None:
         self._follow_parent(sample)
         behind_ns = self.samples[-1].stamp_ns - sample.stamp_ns
-        if self.rewound_ns is not None and sample.stamp_ns > self.rewound_ns + _LATE_NS:
+        if self.rewound_ns is not None and sample.stamp_ns > self.rewound_ns + SAME_CLOCK_NS:
             self.rewound_ns = None  # It was one cloud's stamp that was wrong.
-        if is_static or self.is_static or (self.rewound_ns is not None and behind_ns > _LATE_NS):
+        if is_static or self.is_static or (self.rewound_ns is not None and behind_ns > SAME_CLOCK_NS):
             self.is_static = is_static
             self._restart([sample])
             return
-        if behind_ns <= _LATE_NS:
+        if behind_ns <= SAME_CLOCK_NS:
             self.late.clear()
         else:
             _insert(self.late, sample)
         if behind_ns <= _HISTORY_NS:
             _insert(self.samples, sample)
-        elif self.late[-1].stamp_ns - self.late[0].stamp_ns > _LATE_NS and sample is self.late[-1]:
+        elif self.late[-1].stamp_ns - self.late[0].stamp_ns > SAME_CLOCK_NS and sample is self.late[-1]:
             self._restart(self.late)  # tf2 would refuse them for good, after one stamp from the future.
 
     def rewind(self, time_ns: int) -> None:
-        if self.is_static or self.samples[-1].stamp_ns <= time_ns + _LATE_NS:
+        if self.is_static or self.samples[-1].stamp_ns <= time_ns + SAME_CLOCK_NS:
             return
         self.contested_ns = -math.inf
-        restarted = [sample for sample in self.late if sample.stamp_ns <= time_ns + _LATE_NS]
+        restarted = [sample for sample in self.late if sample.stamp_ns <= time_ns + SAME_CLOCK_NS]
         self._restart(restarted or self.samples[-1:])  # The last keeps the tree whole until the first new one comes.
         self.rewound_ns = None if restarted else self.samples[-1].stamp_ns
 
@@ -205,7 +207,7 @@ def _why_uncovered(link: _Link, child: str, time_ns: int) -> TransformError:
         return TwoParentsError(_two_parents(child, link))
     first_ns, last_ns = link.samples[0].stamp_ns, link.samples[-1].stamp_ns
     remedy = "put both on one clock, or raise tf_timeout_s"
-    if 0 < first_ns - time_ns < _LATE_NS:
+    if 0 < first_ns - time_ns < SAME_CLOCK_NS:
         remedy = "start that before the LiDAR"
     elif last_ns < time_ns and first_ns == last_ns:
         remedy = f"publish a fixed mount on /tf_static, or else {remedy}"

@@ -4,6 +4,9 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Bool, Float64
 
+MIN_SAMPLE = 50
+"""Fewer points than this say nothing of a cloud."""
+
 _SAMPLE = 700
 
 

@@ -9,16 +9,15 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Float64
 from uniflow_core.io.cloud import Cloud
-from uniflow_core.preprocess.returns import sample_returns, sample_rows
+from uniflow_core.preprocess.returns import MIN_SAMPLE, sample_returns, sample_rows
 
 BINS = 72
 """A view says for each of these whether the cloud has points there."""
 WHOLE = 0.8
 """A cloud that looks into this share of the bins is no sector, unless it goes on where another ended."""
-LEAST_GAP = 4
-"""A cloud that leaves no more bins than this unseen is a whole sweep in any case."""
+FRAYED = 4
+"""By so many bins, half of them at each edge, two clouds of one view may differ."""
 
-_MIN_SAMPLE = 50  # Returns. Fewer say nothing of a view.
 _MIN_COUNT = 2  # In a bin, for the cloud to have looked that way.
 _ELSEWHERE = 0.4  # The share of one sector's bins that the next may have too.
 _TRIMMED = 0.01  # The share of points at each end of an arc that may be strays.
@@ -63,7 +62,7 @@ def sampled_angles(cloud: Cloud) -> Float64 | None:
 def return_angles(points: Array) -> Float64 | None:
     """As `sampled_angles`, for (N, 2) or (N, 3) points."""
     returns = sample_returns(points)
-    return angles_of(returns) if len(returns) >= _MIN_SAMPLE else None
+    return angles_of(returns) if len(returns) >= MIN_SAMPLE else None
 
 
 def binned(angles: Array | None) -> Array | None:
@@ -98,11 +97,11 @@ class RecentViews:
             return False
         return not any(min(shared(view, each), shared(earlier[-1], each)) >= WHOLE for each in earlier)
 
-    def are_spanned_by(self, view: Array, is_strict: bool) -> bool:
-        """Say whether one cloud holds what all the last ones did. A sector that shifts can come near to that."""
-        if is_strict:
-            return bool(np.count_nonzero(np.any(self._views, 0) & ~view) < LEAST_GAP)
-        return all(shared(each, view) >= WHOLE for each in self._views)
+    def is_whole(self, view: Array, do_sectors_shift: bool) -> bool:
+        """Say whether one cloud holds all that the sensor sees. A sector that shifts can come near to that."""
+        if do_sectors_shift:
+            return bool(np.count_nonzero(np.any(self._views, 0) & ~view) < FRAYED)
+        return bool(view.mean() >= WHOLE) or all(shared(each, view) >= WHOLE for each in self._views)
 
 
 def _look_apart(view: Array, previous: Array) -> bool:
@@ -117,10 +116,10 @@ def are_wide_sectors(angles: Array | None, previous: Array | None) -> bool:
     if angles is None or previous is None:
         return False
     gap, last_gap = (np.bincount((each * BINS).astype(int) % BINS, minlength=BINS) == 0 for each in (angles, previous))
-    if min(gap.sum(), last_gap.sum()) < LEAST_GAP or (gap & last_gap).sum() > 2:
+    if min(gap.sum(), last_gap.sum()) < FRAYED or (gap & last_gap).sum() > FRAYED / 2:
         return False
     small, large = sorted(1 - Arc.of(each).length for each in (angles, previous))
-    return small + large < 0.9 and small > max(LEAST_GAP / BINS, large / 4) and bool(spin_of([previous, angles]))
+    return small + large < 0.9 and small > max(FRAYED / BINS, large / 4) and bool(spin_of([previous, angles]))
 
 
 def spin_of(sectors: Sequence[Array]) -> int:

@@ -44,6 +44,8 @@ class CloudSource(SweepSource):
 
     posed: PosedCloud
     decoder: CloudDecoder
+    has_rejoined: bool = False
+    """Whether the step before lacked its sensor, so that there is nothing to compare its points with."""
 
     def point_times(self) -> Array | None:
         """Say how the times were read, or why they cannot be."""

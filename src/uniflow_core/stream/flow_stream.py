@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -24,11 +24,11 @@ from uniflow_core.stream.catching_up import needed
 from uniflow_core.stream.cloud_source import CloudDecoder, CloudSource
 from uniflow_core.stream.dropped import DroppedCloud
 from uniflow_core.stream.layers import LayerFilter
-from uniflow_core.stream.records import PosedCloud, ReceivedCloud
+from uniflow_core.stream.records import Origin, PosedCloud, ReceivedCloud
 from uniflow_core.stream.retiming import Retimer
 from uniflow_core.stream.scheduler import Scheduler
 from uniflow_core.stream.sectors import SectorAssembler
-from uniflow_core.stream.stitching import Stitcher, own_shares, part_of
+from uniflow_core.stream.stitching import Stitcher, own_shares, part_of, point_columns
 from uniflow_core.stream.synchronizer import Synchronizer
 from uniflow_core.stream.tf_filter import TfFilter
 
@@ -53,27 +53,6 @@ class Annotated(NamedTuple):
     """All the clouds whose points those hold, in order. Some may be published with another step."""
     tf_from_odom: Float64 | None = None
     """Where the frame of `odometry` lies in TF's `odom_frame`, if TF has that."""
-
-
-class _Held(NamedTuple):
-    """A cloud whose flow has yet to come."""
-
-    source: CloudSource
-    has_rejoined: bool
-    """Whether the step before lacked its sensor, so that there is nothing to compare its points with."""
-
-
-class _Primary(NamedTuple):
-    """What must stay the same for two steps to be compared."""
-
-    sensor: int
-    frame_id: str
-    has_odometry: bool
-
-    @classmethod
-    def of(cls, posed: PosedCloud) -> "_Primary":
-        received = posed.received
-        return cls(received.sensor, received.cloud.frame_id.lstrip("/"), posed.odom_from_lidar is not None)
 
 
 class FlowStream:
@@ -101,11 +80,10 @@ class FlowStream:
         self._anchor = Anchor(self.transforms)
         self._decoder = CloudDecoder(settings, topics, self.transforms, self._reporter)
         self._stamps_ns: dict[int, int] = {}
-        self._primary: _Primary | None = None
+        self._primary: Origin | None = None
         self._sensors: set[int] = set()
         """Those of the newest step in the history, which is stamped `_known_ns`."""
         self._known_ns = 0
-        self._held: list[list[_Held]] = []  # One step at most, between calls.
         cloud = Cloud.from_columns(0, "", dict.fromkeys("xyzt", np.array([0.1, 0.2], np.float32)))
         read_point_times(cloud, self.unestimated(ReceivedCloud(cloud, 0, 0)).xyz, Settings())  # Both compile now.
 
@@ -122,7 +100,11 @@ class FlowStream:
     @property
     def held(self) -> list[PosedCloud]:
         """The clouds that a late model will annotate once the next step has come."""
-        return [each.source.posed for step in self._held for each in step if not each.source.posed.goes_on]
+        return [each.posed for each in self._held_sources if not each.posed.goes_on]
+
+    @property
+    def _held_sources(self) -> Sequence[CloudSource]:
+        return cast(Sequence[CloudSource], self._scheduler.held_sources)
 
     def retune(self, settings: Settings) -> None:
         """Take settings that differ only in those that are `TUNABLE`."""
@@ -160,17 +142,18 @@ class FlowStream:
     def process(self, clouds: Sequence[PosedCloud]) -> list[list[Annotated]]:
         """Return the steps that are now annotated: this one, or for a late model the last."""
         change = self._change_of_primary(clouds[0])
-        done = self._admit(clouds, change)
-        result = self._scheduler.step([each.source for each in self._held[-1]], self._unmatched())
+        done, sources = self._admit(clouds, change)
+        due = self._held_sources or sources
+        result = self._scheduler.step(sources, _unmatched(due))
         self._report_restart(change)
         self._report(clouds[0], result)
-        return done + self._release(result)
+        return done + self._release(due, result)
 
     def catch_up(self, skipped: Sequence[Sequence[PosedCloud]], clouds: Sequence[PosedCloud]) -> None:
         """Take into the history only those skipped steps that `clouds`, which come next, will be compared with."""
         skipped = [step for step in skipped if _sensors_of(step)]
         now_ns = clouds[0].start_ns
-        is_known = _Primary.of(clouds[0]) == self._primary and self._sensors and self._sensors >= _sensors_of(clouds)
+        is_known = clouds[0].origin == self._primary and self._sensors and self._sensors >= _sensors_of(clouds)
         if is_known:  # A step that lacks a LiDAR would cost that one its result.
             skipped = [step for step in skipped if _sensors_of(step) >= _sensors_of(clouds)] or skipped
         ages_ns = [now_ns - step[0].start_ns for step in skipped]
@@ -181,10 +164,9 @@ class FlowStream:
     def _skip(self, clouds: Sequence[PosedCloud]) -> None:
         """Take a step into the history only. A late model now holds it in place of the last."""
         change = self._change_of_primary(clouds[0])
-        self._admit(clouds, change)
-        self._scheduler.add([each.source for each in self._held[-1]])
+        _, sources = self._admit(clouds, change)
+        self._scheduler.add(sources)
         self._report_restart(change)
-        self._pass_over()
 
     def unestimated(self, received: ReceivedCloud) -> Annotated:
         """Annotate a dropped cloud."""
@@ -199,36 +181,21 @@ class FlowStream:
     def finish(self) -> list[list[Annotated]]:
         """Forget the history, and return the step that a late model still held."""
         self._sensors.clear()
-        return self._release(self._scheduler.reset(keeps_origin=True))
+        due = self._held_sources
+        return self._release(due, self._scheduler.reset(keeps_origin=True))
 
     def recover(self, error: Exception) -> None:
         """Get ready for the next step after one has raised an error."""
         if isinstance(error, RuntimeError) and is_out_of_memory(error):
-            self._pass_over()  # This is PyTorch's, so only the model failed. The history and the tracks are sound.
-        else:
-            self.reset()
-
-    def reset(self) -> None:
-        """Forget the history and whatever was held."""
-        self._held.clear()
+            return  # This is PyTorch's, so only the model failed. The history and the tracks are sound.
         self._sensors.clear()
         self._scheduler.reset(keeps_origin=True)
-
-    def _pass_over(self) -> None:
-        self._held = self._held[-1:] if self._scheduler.is_late else []
-
-    def _unmatched(self) -> Bool | None:
-        """Mark the points of the step that is due whose LiDAR has just rejoined, so that they start no tracks."""
-        due = self._held[0]
-        if not any(each.has_rejoined for each in due):
-            return None
-        return np.repeat([each.has_rejoined for each in due], [len(each.source.sweep.xyz) for each in due])
 
     def _change_of_primary(self, posed: PosedCloud) -> RestartCause | None:
         """Say why the history must start afresh, if the primary is another sensor or its poses have another source."""
         if not len(posed.received.cloud):
             return None
-        now = _Primary.of(posed)
+        now = posed.origin
         last = self._primary or now
         self._primary = now
         if last.sensor != now.sensor:
@@ -239,18 +206,20 @@ class FlowStream:
             return RestartCause(Restart.OTHER_EGO_MOTION, ("TF" if now.has_odometry else "ICP",))
         return None
 
-    def _admit(self, clouds: Sequence[PosedCloud], change: RestartCause | None) -> list[list[Annotated]]:
-        """Decode a step and hold it. If it cannot follow the last, return what a late model still owed."""
+    def _admit(
+        self, clouds: Sequence[PosedCloud], change: RestartCause | None
+    ) -> tuple[list[list[Annotated]], list[CloudSource]]:
+        """Return what a late model still owed, if a step cannot follow the last, and that step decoded."""
         sources = [self._decoder.decode(posed) for posed in clouds]
-        replaces_model = self._scheduler.is_late and self.pipeline.model_for(sources) is not self.pipeline.model
+        replaces_model = self._held_sources and self.pipeline.model_for(sources) is not self.pipeline.model
         done = self.finish() if change or clouds[0].is_published or replaces_model else []
         self._retimer.note(clouds[0].turn_ns, [posed.received.cloud.stamp_ns for posed in clouds])
-        known = self._sensors
-        self._held.append([_Held(each, bool(known) and each.posed.received.sensor not in known) for each in sources])
+        if self._sensors:
+            sources = [replace(each, has_rejoined=each.posed.received.sensor not in self._sensors) for each in sources]
         if sensors := _sensors_of(clouds):
             self._sensors = sensors
             self._known_ns = clouds[0].start_ns
-        return done
+        return done, sources
 
     def _report_restart(self, change: RestartCause | None) -> None:
         if cause := change or self._scheduler.restart_cause:
@@ -268,19 +237,18 @@ class FlowStream:
         for choice in self.pipeline.choices():
             reporter.choose(*choice)
 
-    def _release(self, result: Result | None) -> list[list[Annotated]]:
-        """Split a step's flow among the clouds that were held for it."""
+    def _release(self, sources: Sequence[CloudSource], result: Result | None) -> list[list[Annotated]]:
+        """Split a step's flow among its clouds."""
         if result is None:
             return []
         flow = result.flow
         results: list[Annotated] = []
         start = 0
-        held = self._held.pop(0)
-        parts = [each.source.posed for each in held]
-        for source, has_rejoined in held:
+        parts = [each.posed for each in sources]
+        for source in sources:
             received, xyz = source.posed.received, source.sweep.xyz
             part = part_of(flow, slice(start, start + len(xyz)), received.cloud.stamp_ns)
-            if has_rejoined:
+            if source.has_rejoined:
                 _withdraw(part)
                 self._reporter.warn(
                     Issue.REJOINED,
@@ -307,10 +275,15 @@ def _sensors_of(step: Sequence[PosedCloud]) -> set[int]:
     return {posed.received.sensor for posed in step if len(posed.received.cloud)}
 
 
+def _unmatched(sources: Sequence[CloudSource]) -> Bool | None:
+    """Mark the points whose LiDAR has just rejoined, so that they start no tracks."""
+    has_rejoined = [each.has_rejoined for each in sources]
+    return np.repeat(has_rejoined, [len(each.sweep.xyz) for each in sources]) if any(has_rejoined) else None
+
+
 def _withdraw(flow: Flow) -> None:
     """Leave only the ground estimated."""
     rows = flow.states > State.GROUND.value
-    flow.velocities[rows], flow.states[rows] = np.nan, State.NOT_ESTIMATED.value
-    for extra in (flow.classes, flow.confidence, flow.object_ids):
-        if extra is not None:
-            extra[rows] = 0
+    for values in point_columns(flow).values():
+        values[rows] = 0  # Which is `State.NOT_ESTIMATED` too.
+    flow.velocities[rows] = np.nan

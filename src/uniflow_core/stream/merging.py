@@ -1,11 +1,10 @@
 """Several LiDARs' results as one, and the topics that their own results go to."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Float32, Float64
+from uniflow_core.common.arrays import Float32, Float64
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.common.types import Flow
 from uniflow_core.io.cloud import Cloud
@@ -14,6 +13,7 @@ from uniflow_core.io.laser_scan import STATIC_SCAN_TOPIC
 from uniflow_core.ops.se3 import invert, transform
 from uniflow_core.stream.flow_stream import Annotated
 from uniflow_core.stream.records import PosedCloud
+from uniflow_core.stream.stitching import point_columns
 from uniflow_core.tracking.objects import moved
 
 _OTHER_TOPICS = tuple(
@@ -52,18 +52,13 @@ def merge(step: Sequence[Annotated], base_frame: str) -> Annotated:
         base_from_primary = np.eye(4)
     poses = [base_from_primary @ _primary_from_lidar(primary, each.posed) for each in step]
     xyz = np.concatenate([transform(pose, each.xyz) for pose, each in zip(poses, step, strict=True)])
-    turned = [transform(pose * [1, 1, 1, 0], each.flow.velocities) for pose, each in zip(poses, step, strict=True)]
-
-    def joined(name: str) -> Array | None:
-        parts = [getattr(each.flow, name) for each in step]
-        return None if parts[0] is None else np.concatenate(parts)
-
-    states = np.concatenate([each.flow.states for each in step])
+    parts = [point_columns(each.flow) for each in step]
+    for pose, part in zip(poses, parts, strict=True):
+        part["velocities"] = transform(pose * [1, 1, 1, 0], part["velocities"])
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     first = step[0].flow
-    extras = map(joined, ("classes", "confidence", "object_ids"))
-    flow = Flow(first.stamp_ns, np.concatenate(turned), states, *extras)
-    if first.objects is not None:
-        flow = replace(flow, objects=moved(first.objects, base_from_primary))
+    objects = None if first.objects is None else moved(first.objects, base_from_primary)
+    flow = Flow(first.stamp_ns, **joined, objects=objects)
     intensity = [_intensity(each.cloud) for each in step]
     columns = dict(zip("xyz", xyz.T, strict=True)) | {"intensity": np.concatenate(intensity)}
     cloud = annotate(Cloud.from_columns(flow.stamp_ns, frame_id, columns), flow)

@@ -5,6 +5,9 @@ from typing import NamedTuple
 from uniflow_core.common.arrays import Bool, Float64
 from uniflow_core.io.cloud import Cloud
 
+CAPACITY = 64
+"""No stage keeps more of a sensor's clouds waiting. It bounds the memory and the wait."""
+
 
 class ReceivedCloud(NamedTuple):
     """A cloud, the number of its sensor, and when it came: on a steady clock, or a bag's."""
@@ -17,6 +20,14 @@ class ReceivedCloud(NamedTuple):
     def key(self) -> tuple[int, int, int]:
         """What tells it from other clouds, even as a copy."""
         return self.sensor, self.time_ns, self.cloud.stamp_ns
+
+
+class Origin(NamedTuple):
+    """What must stay the same for two clouds to be compared, or to be sectors of one turn."""
+
+    sensor: int
+    frame_id: str
+    has_odometry: bool
 
 
 class PosedCloud(NamedTuple):
@@ -36,6 +47,11 @@ class PosedCloud(NamedTuple):
     """The points that belong to this turn, if the cloud was cut between two."""
     goes_on: bool = False
     """Whether the others belong to the next turn, with which the cloud is then published."""
+
+    @property
+    def origin(self) -> Origin:
+        """Where it and its pose come from."""
+        return Origin(self.received.sensor, self.received.cloud.frame_id.lstrip("/"), self.odom_from_lidar is not None)
 
     @property
     def start_ns(self) -> int:

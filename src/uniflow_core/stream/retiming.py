@@ -17,9 +17,8 @@ from uniflow_core.ops.se3 import invert, transform
 from uniflow_core.pipeline.motion_stage import RunModel
 from uniflow_core.preprocess.prepared import PreparedSweep, Window
 from uniflow_core.stream.rate_monitor import MIN_PERIOD_NS
+from uniflow_core.stream.records import CAPACITY
 
-_KEPT_TURNS = 16
-_LEAST_M_S = 0.2  # Slower points are left as the model found them.
 _SAME_M = 0.6  # A mover that is this near to where the last turn's was expected is the same one.
 _CELL_M = 5.0  # A car's length. From a model that gives no objects, each such cell counts as one.
 _LEAST_POINTS = 10  # Of an object whose speed serves as evidence.
@@ -84,7 +83,7 @@ class Retimer:
             self._last = None
             return
         turn = _Turn(turn_ns, (np.array(stamps_ns) - turn_ns) / 1e9)
-        self._turns = dict([*self._turns.items(), (int(stamps_ns[0]), turn)][-_KEPT_TURNS:])
+        self._turns = dict([*self._turns.items(), (int(stamps_ns[0]), turn)][-CAPACITY:])
 
     def estimate(self, run: RunModel, index: int, window: Window, forecast: Forecast) -> Motion:
         """A `ModelHook`. It shows the model turns that lie whole periods apart, and then allows for the ticks."""
@@ -100,7 +99,7 @@ class Retimer:
         ]
         motion = run(even, forecast)
 
-        own.movers = np.flatnonzero(np.linalg.norm(motion.velocity, axis=1) > _LEAST_M_S)
+        own.movers = np.flatnonzero(np.linalg.norm(motion.velocity, axis=1) > _NOISE_M_S)  # The rest stay as found.
         if not len(own.movers):
             own.velocity = own.velocity[:0]
             self._last = None

@@ -18,9 +18,9 @@ class Scheduler:
         """What kept the newest step from being compared with earlier ones, if the input is to blame."""
 
     @property
-    def is_late(self) -> bool:
-        """Whether the present model answers a step late."""
-        return self._pipeline.model.spec.is_late
+    def held_sources(self) -> Sequence[SweepSource]:
+        """Those of the step whose result is still owed. Only a late model leaves any."""
+        return self._held.sources if self._held else ()
 
     def step(self, sources: Sequence[SweepSource], unmatched: Bool | None = None) -> Result | None:
         """Take the newest sweep of each LiDAR. A late model gives the previous step's result, and None at first.
@@ -29,7 +29,7 @@ class Scheduler:
         """
         held = self._held
         newest = self.add(sources)
-        due = held if self.is_late else newest
+        due = held if self._pipeline.model.spec.is_late else newest
         if due is None:
             return None
         if (revised := newest.prepared.revised) and due is held and revised.stamp_ns == due.prepared.sweep.stamp_ns:
@@ -39,7 +39,7 @@ class Scheduler:
     def add(self, sources: Sequence[SweepSource]) -> Step:
         """Take a step into the history without running the model."""
         step = self._pipeline.add(sources)
-        self._held = step if self.is_late else None
+        self._held = step if self._pipeline.model.spec.is_late else None
         self.restart_cause = step.restart_cause
         return step
 

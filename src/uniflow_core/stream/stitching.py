@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from uniflow_core.common.arrays import Float32
+from uniflow_core.common.arrays import Array, Float32
 from uniflow_core.common.types import Flow
 from uniflow_core.health.self_check import Quality
 from uniflow_core.stream.records import PosedCloud
-
-_PER_POINT = ("velocities", "states", "classes", "confidence", "object_ids")
 
 
 def own_shares(quality: Quality | None, clouds: Sequence[PosedCloud]) -> Quality | None:
@@ -41,9 +39,8 @@ class Stitcher:
         key, begun = self._begun.pop(posed.received.sensor, (None, flow))
         begun = begun if key == posed.received.key else flow
         columns: dict[str, Any] = {
-            name: np.ascontiguousarray(np.where(posed.rows, getattr(flow, name).T, getattr(begun, name).T).T)
-            for name in _PER_POINT
-            if getattr(flow, name) is not None
+            name: np.ascontiguousarray(np.where(posed.rows, values.T, getattr(begun, name).T).T)
+            for name, values in point_columns(flow).items()
         }
         flow = replace(flow, **columns)
         return posed._replace(rows=None), posed.received.cloud.columns("x", "y", "z"), flow
@@ -51,5 +48,10 @@ class Stitcher:
 
 def part_of(flow: Flow, rows: slice, stamp_ns: int) -> Flow:
     """Return one cloud's share of a step's flow, without the objects and the pose."""
-    columns = {name: getattr(flow, name)[rows] for name in _PER_POINT if getattr(flow, name) is not None}
-    return Flow(stamp_ns, **columns)
+    return Flow(stamp_ns, **{name: values[rows] for name, values in point_columns(flow).items()})
+
+
+def point_columns(flow: Flow) -> dict[str, Array]:
+    """Return a flow's arrays that have a row for each point, by name."""
+    names = ("velocities", "states", "classes", "confidence", "object_ids")
+    return {name: values for name in names if (values := getattr(flow, name)) is not None}

@@ -6,14 +6,11 @@ from collections.abc import Iterator, Sequence
 from uniflow_core.common.diagnostics import Issue, Reporter
 from uniflow_core.common.settings import Settings
 from uniflow_core.io.laser_scan import ScanCloud
+from uniflow_core.io.tf_buffer import SAME_CLOCK_NS
 from uniflow_core.stream.dropped import Drop, DroppedCloud
 from uniflow_core.stream.rate_monitor import RateMonitor
-from uniflow_core.stream.records import ReceivedCloud
+from uniflow_core.stream.records import CAPACITY, ReceivedCloud
 
-CAPACITY = 64
-"""A cloud with more than this many behind it stops waiting."""
-
-_SAME_CLOCK_NS = 10**9  # Sensors whose newest stamps are further apart keep different clocks.
 _SCAN_WINDOW, _SLOWEST_SCAN_NS = 0.6, 2 * 10**8  # Periods, so that any phase is within it; and the period at first.
 
 
@@ -40,7 +37,7 @@ class Synchronizer:
         self._rates[sensor].follow(cloud.stamp_ns)
         if self._last_primary and (
             sensor < self._last_primary.sensor
-            or abs(cloud.stamp_ns - self._last_primary.cloud.stamp_ns) < _SAME_CLOCK_NS
+            or abs(cloud.stamp_ns - self._last_primary.cloud.stamp_ns) < SAME_CLOCK_NS
         ):
             self._silent.discard(sensor)
 
@@ -98,8 +95,8 @@ class Synchronizer:
         if sensor in self._silent or rate.stamp_ns is None:
             return sensor not in self._silent
         if found is None:
-            return not window_ns < rate.stamp_ns - primary.cloud.stamp_ns < _SAME_CLOCK_NS
-        next_ns = rate.stamp_ns + (rate.period_ns or _SAME_CLOCK_NS)
+            return not window_ns < rate.stamp_ns - primary.cloud.stamp_ns < SAME_CLOCK_NS
+        next_ns = rate.stamp_ns + (rate.period_ns or SAME_CLOCK_NS)
         return abs(next_ns - wanted_ns) < abs(found.cloud.stamp_ns - wanted_ns)
 
     def _drop(self, sensor: int, primary: int, has_better: bool = False) -> DroppedCloud:

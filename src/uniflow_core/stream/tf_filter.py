@@ -11,8 +11,7 @@ from uniflow_core.common.settings import Settings
 from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.tf_buffer import TransformBuffer, TransformError, TwoParentsError
 from uniflow_core.stream.dropped import Drop, DroppedCloud
-from uniflow_core.stream.records import PosedCloud, ReceivedCloud
-from uniflow_core.stream.synchronizer import CAPACITY
+from uniflow_core.stream.records import CAPACITY, PosedCloud, ReceivedCloud
 
 _DEFAULTS = Settings()
 _PROBATION_NS = 3 * 10**9  # For how long odometry that has failed twice must be steady to be used again.
@@ -114,7 +113,7 @@ class TfFilter:
 
     def _announce(self, source: str, error: TransformError | None, primary: ReceivedCloud, settings: Settings) -> None:
         if error and self.source == "tf":
-            self._falls = self._falls + 1
+            self._falls += 1
             self._missed = (primary.time_ns, error)
         self.source = source
         cloud = primary.cloud
