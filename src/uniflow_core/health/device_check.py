@@ -1,6 +1,6 @@
 """Opening a model on a device that works. A GPU must first give what the CPU gives."""
 
-import time
+import timeit
 
 import numpy as np
 
@@ -17,7 +17,7 @@ TOLERANCE_M_S = 0.05
 
 _CONFIDENCE_TOLERANCE = 0.02
 _MIN_AGREEMENT = 0.99  # Rounding alone can tip a small object's result, or a point's.
-_ROUNDS, _ENOUGH_S = 5, 0.2  # For timing: at most so many runs, and none after so long.
+_TIMED_S = 0.1  # A model is run again and again for so long, to time it.
 
 
 def open_checked_model(settings: EstimatorSettings) -> tuple[FlowModel, Runtime]:
@@ -26,17 +26,14 @@ def open_checked_model(settings: EstimatorSettings) -> tuple[FlowModel, Runtime]
     A method without weights is not compared, as one that optimises gives no result twice.
     """
     device = find_device(settings.device, settings.backend)
-    if device == CPU:
-        return open_model(settings)
-    fault = find_fault(device)
-    comparison = None
-    if not fault and find_method(settings.model):
+    fault = "" if device == CPU else find_fault(device)
+    if device == CPU or (not fault and find_method(settings.model)):
         return open_model(settings)
 
     # The CPU comes first, so that a fault of the model's own is not laid to the GPU.
-    reference, on_cpu = open_model(
-        settings.model_copy(update={"device": "cpu", "backend": "auto", "precision": "float32"})
-    )
+    cpu_settings = settings.model_copy(update={"device": "cpu", "backend": "auto", "precision": "float32"})
+    reference, on_cpu = open_model(cpu_settings)
+    comparison = None
     if not fault:
         window = trial_window(reference.spec)
         expected, cpu_s = _run(reference, window)
@@ -83,8 +80,6 @@ def _run(model: FlowModel, window: Window) -> tuple[Motion, float]:
     """Return the result, and the best time in seconds once the kernels are compiled."""
     motion = model.estimate(window, NO_FORECAST)
     times_s = list[float]()
-    while len(times_s) < _ROUNDS and sum(times_s) < _ENOUGH_S:
-        start_s = time.perf_counter()
-        model.estimate(window, NO_FORECAST)
-        times_s.append(time.perf_counter() - start_s)
+    while sum(times_s) < _TIMED_S:
+        times_s.append(timeit.timeit(lambda: model.estimate(window, NO_FORECAST), number=1))
     return motion, min(times_s)

@@ -15,14 +15,13 @@ from uniflow_core.preprocess.downsample import GROUND, UNUSED
 from uniflow_core.preprocess.gravity import find_up
 from uniflow_core.preprocess.planar import FLAT_M
 from uniflow_core.preprocess.prepared import PreparedSweep, Window, counterpart
-from uniflow_core.preprocess.returns import sample_returns
+from uniflow_core.preprocess.returns import MIN_SAMPLE, sample_returns
 from uniflow_core.preprocess.world_frame import viewpoint_m
 
-_MIN_SAMPLE = 30  # Points. Fewer are not judged.
 _SLAB_M = 1.0  # The heights of one robot's planar scanners differ by less.
 _SCAN_TILT = math.radians(10)  # A scanner at knee height that tilts more meets the floor within 3 m.
 _MAX_SPREAD_M, _MIN_SPREAD_M = 150.0, 0.15  # Of the points' median distance from their middle.
-_FAR_NEAREST_M, _FAR_MEDIAN_M = 30.0, 60.0  # A LiDAR has a tenth and half of its points nearer than these.
+_FAR_M = 30.0  # A LiDAR has a tenth of its points nearer than this, and half of them within twice as far.
 
 _PROBE_STRIDE, _PROBE_VOXEL_M = 5, 1.0  # One probe in each voxel, so that near things do not outweigh the rest.
 _PROBE_REACH_M = 40.0  # Further off, two scans rarely hit the same place.
@@ -40,22 +39,21 @@ _THIN = 0.3  # An outdoor scene is thinnest upwards. One that is this much thinn
 def alignment(window: Window, sweep: PreparedSweep) -> float:
     """Return the share of a sweep's places off the ground that the other of the window's newest two occupies too."""
     other = counterpart(window, sweep)
+    other_from_own = invert(other.odom_from_level) @ sweep.odom_from_level
     if sweep.is_planar:
-        probes = transform(invert(other.odom_from_level) @ sweep.odom_from_level, sweep.xyz)
-        return float(_share_voxels(probes * _ON_FLOOR, other.xyz * _ON_FLOOR).mean())
-    rows = first_in_voxels(np.ascontiguousarray(sweep.xyz[::_PROBE_STRIDE]), _PROBE_VOXEL_M) * _PROBE_STRIDE
-    rows = rows[np.hypot(*sweep.xyz[rows, :2].T) < _PROBE_REACH_M]
-    if len(rows) < _MIN_SAMPLE:
+        return float(_share_voxels(transform(other_from_own, sweep.xyz) * _ON_FLOOR, other.xyz * _ON_FLOOR).mean())
+    probes = _places(sweep.xyz)
+    probes = probes[np.hypot(*probes[:, :2].T) < _PROBE_REACH_M]
+    if len(probes) < MIN_SAMPLE:
         return math.nan
-    probes = transform(invert(other.odom_from_level) @ sweep.odom_from_level, sweep.xyz[rows])
-    return float(_share_voxels(probes, other.xyz).mean())
+    return float(_share_voxels(transform(other_from_own, probes), other.xyz).mean())
 
 
 @np.errstate(invalid="ignore")  # Any bytes may come, signalling NaNs too.
 def cloud_fault(sweep: Sweep) -> tuple[Issue, str] | None:
     """Look at a cloud as it came."""
     xyz = sample_returns(sweep.xyz)
-    if len(xyz) < _MIN_SAMPLE:
+    if len(xyz) < MIN_SAMPLE:
         return None
     arms_m = xyz - np.median(xyz, 0)
     spread_m = np.median(np.linalg.norm(arms_m, axis=1))
@@ -64,7 +62,7 @@ def cloud_fault(sweep: Sweep) -> tuple[Issue, str] | None:
         return Issue.TOO_SMALL if spread_m < 1 else Issue.OUT_OF_REACH, f"{cause}: have the driver publish metres"
     xyz = xyz - viewpoint_m(sweep)
     nearest_m, median_m = np.quantile(np.hypot(xyz[:, 0], xyz[:, 1]), (0.1, 0.5))
-    if nearest_m > _FAR_NEAREST_M and median_m > max(_FAR_MEDIAN_M, 2 * spread_m):
+    if nearest_m > _FAR_M and median_m > 2 * max(_FAR_M, spread_m):
         cause = f"the points lie about {median_m:,.0f} m from the origin, as in a world frame, and are out of reach"
         return Issue.OUT_OF_REACH, f"{cause}: set base_frame to a TF frame on the robot"
     centred_m = arms_m - arms_m.mean(0)
@@ -92,13 +90,14 @@ def scan_fault(sweep: Sweep, level_from_lidar: Float64) -> tuple[Issue, str] | N
 
 def mount_fault(sweep: PreparedSweep) -> str:
     """Seek the ground elsewhere, if it is steep, or if the scene is too tall or has an odd share of it."""
-    points = np.ascontiguousarray(sweep.cloud.xyz[::_PROBE_STRIDE])
-    places = points[first_in_voxels(points, _PROBE_VOXEL_M)]
-    if len(places) < _MIN_SAMPLE or not len(sweep.xyz):
+    places = _places(sweep.cloud.xyz)
+    if len(places) < MIN_SAMPLE or not len(sweep.xyz):
         return ""
     variances, axes = np.linalg.eigh(np.cov(places.T))
     ground = np.count_nonzero(sweep.rows == GROUND) / np.count_nonzero(sweep.rows != UNUSED)
-    is_outdoors = not is_indoors(points)  # Then neither walls nor a ceiling can pass for the ground.
+    is_outdoors = not is_indoors(
+        sweep.cloud.xyz[::_PROBE_STRIDE]
+    )  # Then neither walls nor a ceiling can pass for the ground.
     if not is_outdoors and find_furniture(sweep.cloud.xyz).hangs(_FURNISHED_M2):
         return f"the furniture hangs from the ceiling, as if the LiDAR were upside down, {_MOUNT_REMEDY}"
     if is_outdoors and variances[0] < _THIN**2 * places[:, 2].var():
@@ -113,6 +112,11 @@ def mount_fault(sweep: PreparedSweep) -> str:
     return f"{cause}, {_MOUNT_REMEDY}"
 
 
+def _places(xyz: Float32) -> Float32:
+    points = np.ascontiguousarray(xyz[::_PROBE_STRIDE])
+    return points[first_in_voxels(points, _PROBE_VOXEL_M)]
+
+
 @serial
 def _share_voxels(probes: Float32, xyz: Float32) -> Bool:
     """Say which probes have one of the other points in their voxel."""
@@ -121,9 +125,8 @@ def _share_voxels(probes: Float32, xyz: Float32) -> Bool:
     count = 0
     numbers: Array = np.empty(len(probes), np.int64)
     for p in range(len(probes)):
-        numbers[p] = number_key(
-            slots, keys, count, voxel_key_at(probes[p, 0], probes[p, 1], probes[p, 2], _MATCH_VOXEL_M)
-        )
+        key = voxel_key_at(probes[p, 0], probes[p, 1], probes[p, 2], _MATCH_VOXEL_M)
+        numbers[p] = number_key(slots, keys, count, key)
         count += numbers[p] == count
     is_shared = np.zeros(count + 1, np.bool_)
     for i in range(len(xyz)):  # What is not found marks the spare last place.

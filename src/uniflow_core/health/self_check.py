@@ -12,16 +12,14 @@ from uniflow_core.common.types import Flow, State, SweepSource
 from uniflow_core.ego_motion.source import WEAK_SUPPORT, EgoMotion, extremes
 from uniflow_core.health.plausibility import alignment, cloud_fault, mount_fault, scan_fault
 from uniflow_core.models.flow_model import Motion
-from uniflow_core.preprocess.ceiling import find_furniture, is_indoors
+from uniflow_core.preprocess.ceiling import TEST_PERIOD_S, find_furniture, is_indoors
 from uniflow_core.preprocess.prepared import PreparedSweep, Window
 from uniflow_core.preprocess.views import RecentViews, binned, return_angles
 
 _DOUBTED = 0.2  # What is left of the confidence while a fault lasts.
-# The costly checks run only on suspicion, and their result stands for this long.
-_MOUNT_PERIOD_S, _BAD_MOUNT_PERIOD_S = 30.0, 1.0
+_MOUNT_PERIOD_S = 30.0  # The check of the mount is costly, so a good result stands for this long.
 _ROUTINE_PERIOD_S = 0.5  # While all is well, and scan matching confirms it, the others run this often.
 _SECTOR_ALIGNED = 0.4  # Two sweeps of one view share more of their places than this.
-_STRIDE = 13  # A large cloud's shares are counted on a sample. A prime stride meets every beam.
 _NO_GROUND = 0.005  # Of the points. Walls' feet and reflections make up as much.
 
 
@@ -109,9 +107,10 @@ class SelfCheck:
     def judge(self, step: Symptoms, flow: Flow) -> tuple[Flow, Quality]:
         """Return the step's flow, less confident if something is wrong, and its quality."""
         sources, ego, _, sweep, window, _ = step
-        states = flow.states[:: _STRIDE if len(flow.states) > 1000 * _STRIDE else 1]
-        shares = np.bincount(states, minlength=len(State)) / max(len(states), 1)
-        ground, moving, unestimated = shares[[State.GROUND, State.MOVING, State.NOT_ESTIMATED]].tolist()
+        ground, moving, unestimated = (
+            np.count_nonzero(flow.states == state.value) / max(len(flow.states), 1)
+            for state in (State.GROUND, State.MOVING, State.NOT_ESTIMATED)
+        )
         if self._all_clear and self._all_clear.covers(step):
             return flow, Quality(ground, moving, unestimated, self._all_clear.aligned, {}, self._remarks(step, ground))
         aligned = alignment(window, sweep) if window else math.nan
@@ -181,7 +180,7 @@ class SelfCheck:
         """One sweep may hide a wrong mount, so after a fault the checks grow rare again only by degrees."""
         if len(sweep.xyz) and sweep.stamp_ns >= self._mount_due_ns:
             if fault := mount_fault(sweep):
-                self._mount_period_s = _BAD_MOUNT_PERIOD_S
+                self._mount_period_s = TEST_PERIOD_S
             elif not self._mount_fault:
                 self._mount_period_s = min(2 * self._mount_period_s, _MOUNT_PERIOD_S)
             self._mount_fault = fault

@@ -6,6 +6,9 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Bool, Float32
 
+TEST_PERIOD_S = 1.0
+"""Telling which way is up is too costly for every sweep, so it is tested no more often than this."""
+
 _POINTS = 10_000  # Enough to show a room's furniture.
 _ROOM_M = 25.0  # Indoors, three quarters of the plan in view are nearer.
 _CELL_M = 0.4  # Of the plan: a chair, or a person.

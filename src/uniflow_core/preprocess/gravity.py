@@ -9,7 +9,7 @@ from uniflow_core.common.arrays import Float32, Float64
 from uniflow_core.common.settings import EstimatorSettings
 from uniflow_core.ops.se3 import rotation_to_z, transform
 from uniflow_core.ops.voxel_hash import first_in_voxels
-from uniflow_core.preprocess.ceiling import find_furniture, is_indoors
+from uniflow_core.preprocess.ceiling import TEST_PERIOD_S, find_furniture, is_indoors
 from uniflow_core.preprocess.deskew import deskew
 from uniflow_core.preprocess.downsample import GROUND
 from uniflow_core.preprocess.prepared import PreparedSweep
@@ -21,14 +21,13 @@ _LEVEL_ENOUGH = math.cos(math.radians(3))
 _Z = np.array([0.0, 0.0, 1.0])
 _REACH_M = 40.0  # Further off, the ground is no longer one plane.
 _VOXEL_M = 0.2  # A pole's width: the points above each other in one such column show which way is up.
-_MAX_POINTS, _TRIALS = 1500, 1500  # Of the search for planes. They bound its time.
+_TRIALS = 1500  # So many planes are tried, on as many points. It bounds the time.
 _PLANES = 6  # The best so many are compared.
 _ON_PLANE_M = 0.1  # A road's roughness.
 _BEHIND_M = 0.5  # A point this far under a plane speaks against its being the ground.
 _MIN_SUPPORT = 30  # Points. Any slice through a scene may hold as many by chance.
-_LEVEL_ODDS, _UPSIDE_DOWN_ODDS = 4.0, 0.25  # Of such a mount, against one that is upright and tilted.
+_USUAL_ODDS = 4.0  # Of a level mount against a tilted one, and of an upright mount against one that is upside down.
 _MIN_GROUND_POINTS = 350  # A ground with fewer is too unsure to lean towards.
-_TEST_PERIOD_S = 1.0  # The test for a ceiling is too costly for every sweep.
 
 
 class Gravity:
@@ -65,7 +64,7 @@ class Gravity:
         """Now and then, see whether a ceiling has been taken for the floor. The first room may have been empty."""
         if self._tested_ns is None:
             self._tested_ns = sweep.stamp_ns
-        if self._up is not None and sweep.stamp_ns - self._tested_ns >= 1e9 * _TEST_PERIOD_S:
+        if self._up is not None and sweep.stamp_ns - self._tested_ns >= 1e9 * TEST_PERIOD_S:
             self._tested_ns = sweep.stamp_ns
             self.is_refuted = is_indoors(sweep.cloud.xyz) and find_furniture(sweep.cloud.xyz).hangs()
 
@@ -93,7 +92,7 @@ def find_up(xyz: Float32) -> Float64:
     best_score = 0.0
     for normal, score in _planes(points[first_in_voxels(points, 3 * _VOXEL_M)]):
         axis = _Z * math.copysign(1, normal[2])
-        options = [(axis, _LEVEL_ODDS)] if abs(normal[2]) > _LEVEL_ENOUGH else [(normal, 1.0), (axis, 0.8)]
+        options = [(axis, _USUAL_ODDS)] if abs(normal[2]) > _LEVEL_ENOUGH else [(normal, 1.0), (axis, 0.8)]
         for up, odds in options:
             footprint = len(first_in_voxels(transform(rotation_to_z(up) * [[1], [1], [0], [1]], points), _VOXEL_M))
             total = score * odds * ((len(points) - footprint + 1) / footprint) ** 4
@@ -110,7 +109,7 @@ def _planes(points: Float32) -> Iterator[tuple[Float64, float]]:
     if len(points) < _MIN_SUPPORT:
         return
     rng = np.random.default_rng(0)
-    points = points[rng.permutation(len(points))[:_MAX_POINTS]]
+    points = points[rng.permutation(len(points))[:_TRIALS]]
     a, b, c = points[rng.integers(len(points), size=(3, _TRIALS))]
     normals = np.cross(b - a, c - a)
     normals[: _TRIALS // 8] = _Z  # A floor that is barely in view would rarely be drawn.
@@ -124,7 +123,7 @@ def _planes(points: Float32) -> Iterator[tuple[Float64, float]]:
     behind = (above_m < -_BEHIND_M).sum(0)
     walls = (abs(above_m - _BEHIND_M) < _ON_PLANE_M).sum(0)  # Any slice through a room holds as many.
     scores = (support - walls - _MIN_SUPPORT) * np.exp(-2 * behind / (support + 1))
-    scores = np.where(normals[:, 2] > 0, scores, _UPSIDE_DOWN_ODDS * (scores - _MIN_SUPPORT))
+    scores = np.where(normals[:, 2] > 0, scores, (scores - _MIN_SUPPORT) / _USUAL_ODDS)
     for _ in range(_PLANES):
         if scores.max(initial=0) <= 0:
             return
