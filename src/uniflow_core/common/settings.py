@@ -118,6 +118,12 @@ class Settings(EstimatorSettings):
     prediction_horizon_s: float = Field(5.0, gt=0, le=10, description="How far ahead that grid predicts.")
 
 
+def first_problem(error: ValidationError) -> str:
+    """Name the first value that a file's configuration gets wrong, for a user who did not write that file."""
+    problem = error.errors()[0]
+    return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+
+
 def explain(error: ValidationError, schema: type[BaseModel], **sections: type[BaseModel]) -> str:
     """Say in one line what is wrong with one value. A misspelt key comes first, as it causes missing ones.
 

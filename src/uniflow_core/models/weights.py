@@ -13,6 +13,7 @@ from safetensors import safe_open
 from uniflow_core.common.arrays import Arrays
 from uniflow_core.common.damage import is_damage
 from uniflow_core.common.errors import UniflowError, brief, needing_networks
+from uniflow_core.common.settings import first_problem
 from uniflow_core.models.registry import ARCHITECTURES, architecture_of
 
 if TYPE_CHECKING:
@@ -65,9 +66,8 @@ def load_weights(model: str | Path | None = None) -> Weights:
         if broken := [name for name, array in loaded.arrays.items() if not np.isfinite(array).all()]:
             raise UniflowError(f"{broken[0]} in {path} is not finite: give earlier weights, or copy or train it again")
     except ValidationError as error:
-        problem = error.errors()[0]
-        cause = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
-        if problem["type"] != "json_invalid":
+        cause = first_problem(error)
+        if error.errors()[0]["type"] != "json_invalid":
             raise UniflowError(
                 f"{path} holds a network that this version cannot build ({cause}): upgrade uniflow_ros, or give another"
             ) from None

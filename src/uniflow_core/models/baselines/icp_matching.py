@@ -20,9 +20,7 @@ _MIN_EXTENT_RATIO = 0.1  # Parts that differ more in size are not tried.
 _MIN_OVERLAP = 0.2  # A match needs this share of its points in reach,
 _MAX_TILT_RAD = math.radians(9)  # no more roll or pitch than this,
 _MAX_ERROR_M = 0.2  # and a smaller mean distance than this.
-_SIDE_BINS, _HEIGHT_BINS = 35, 3  # Of the histogram of shifts, from which ICP starts.
-_SIDE_M = 3.4  # Its width.
-_PEAKS = 5  # So many of its maxima are tried,
+_PEAKS = 5  # ICP starts from the best of so many maxima of the histogram of shifts,
 _PEAK_WINDOW_BINS = 11  # each the highest in a window this wide.
 _MAX_ITERATIONS = 100
 _LEAST_GAIN = 1e-6  # ICP stops when its error changes by a smaller share.
@@ -96,26 +94,27 @@ def voted_shifts_m(moving: Float32, fixed: Float32) -> Float64:
     """Return the fullest peaks of the histogram of all the differences between two sets of points."""
     by_height = np.ascontiguousarray(fixed[np.argsort(fixed[:, 2])].T)
     firsts, ends = (np.searchsorted(by_height[2], moving[:, 2] + rise_m) for rise_m in (-_NEAR_M, _NEAR_M))
-    counts = _histogram(moving, by_height, firsts, ends)
+    reach_m = np.array([_MAX_SHIFT_M, _MAX_SHIFT_M, _NEAR_M])
+    steps = np.ceil(2 * reach_m / _NEAR_M).astype(int)
+    counts = np.zeros(steps + 1, np.int64)  # As published, one bin more than steps, so that the bins are narrower.
+    _vote(moving, by_height, firsts, ends, (counts.shape / (steps * _NEAR_M)).astype(np.float32), counts)
     peaks = np.argwhere((counts == maximum_filter(counts, _PEAK_WINDOW_BINS, mode="constant")) & (counts > 0))
     fullest = peaks[np.argsort(-counts[tuple(peaks.T)], kind="stable")[:_PEAKS]]
-    return fullest * _NEAR_M - (_MAX_SHIFT_M, _MAX_SHIFT_M, _NEAR_M)  # As published, though the bins are narrower.
+    return np.asarray(fullest * _NEAR_M - reach_m)
 
 
 @serial
-def _histogram(moving: Float32, fixed: Float32, firsts: Array, ends: Array) -> Array:
+def _vote(moving: Float32, fixed: Float32, firsts: Array, ends: Array, bins_per_m: Float32, counts: Array) -> None:
     """Take (3, M) fixed points, and for each moving point the run of them that is within reach in height."""
-    counts = np.zeros((_SIDE_BINS, _SIDE_BINS, _HEIGHT_BINS), np.int64)
-    side_per_m, height_per_m = single(_SIDE_BINS / _SIDE_M), single(_HEIGHT_BINS / (2 * _NEAR_M))
+    side_per_m, _, height_per_m = bins_per_m
     for i in range(len(moving)):
         x, y, z = moving[i, 0], moving[i, 1], moving[i, 2]
         for j in range(unsigned(firsts[i]), unsigned(ends[i])):
             u = (fixed[0, j] - x + single(_MAX_SHIFT_M)) * side_per_m
             v = (fixed[1, j] - y + single(_MAX_SHIFT_M)) * side_per_m
-            if (min(u, v) >= 0) & (max(u, v) < _SIDE_BINS):
+            if (min(u, v) >= 0) & (max(u, v) < len(counts)):
                 w = (fixed[2, j] - z + single(_NEAR_M)) * height_per_m
-                counts[int(u), int(v), min(int(w), _HEIGHT_BINS - 1)] += 1
-    return counts
+                counts[int(u), int(v), min(int(w), counts.shape[2] - 1)] += 1
 
 
 def _icp(moving: Float32, fixed: KdTree, pose: Float64) -> Float64:

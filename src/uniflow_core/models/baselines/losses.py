@@ -8,7 +8,6 @@ from uniflow_core.models.baselines.kd_tree import NONE, KdTree, kd_order, search
 
 _TRUNCATION_M2 = 2.0
 _NODES_PER_M = 10
-_TOO_FAR = 2**16 - 1  # A node's squared distance that its table cannot hold.
 
 
 def chamfer(moved: Float32, fixed: KdTree) -> tuple[float, Float32]:
@@ -46,7 +45,7 @@ class DistanceField:
         marked = np.round(target * _NODES_PER_M - self._first)
         self._marked = KdTree.over(marked[kd_order(marked)])
         self._known = np.zeros((np.ceil(both.max(axis=0)) + 3 - self._first).astype(int), np.uint16)
-        """One more than each node's squared distance in nodes, or 0."""
+        """One more than each node's squared distance in nodes. 0 if that is not known yet, or too large to hold."""
 
     def __call__(self, moved: Float32) -> tuple[float, Float32]:
         """Points outside the grid are clamped to it."""
@@ -72,7 +71,7 @@ def _interpolate(places: Float32, known: Array, marked: Float32, boxes: Float32)
             squared = single(known[x, y, z]) - single(1)
             if squared < 0:
                 _, squared, leaf = search(marked, boxes, single(x), single(y), single(z), single(np.inf), leaf)
-                known[x, y, z] = int(squared) + 1 if squared < _TOO_FAR else 0
+                known[x, y, z] = int(squared) + 1 if squared < np.iinfo(np.uint16).max else 0
             distance = np.sqrt(squared)
             wx, wy, wz = abs(1 - a - within[0]), abs(1 - b - within[1]), abs(1 - c - within[2])
             total += distance * wx * wy * wz

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from uniflow_core.common.errors import UniflowError
+from uniflow_core.common.settings import first_problem
 from uniflow_core.models.paper.common import PaperNetwork
 from uniflow_core.models.paper.deflow import UNITS, DeFlow, DeFlowConfig
 from uniflow_core.models.paper.deltaflow import LEVELS, DeltaFlow, DeltaFlowConfig
@@ -31,7 +32,7 @@ def import_checkpoint(path: Path) -> PaperNetwork:
     try:
         network, names = _build(path, settings, tensors)
     except (KeyError, ValidationError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else _first_problem(error)
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else first_problem(error)
         raise UniflowError(
             f"{path} has a configuration that cannot be built ({cause}): give a checkpoint as OpenSceneFlow saves it"
         ) from None
@@ -56,11 +57,6 @@ def import_checkpoint(path: Path) -> PaperNetwork:
     return network
 
 
-def _first_problem(error: ValidationError) -> str:
-    problem = error.errors()[0]
-    return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
-
-
 def _build(path: Path, settings: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[PaperNetwork, Names]:
     name = str(settings["model"]["name"]).lower()
     if name not in ("ssf", "flow4d", "deltaflow", *_DEFLOW_FRAMES):
@@ -83,10 +79,8 @@ def _build(path: Path, settings: dict[str, Any], tensors: dict[str, Tensor]) -> 
         return DeFlow(DeFlowConfig.model_validate(values)), _deflow_names()
     values["frames"] = given.get("num_frames", 2)
     if name == "flow4d":
-        first = tensors.get(f"{_FLOW4D_ENCODER}.pfn_layers.0.0.weight")
-        return Flow4D(
-            Flow4DConfig.model_validate(values | ({} if first is None else {"width": len(first)}))
-        ), _flow4d_names()
+        values["width"] = len(tensors[f"{_FLOW4D_ENCODER}.pfn_layers.0.0.weight"])
+        return Flow4D(Flow4DConfig.model_validate(values)), _flow4d_names()
     values |= {
         "widths": target["planes"],
         "blocks": target["num_layer"][:8],
