@@ -2,18 +2,16 @@
 
 import gc
 import os
-import signal
 import sys
 
 from uniflow_core.common.errors import UniflowError, is_out_of_memory, missing_module
-from uniflow_ros.signals import endings
+from uniflow_ros.signals import on_ending
 
 
 def main() -> None:
     """Run until SIGINT, SIGTERM or SIGHUP, which end the node with status 0."""
     # While the libraries load there is nothing to finish, and some of them would swallow an exception.
-    for number in endings():
-        signal.signal(number, lambda *_: os._exit(0))
+    on_ending(lambda: os._exit(0))
     try:
         gc.disable()  # What the libraries create lives on, so looking through it again and again is wasted.
         from uniflow_ros.node import run

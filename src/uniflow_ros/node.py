@@ -2,7 +2,6 @@
 
 import gc
 import os
-import signal
 import sys
 import threading
 import time
@@ -31,20 +30,20 @@ from uniflow_core.models.planar.model import PLANAR
 from uniflow_core.pipeline.compiling import compiling
 from uniflow_core.stream.dropped import Drop
 from uniflow_core.stream.flow_stream import Annotated, FlowStream
-from uniflow_core.stream.merging import flow_topics, static_scan_topics
+from uniflow_core.stream.merging import flow_topics
 from uniflow_core.stream.rate_monitor import RateMonitor
 from uniflow_core.stream.records import ReceivedCloud
 from uniflow_ros.broadcaster import Broadcaster
 from uniflow_ros.health import Health
 from uniflow_ros.heap import Heap
 from uniflow_ros.inbox import Inbox
-from uniflow_ros.messages import diagnostics_message, scan_message
+from uniflow_ros.messages import diagnostics_message
 from uniflow_ros.outputs import Outputs
 from uniflow_ros.parameter_files import check_parameter_files
 from uniflow_ros.parameters import declare_settings, explain_arguments, follow_changes, misspelt_parameters
-from uniflow_ros.qos import advertise, is_wanted, subscribe, unused_overrides
+from uniflow_ros.qos import advertise, subscribe, unused_overrides
 from uniflow_ros.settings import NodeSettings
-from uniflow_ros.signals import endings
+from uniflow_ros.signals import on_ending
 from uniflow_ros.silence import explain_silence
 from uniflow_ros.worker import Worker
 
@@ -122,7 +121,7 @@ class FlowNode(Node):  # type: ignore[misc]
         if settings.publish_tf:
             publisher = advertise(self, TFMessage, "/tf", 100)
             self._broadcaster = Broadcaster(publisher.publish, partial(self._on_fault, "publish_tf"))
-        self._outputs = Outputs(self, outputs, self._broadcaster, settings)
+        self._outputs = Outputs(self, outputs, self._scans, self._broadcaster, settings)
         self._diagnostics = advertise(self, DiagnosticArray, "/diagnostics")
         on_static = partial(self._on_transforms, True)
         on_moving = partial(self._on_transforms, False)
@@ -131,27 +130,22 @@ class FlowNode(Node):  # type: ignore[misc]
         reliability = ReliabilityPolicy[settings.input_reliability.upper()]
         kind, depth = (LaserScan, _SCAN_DEPTH) if self._scans else (PointCloud2, _CLOUD_DEPTH)
         inputs = [
-            subscribe(self, kind, topic, self._listener(sensor), depth=depth, reliability=reliability)
+            subscribe(self, kind, topic, partial(self._on_cloud, sensor), depth=depth, reliability=reliability)
             for sensor, topic in enumerate(self._scans or settings.cloud_topics)
         ]
-        self._static_scans = [advertise(self, LaserScan, topic) for topic in static_scan_topics(self._scans)]
         self._is_reliable = [each.qos_profile.reliability == ReliabilityPolicy.RELIABLE for each in inputs]
         self.create_service(Trigger, "~/reset", self._on_reset)
         self.create_timer(1.0, self._report, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
-    def _listener(self, sensor: int) -> Callable[[PointCloud2 | LaserScan], None]:
-        decode = (ScanCloud if self._scans else Cloud).from_message
-
-        def on_cloud(message: PointCloud2 | LaserScan) -> None:
-            self._health.received(sensor)
-            if lost := self._rates[sensor].follow(stamp_ns(message.header.stamp)):
-                self._on_loss(sensor, lost)
-            try:
-                self._inbox.put(ReceivedCloud(decode(message), sensor, time.monotonic_ns()))
-            except UniflowError as error:
-                self._on_drop(Drop.BAD_MESSAGE, str(error))
-
-        return on_cloud
+    def _on_cloud(self, sensor: int, message: PointCloud2 | LaserScan) -> None:
+        self._health.received(sensor)
+        if lost := self._rates[sensor].follow(stamp_ns(message.header.stamp)):
+            self._on_loss(sensor, lost)
+        try:
+            cloud = (ScanCloud if self._scans else Cloud).from_message(message)
+            self._inbox.put(ReceivedCloud(cloud, sensor, time.monotonic_ns()))
+        except UniflowError as error:
+            self._on_drop(Drop.BAD_MESSAGE, str(error))
 
     def _on_loss(self, sensor: int, lost: int) -> None:
         remedy = "" if self._is_reliable[sensor] else "set input_reliability to reliable, or "
@@ -201,16 +195,9 @@ class FlowNode(Node):  # type: ignore[misc]
         self._outputs.publish_points(step)
         self._health.published(arrival_s, len(step), step[0].quality)
         try:
-            self._publish_static_scans(step)
             self._outputs.publish_derived(step, self._stream.settings)
         except Exception as error:  # The step is published and counted, and its history is sound.
             self._on_fault("derived", f"publishing the odometry, the objects or the split clouds raised {error!r}")
-
-    def _publish_static_scans(self, step: list[Annotated]) -> None:
-        for each in step:
-            scan, sensor, _ = each.posed.received
-            if isinstance(scan, ScanCloud) and is_wanted(self._static_scans[sensor]):
-                self._static_scans[sensor].publish(scan_message(scan.static(each.flow.states)))
 
     def _report(self) -> None:
         if not self._thread.is_alive():
@@ -236,25 +223,21 @@ def run() -> None:
     """Spin the node until a signal ends it. rclpy's signal handlers would close the context under the worker."""
     stop = threading.Event()
 
-    def on_signals(action: Callable[[], None]) -> None:
-        for number in endings():
-            signal.signal(number, lambda *_: action())
-
     def on_joined(node: Node) -> None:
         def leave() -> None:
             """The compiler would swallow an exception, and a bare exit would leak Fast DDS's shared memory."""
-            on_signals(stop.set)
+            on_ending(stop.set)
             try:
                 node.destroy_node()
                 rclpy.shutdown()
             finally:
                 os._exit(0)
 
-        on_signals(leave)
+        on_ending(leave)
         if stop.is_set():
             leave()
 
-    on_signals(stop.set)
+    on_ending(stop.set)
     try:
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     except RuntimeError as error:
@@ -262,7 +245,7 @@ def run() -> None:
     try:
         node = FlowNode(on_joined)
         executor = SingleThreadedExecutor()
-        on_signals(stop.set)
+        on_ending(stop.set)
         node.get_logger().info(node.ready_line)  # Only now, so that a signal in answer to it ends the node in order.
         executor.add_node(node)
         gc.freeze()  # A full collection of Numba's objects would take longer than a sweep.

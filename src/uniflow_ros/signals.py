@@ -1,9 +1,11 @@
 """The signals that end the node in order."""
 
 import signal
+from collections.abc import Callable
 
 
-def endings() -> list[signal.Signals]:
-    """A closed terminal's is among them, unless it is ignored, as under nohup."""
+def on_ending(action: Callable[[], None]) -> None:
+    """Answer each of them with an action. A closed terminal's is among them, unless it is ignored, as under nohup."""
     is_detached = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM] + ([] if is_detached else [signal.SIGHUP])
+    for number in [signal.SIGINT, signal.SIGTERM] + ([] if is_detached else [signal.SIGHUP]):
+        signal.signal(number, lambda *_: action())

@@ -28,8 +28,8 @@ class Worker:
         self._drop = drop
         self._debug = debug
         self._reset_ns = self._taken_ns = 0
-        self._owed: set[int] = set()
-        """The clouds, by identity, that are neither published nor counted yet."""
+        self._owed = 0
+        """How many clouds are neither published nor counted yet."""
 
     def reset(self) -> None:
         """Start afresh at the first step that comes from now on. Those still queued belong to the old history."""
@@ -42,8 +42,7 @@ class Worker:
         reset_ns = self._reset_ns
         last_ns = self._taken_ns
         self._taken_ns = job.clouds[0].received.time_ns
-        held = stream.held  # Kept to the end, so that their identities are not given again.
-        self._owed = _identities(chain(held, *skipped, job.clouds))
+        self._owed = _count(chain(stream.held, *skipped, job.clouds))
         try:
             if is_reset := last_ns < reset_ns <= self._taken_ns:
                 skipped = [step for step in skipped if step[0].received.time_ns >= reset_ns]
@@ -60,17 +59,16 @@ class Worker:
     def _deliver(self, steps: list[list[Annotated]]) -> None:
         for step in steps:
             self._publish(step, self._taken_ns / 1e9)
-            self._owed -= _identities(each.posed for each in step)
+            self._owed -= len(step)
 
     def _give_up(self, cause: Drop, reason: str, still_due: Iterable[PosedCloud]) -> None:
-        lost = self._owed - _identities(still_due)
-        self._owed -= lost
-        for _ in lost:
+        for _ in range(self._owed - _count(still_due)):
+            self._owed -= 1
             self._drop(cause, reason)
 
 
-def _identities(clouds: Iterable[PosedCloud]) -> set[int]:
-    return {id(posed.received) for posed in clouds if posed.is_due}
+def _count(clouds: Iterable[PosedCloud]) -> int:
+    return sum(posed.is_due for posed in clouds)
 
 
 def _explain(error: Exception) -> str:
