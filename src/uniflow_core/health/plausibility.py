@@ -95,9 +95,8 @@ def mount_fault(sweep: PreparedSweep) -> str:
         return ""
     variances, axes = np.linalg.eigh(np.cov(places.T))
     ground = np.count_nonzero(sweep.rows == GROUND) / np.count_nonzero(sweep.rows != UNUSED)
-    is_outdoors = not is_indoors(
-        sweep.cloud.xyz[::_PROBE_STRIDE]
-    )  # Then neither walls nor a ceiling can pass for the ground.
+    # Outdoors, neither walls nor a ceiling can pass for the ground.
+    is_outdoors = not is_indoors(sweep.cloud.xyz[::_PROBE_STRIDE])
     if not is_outdoors and find_furniture(sweep.cloud.xyz).hangs(_FURNISHED_M2):
         return f"the furniture hangs from the ceiling, as if the LiDAR were upside down, {_MOUNT_REMEDY}"
     if is_outdoors and variances[0] < _THIN**2 * places[:, 2].var():
