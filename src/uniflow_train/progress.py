@@ -12,8 +12,8 @@ from uniflow_core.common.errors import printable
 Item = TypeVar("Item")
 
 
-def progress(items: Iterable[Item], description: str, total: int | None) -> Iterator[Item]:
-    """Yield the items while showing how many are done."""
+def progress(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
+    """Yield the items while showing how many are done. A sequence needs no `total`."""
     console = Console(stderr=True)
     text = escape(printable(description))  # It may name a file.
     yield from track(items, text, total, console=console, transient=True, disable=not console.is_terminal)

@@ -38,7 +38,7 @@ def summarise(bag: VectorBag, distances: Float32, epsilon: float, seed: int) -> 
     sums = np.stack([np.bincount(bag.scenes, bag.weights * each) for each in (1, distances <= epsilon, distances)], 1)
     sums = sums[sums[:, 0] > 0]
     rng = np.random.default_rng(seed)
-    (total, covered, distance) = sums.sum(axis=0)
+    total, covered, distance = sums.sum(axis=0)
     intervals = [None, None]
     if len(sums) > 1:
         draws = np.array([sums[rng.integers(len(sums), size=len(sums))].sum(axis=0) for _ in range(_RESAMPLINGS)])

@@ -32,7 +32,7 @@ def find_files(path: Path) -> list[Path]:
 def image_frames(files: list[Path], size: tuple[int, int] | None) -> Iterator[Frame]:
     """Yield each image pair's vectors. Folders are the scenes if there are several; else files, or a table's own."""
     is_by_folder = len({path.parent for path in files}) > 1
-    for path in progress(files, "Reading images", len(files)):
+    for path in progress(files, "Reading images"):
         scene = str(path.parent if is_by_folder else path)
         with parsing(path, "save it again, or move it away", "cannot be read"):
             if path.suffix.lower() in (".flo", ".png"):

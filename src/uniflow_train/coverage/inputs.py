@@ -7,7 +7,7 @@ from pathlib import Path
 from uniflow_core.common.errors import UniflowError
 from uniflow_train.coverage import images, lidar, vectors
 from uniflow_train.coverage.vectors import IMAGES, RECORDING, STORE, Recipe, VectorBag
-from uniflow_train.recordings.bag_files import storage_kind
+from uniflow_train.recordings.bag_files import METADATA, storage_kind
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Input:
             self.kind = self.saved.kind
         elif suffix == ".h5" or any(path.glob("*.h5")) or any(path.glob("*/*.h5")):
             self.kind = STORE
-        elif any(map(storage_kind, (path, *_beside_metadata(path)))):
+        elif any(map(storage_kind, (path, *(path.parent if path.name == METADATA else path).glob("*")))):
             self.kind = RECORDING
         else:
             self.kind = IMAGES
@@ -69,7 +69,3 @@ class Input:
             what, remedy = ("moving", "pass --points all") if recipe.points == "moving" else ("labelled", "check it")
             raise UniflowError(f"{self.path} gives an empty bag, as nothing in the square is {what}: {remedy}")
         return replace(bag, kind=self.kind, origin=str(self.path.resolve()))
-
-
-def _beside_metadata(path: Path) -> list[Path]:
-    return list((path.parent if path.name == "metadata.yaml" else path).glob("*"))

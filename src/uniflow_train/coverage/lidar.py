@@ -29,7 +29,7 @@ def store_frames(store: Path, recipe: Recipe) -> Iterator[Frame]:
     paths = scene_paths(store)
     is_labelled = False
     turn = _facing_forwards(paths)
-    for path in progress(paths, f"Reading {store}", len(paths)):
+    for path in progress(paths, f"Reading {store}"):
         with Scene(path) as scene:
             for index in scene.labelled():
                 is_labelled = True

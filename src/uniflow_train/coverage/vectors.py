@@ -108,7 +108,7 @@ def collect(frames: Iterable[Frame], recipe: Recipe, size: int, seed: int) -> Ve
         used = np.flatnonzero(is_used & (speeds >= recipe.moving_speed) if recipe.points == "moving" else is_used)
         if not len(used):
             continue
-        vectors = vectors + len(used)
+        vectors += len(used)
         top_speed = max(top_speed, float(speeds[used].max()))
         weight = 1 / len(used) if recipe.weighting == "frame" else 1.0
         priorities = weight / (1 - rng.random(len(used)))

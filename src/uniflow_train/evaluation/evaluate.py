@@ -18,9 +18,8 @@ from uniflow_train.evaluation.metrics import CONVENTIONS, DEFAULT_CONVENTION
 from uniflow_train.evaluation.mistakes import find_mistakes
 from uniflow_train.evaluation.networks import predictor_of
 from uniflow_train.evaluation.predictions import Predictions
-from uniflow_train.evaluation.predictors import Predictor, ego_motion
+from uniflow_train.evaluation.predictors import ModelPredictor, Predictor, ego_motion
 from uniflow_train.evaluation.sweeps import Options, SweepRef, score, scored_sweeps
-from uniflow_train.evaluation.ways import way_of
 from uniflow_train.output import check_is_no_input, staged
 from uniflow_train.progress import progress
 from uniflow_train.stores.store import Scene, scene_paths
@@ -71,14 +70,14 @@ def evaluate(stores: Sequence[Path], models: Models, setup: Setup, outputs: Outp
         results = []
         for model, predictor in predictors.items():
             for store, refs in sweeps.items():
-                shown = progress(refs, f"{model} on {store}", len(refs))
+                shown = progress(refs, f"{model} on {store}")
                 results.append(
                     {"model": model, "store": store} | score(predictor, shown, convention, setup.options).report()
                 )
         report = {
             "convention": {"name": setup.convention, **asdict(convention)},
             "options": asdict(setup.options) | {"range_m": setup.settings.range_m or None},
-            "ways": {model: way_of(predictor) for model, predictor in predictors.items()},
+            "ways": {model: _way_of(predictor) for model, predictor in predictors.items()},
             "model_labelled": {store: found for store, refs in sweeps.items() if (found := _labellers(refs))},
             "warnings": warnings,
             "results": results,
@@ -136,6 +135,17 @@ def _named_predictor(model: str | Predictions, setup: Setup) -> tuple[str, Predi
     if isinstance(model, Predictions):
         return model.source.name, model
     return model, load_predictor(model, setup.settings, setup.is_live)
+
+
+def _way_of(predictor: Predictor) -> str:
+    """Return how a predictor comes by its flow, as the JSON file names it."""
+    if isinstance(predictor, Predictions):
+        return "total" if predictor.is_total else "residual"
+    if isinstance(predictor, LivePredictor):
+        return "live"
+    if predictor is ego_motion:
+        return "none"
+    return "backwards" if isinstance(predictor, ModelPredictor) else "forwards"
 
 
 def _check_predictions(models: Models, refs: Sequence[SweepRef], setup: Setup) -> list[str]:

@@ -54,7 +54,7 @@ def write_archive(path: Path, predictor: Predictor, refs: list[SweepRef], versio
     with ZipFile(path, "w", ZIP_DEFLATED) as archive:
         if version == 2:
             archive.writestr("metadata.json", json.dumps({"Is Supervised?": is_supervised}))
-        results = estimates(predictor, progress(refs, "Writing the archive", len(refs)), Options())
+        results = estimates(predictor, progress(refs, "Writing the archive"), Options())
         for scene, index, xyz, estimate in results:
             next_from_this = scene.next_from_this(index)
             flow_m = estimate.flow_m @ next_from_this[:3, :3].T

@@ -1,7 +1,6 @@
 """Flow that was predicted elsewhere: checking a sweep's array, and matching its rows to the points."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,14 +12,6 @@ from uniflow_train.evaluation.predictors import Estimate
 from uniflow_train.evaluation.sources import ROWS, Saved, Source
 from uniflow_train.stores.store import Scene
 from uniflow_train.stores.variation import Variation
-
-
-class Given(NamedTuple):
-    """What a file says of n of its sweep's points."""
-
-    rows: Array
-    flow_m: Float32
-    """(n, 3) and finite, in the next sweep's axes."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +29,11 @@ class Predictions:
         flow_m = given_m - self.is_total * pose_flow(next_from_this, xyz[rows])
         return Estimate.at(count, rows, flow_m @ next_from_this[:3, :3])
 
-    def read(self, scene: Scene, index: int, xyz: Float32) -> Given:
-        """Return a sweep's flow as its file has it. Ground, and points without a position, may be NaN."""
+    def read(self, scene: Scene, index: int, xyz: Float32) -> tuple[Array, Float32]:
+        """Return the rows that a sweep's file speaks of, and their (n, 3) flow as it has it, in the next sweep's axes.
+
+        Ground, and points without a position, may be NaN there, and are then left out.
+        """
         saved = self.source.load(scene, index)
         flow_m = _checked(saved)
         is_ground = scene.ground(index)
@@ -55,7 +49,7 @@ class Predictions:
                 f"{saved.place} is NaN or infinite at {broken:,} of the points off the ground: "
                 f"to have them count as static, leave them out, and list the others as `{ROWS}` in an .npz"
             )
-        return Given(rows[is_finite & has_place], flow_m[is_finite & has_place])
+        return rows[is_finite & has_place], flow_m[is_finite & has_place]
 
 
 def _checked(saved: Saved) -> Float32:

@@ -44,7 +44,7 @@ def scored_sweeps(store: Path, options: Options, needs_labels: bool = True) -> l
     paths = scene_paths(store)
     refs = []
     masked = []
-    for path in progress(paths, f"Listing {store}", len(paths)):
+    for path in progress(paths, f"Listing {store}"):
         with Scene(path) as scene:
             if options.every_other_beam and not scene.has(0, "beam_id"):
                 raise UniflowError(f"{path} has no beam ids: convert its dataset, or leave out --every-other-beam")

@@ -9,9 +9,17 @@ from rich.table import Table
 from rich.text import Text
 
 from uniflow_core.common.errors import printable
-from uniflow_train.evaluation.ways import WAYS
 
 Figures = Mapping[str, float | None]
+_WAYS = {
+    "backwards": "Run backwards in time, as it looks back and labels look ahead",
+    "forwards": "Run forwards in time, seeing the next sweep, without the tracker",
+    "live": "Run as the node does, forwards in time with its tracker; what that leaves out counts as static",
+    "total": "Not run, but read as total flow",
+    "residual": "Not run, but read as flow without ego motion",
+    "none": "Not run, as it says that nothing moves",
+}
+"""How flow comes to be scored, by the names in the JSON file. Different ways answer different questions."""
 
 
 def _by_class(kind: str) -> Callable[[Any], Figures]:
@@ -98,7 +106,7 @@ def _notes(report: dict[str, Any]) -> Iterator[str]:
     yield f"Convention {convention['name']}: {convention['summary']}. Flow is in metres per frame of the store."
     if changed := [f"{name} {value}" for name, value in options.items() if value and (name, value) != ("every", 1)]:
         yield f"Options: {', '.join(changed)}."
-    for way, words in WAYS.items():
+    for way, words in _WAYS.items():
         if models := [model for model, own in report["ways"].items() if own == way]:
             yield f"{words}: {', '.join(models)}."
     for store, labellers in report["model_labelled"].items():

@@ -27,7 +27,7 @@ def summarise(path: Path) -> list[tuple[str, object]]:
     rates_hz = []
     sweeps = 0
     labelled = list[tuple[Path, int]]()
-    for each in progress(paths, "Reading", len(paths)):
+    for each in progress(paths, "Reading"):
         with Scene(each) as scene:
             sources[scene.source] += 1
             sweeps += len(scene)
@@ -53,7 +53,7 @@ def _motion(labelled: list[tuple[Path, int]]) -> list[tuple[str, object]]:
     chosen = [labelled[i] for i in np.unique(np.linspace(0, len(labelled) - 1, _SWEEPS_READ).astype(int))]
     counts = np.zeros((NO_GROUP + 1, len(_SPEEDS_M_S) + 1), np.int64)
     off_ground = 0
-    for path, number in progress(chosen, "Measuring motion", len(chosen)):
+    for path, number in progress(chosen, "Measuring motion"):
         with Scene(path) as scene:
             labels = scene.labels(number)
             is_above = ~scene.ground(number)

@@ -1,7 +1,6 @@
 """A store's sweeps, prepared as the pipeline prepares a sensor's."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,16 +13,10 @@ from uniflow_train.stores.store import Scene
 from uniflow_train.stores.variation import Variation
 
 
-class StoredWindow(NamedTuple):
-    """Sweeps in the order that a model takes them, of which some may be empty."""
-
-    sweeps: list[PreparedSweep]
-    rows: Array
-    """The labelled sweep's points that its cloud holds."""
-
-
-def read_window(scene: Scene, indices: Sequence[int], spec: InputSpec, variation: Variation) -> StoredWindow:
-    """Prepare some sweeps, the labelled one first.
+def read_window(
+    scene: Scene, indices: Sequence[int], spec: InputSpec, variation: Variation
+) -> tuple[list[PreparedSweep], Array]:
+    """Prepare some sweeps, the labelled one first. Return them, of which some may be empty, and that one's kept rows.
 
     Labels point forward in time, and models look back. So they are given ascending sweeps whose time runs backwards,
     and their "previous" sweep is the next one.
@@ -46,7 +39,7 @@ def read_window(scene: Scene, indices: Sequence[int], spec: InputSpec, variation
                 viewpoints_m[:] = 0
             cloud = cloud._replace(parts=parts, viewpoints_m=viewpoints_m)
         sweeps.append(prepare_sweep(cloud, pose, spec, ground))
-    return StoredWindow(sweeps, rows[labelled])
+    return sweeps, rows[labelled]
 
 
 def _lidar_parts(scene: Scene, index: int, rows: Array, turn: Float64) -> tuple[LidarPart, ...]:

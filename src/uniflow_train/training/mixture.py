@@ -53,7 +53,7 @@ class Samples(Dataset[Sample]):
         found = []
         order = np.random.default_rng(self._seed).permutation(len(paths))
         kept = sorted(order[: max(1, int(fraction * len(paths) + 1e-9))])
-        for number in progress(kept, f"Listing {store}", len(kept)):
+        for number in progress(kept, f"Listing {store}"):
             with Scene(paths[number]) as scene:
                 found += [(len(self._paths), index) for index in scene.labelled()]
             self._paths.append(paths[number])
