@@ -3,7 +3,6 @@
 import math
 from random import Random
 
-from uniflow_train.simulation.layout import Conditions
 from uniflow_train.simulation.motion import steady
 from uniflow_train.simulation.shapes import Shape, block, either_way
 from uniflow_train.simulation.stage import Stage
@@ -15,11 +14,11 @@ _SPAN_M = 14.0  # Of straight cable, which is short enough to follow a bend.
 _FLYER = Category.ANIMAL  # The stores' classes have none for a drone, and this one is in no scored group.
 
 
-def add_flyers(stage: Stage, conditions: Conditions) -> None:
+def add_flyers(stage: Stage) -> None:
     """Fill the air that the upper beams scan."""
-    layout = stage.layout
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
+    conditions = stage.conditions
+    rng = stage.rng
+    u = rng.uniform
     for _ in stage.times(rng.randint(10, 20)):
         time_s = stage.moment()
         range_m = u(4, 28)
@@ -34,28 +33,27 @@ def add_flyers(stage: Stage, conditions: Conditions) -> None:
         along = stage.ego.distance_at(time_s) + range_m * math.cos(bearing) - speed * time_s * math.cos(heading)
         across = stage.lane_m + range_m * math.sin(bearing) - speed * time_s * math.sin(heading)
         shape = maker(rng)._replace(altitude_m=altitude_m, climb_m_s=climb_m_s)
-        layout.add(shape, along, across, heading, steady(speed), rng.choice((0.0, u(-0.05, 0.05))))
+        stage.add(shape, along, across, heading, steady(speed), rng.choice((0.0, u(-0.05, 0.05))))
 
 
 def add_wires(stage: Stage) -> None:
     """String cables and rails along the road. Where a beam grazes one, a spot seems to travel with the sensor."""
-    layout = stage.layout
-    u = layout.rng.uniform
+    u = stage.rng.uniform
     for side in (-1, 1):
         cables = []
-        for _ in range(layout.rng.randint(1, 4)):
+        for _ in range(stage.rng.randint(1, 4)):
             thick_m, up_m = u(0.02, 0.08), u(0, 2.5)
             cables.append(block(0, u(-1, 1), _SPAN_M, thick_m, up_m, up_m + thick_m))
         bottom_m = u(0.3, 0.9)
         rail = [block(0, 0, _SPAN_M, u(0.04, 0.15), bottom_m, bottom_m + u(0.08, 0.4))]
         rail += [block(x * _SPAN_M, 0.1, 0.1, 0.1, 0, bottom_m) for x in (-0.375, -0.125, 0.125, 0.375)]
         spans = [
-            (Shape(cables, _SPAN_M - 1, 2.0, altitude_m=u(4, 7)), side * u(0, layout.edge_m + 5)),
-            (Shape(rail, _SPAN_M - 1, 0.1), stage.lane_m + side * layout.rng.choice((1.75, 5.25))),
+            (Shape(cables, _SPAN_M - 1, 2.0, altitude_m=u(4, 7)), side * u(0, stage.edge_m + 5)),
+            (Shape(rail, _SPAN_M - 1, 0.1), stage.lane_m + side * stage.rng.choice((1.75, 5.25))),
         ]
         for span, across in spans:
-            for number in range(-3, round(layout.drive_m / _SPAN_M) + 4):
-                layout.add(span, number * _SPAN_M, across)
+            for number in range(-3, round(stage.drive_m / _SPAN_M) + 4):
+                stage.add(span, number * _SPAN_M, across)
 
 
 def _drone(rng: Random) -> Shape:

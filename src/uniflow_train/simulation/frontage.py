@@ -6,7 +6,6 @@ from functools import partial
 from random import Random
 
 from uniflow_train.simulation import shapes
-from uniflow_train.simulation.layout import Layout
 from uniflow_train.simulation.shapes import Shape, block
 from uniflow_train.simulation.stage import Stage
 from uniflow_train.simulation.world import MIRROR, Solid
@@ -16,48 +15,46 @@ _NARROWEST_GAP_M, _WIDEST_GAP_M = 0.2, 4.0
 
 def add_gaps(stage: Stage) -> None:
     """On one side or both, a row with gaps in it, and a long plain wall well behind."""
-    layout = stage.layout
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
+    rng = stage.rng
+    u = rng.uniform
     for side in rng.choice(((-1,), (1,), (-1, 1), (-1, 1))):
-        row_m = layout.edge_m + rng.choice((u(0.3, 2), u(1, 8)))
+        row_m = stage.edge_m + rng.choice((u(0.3, 2), u(1, 8)))
         typical_m = _NARROWEST_GAP_M * (_WIDEST_GAP_M / _NARROWEST_GAP_M) ** rng.random()
         gap = partial(_gap, rng, typical_m, rng.choice((0.0, 0.4, 1.0)))
         row = rng.choice((_broken_wall, _broken_wall, _slats, _poles, _trunks, _parked))
-        piece, depth_m = row(rng, gap)
-        _line(layout, side * (row_m + depth_m / 2), 45, piece)
+        draw_next, depth_m = row(rng, gap)
+        _line(stage, side * (row_m + depth_m / 2), 45, draw_next)
         behind_m = rng.choice((u(3, 12), u(3, 30)))
         facade = Shape([block(0, 0, 12.2, 0.3, -4, u(3, 12))._replace(reflectance=u(0.15, 0.7))], 11.5, 0.3)
-        _line(layout, side * (row_m + depth_m + behind_m), 75, partial(_repeat, facade, 12.0))
-        layout.lined_sides.add(side)
+        _line(stage, side * (row_m + depth_m + behind_m), 75, partial(_repeat, facade, 12.0))
+        stage.lined_sides.add(side)
 
 
 def add_glass(stage: Stage) -> None:
     """Shops near the road, whose panes rays cross or are mirrored by."""
-    layout = stage.layout
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
+    rng = stage.rng
+    u = rng.uniform
     for side in rng.choice(((-1,), (1,), (-1, 1))):
-        front_m = layout.edge_m + u(1.5, 7)
+        front_m = stage.edge_m + u(1.5, 7)
         along = u(-25, -8)
-        while along < layout.drive_m + 15:
+        while along < stage.drive_m + 15:
             shop = _shop(rng)
             heading = 0.0 if side > 0 else math.pi
-            layout.add(shop, along + shop.length / 2, side * (front_m + shop.width / 2), heading)
+            stage.add(shop, along + shop.length / 2, side * (front_m + shop.width / 2), heading)
             along += shop.length + rng.choice((0.5, u(0.5, 20)))
 
 
-_Piece = Callable[[], tuple[Shape, float]]
+_Row = Callable[[], tuple[Shape, float]]
 """Draws a row's next shape, and the length that it takes up with the gap after it."""
 _Gap = Callable[[], float]
 
 
-def _line(layout: Layout, across: float, margin_m: float, piece: _Piece) -> None:
-    along = -margin_m - layout.rng.uniform(0, 10)
-    while along < layout.drive_m + margin_m:
-        shape, taken_m = piece()
-        shortening = 1 / math.hypot(1, layout.terrain.bend * (along + taken_m / 2))
-        layout.add(shape, along + shortening * shape.length / 2, across)
+def _line(stage: Stage, across: float, margin_m: float, draw_next: _Row) -> None:
+    along = -margin_m - stage.rng.uniform(0, 10)
+    while along < stage.drive_m + margin_m:
+        shape, taken_m = draw_next()
+        shortening = 1 / math.hypot(1, stage.terrain.bend * (along + taken_m / 2))
+        stage.add(shape, along + shortening * shape.length / 2, across)
         along += shortening * taken_m
 
 
@@ -69,23 +66,23 @@ def _gap(rng: Random, typical_m: float, unevenness: float) -> float:
     return min(max(typical_m * math.exp(rng.gauss(0, unevenness)), _NARROWEST_GAP_M), _WIDEST_GAP_M)
 
 
-def _broken_wall(rng: Random, gap: _Gap) -> tuple[_Piece, float]:
+def _broken_wall(rng: Random, gap: _Gap) -> tuple[_Row, float]:
     height = rng.uniform(1.8, 5)
     depth = rng.choice((0.1, rng.uniform(0.1, 0.8)))
     longest = rng.uniform(2, 12)
 
-    def piece() -> tuple[Shape, float]:
+    def draw_next() -> tuple[Shape, float]:
         length = rng.uniform(1, longest)
         return Shape([block(0, 0, length, depth, -1, height)], length, depth), length + gap()
 
-    return piece, depth
+    return draw_next, depth
 
 
-def _uprights(upright: Solid, gap: _Gap) -> tuple[_Piece, float]:
+def _uprights(upright: Solid, gap: _Gap) -> tuple[_Row, float]:
     """A few uprights make one body, as each body has a cost."""
     width, depth = 2 * upright.half_x, 2 * upright.half_y
 
-    def piece() -> tuple[Shape, float]:
+    def draw_next() -> tuple[Shape, float]:
         starts = [0.0]
         while starts[-1] < 2:
             starts.append(starts[-1] + width + gap())
@@ -93,37 +90,37 @@ def _uprights(upright: Solid, gap: _Gap) -> tuple[_Piece, float]:
         solids = [upright._replace(x=start + (width - length) / 2) for start in starts[:-1]]
         return Shape(solids, length, depth), starts[-1]
 
-    return piece, depth
+    return draw_next, depth
 
 
-def _slats(rng: Random, gap: _Gap) -> tuple[_Piece, float]:
+def _slats(rng: Random, gap: _Gap) -> tuple[_Row, float]:
     return _uprights(block(0, 0, rng.uniform(0.3, 1.5), 0.06, -0.5, rng.uniform(1.7, 3.2)), gap)
 
 
-def _poles(rng: Random, gap: _Gap) -> tuple[_Piece, float]:
+def _poles(rng: Random, gap: _Gap) -> tuple[_Row, float]:
     width = rng.uniform(0.12, 0.8)
     pole = block(0, 0, width, width, -0.5, rng.uniform(2, 7))
     return _uprights(pole._replace(roundness=rng.choice((0.0, 1.0)), column=True), gap)
 
 
-def _trunks(rng: Random, gap: _Gap) -> tuple[_Piece, float]:
-    def piece() -> tuple[Shape, float]:
+def _trunks(rng: Random, gap: _Gap) -> tuple[_Row, float]:
+    def draw_next() -> tuple[Shape, float]:
         width = rng.uniform(0.25, 1)
         trunk = block(0, rng.uniform(-0.2, 0.2), width, width, -0.5, rng.uniform(4, 9))
         trunk = trunk._replace(roundness=1.0, column=True, pitch=rng.uniform(-0.05, 0.05))
         return Shape([trunk], width, width), width + gap()
 
-    return piece, 1.0
+    return draw_next, 1.0
 
 
-def _parked(rng: Random, gap: _Gap) -> tuple[_Piece, float]:
+def _parked(rng: Random, gap: _Gap) -> tuple[_Row, float]:
     trucks = rng.choice((0.1, rng.uniform(0.2, 0.9)))
 
-    def piece() -> tuple[Shape, float]:
+    def draw_next() -> tuple[Shape, float]:
         shape = shapes.truck(rng, 0) if rng.random() < trucks else shapes.car(rng, 0)
         return shape, shape.length + gap()
 
-    return piece, 2.4
+    return draw_next, 2.4
 
 
 def _shop(rng: Random) -> Shape:

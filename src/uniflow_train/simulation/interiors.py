@@ -15,8 +15,7 @@ def hollow(rng: Random, shape: Shape, speed: float) -> Shape:
     maker = {Category.REGULAR_VEHICLE: _car, Category.BUS: _bus}.get(shape.category)
     if maker is None or rng.random() > _HOLLOW_SHARE:
         return shape
-    height = max(solid.z + solid.half_z for solid in shape.solids)
-    return either_way(rng, shape._replace(solids=maker(rng, shape.length, shape.width, height)))
+    return either_way(rng, shape._replace(solids=maker(rng, shape.length, shape.width, shape.height)))
 
 
 def _car(rng: Random, length: float, width: float, height: float) -> list[Solid]:

@@ -1,8 +1,7 @@
 """Random places with their traffic: towns, motorways, country roads, open squares and halls."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
 
@@ -92,7 +91,7 @@ class Layout:
         self.rng = rng
         self.place = place
         self.duration_s = conditions.duration_s
-        self.rain = conditions.rain
+        self.conditions = conditions
         lane_m = rng.uniform(2.9, 3.8)
         count = rng.randint(*_LANES_EACH_WAY.get(place, (1, 1)))
         self.median_m = rng.uniform(0.6, 3) if place is Place.MOTORWAY else 0.0
@@ -101,8 +100,6 @@ class Layout:
         self.terrain = _make_terrain(rng, place, self.edge_m, conditions.grade)
         if conditions.bend is not None:
             self.terrain = self.terrain._replace(bend=conditions.bend)
-        self.boxy = conditions.boxy
-        self.traffic_m_s = conditions.traffic_m_s
         self.keep_side = rng.choice((-1, 1))
         self.lane_speeds = {lane: rng.uniform(*_TRAFFIC_M_S[place]) for lane in self.lanes}
         self.bodies = np.zeros(_MAX_BODIES, BODY)
@@ -120,16 +117,6 @@ class Layout:
         """Return what has been placed so far."""
         return World(self.terrain, self.bodies[: self.count], np.array(self.solids, SOLID))
 
-    @contextmanager
-    def drawing_from(self, rng: Random) -> Iterator[None]:
-        """Draw from another stream for a while, so that the rest of the scene stays as it is."""
-        own = self.rng
-        self.rng = rng
-        try:
-            yield
-        finally:
-            self.rng = own
-
     def add(
         self,
         shape: Shape,
@@ -146,25 +133,25 @@ class Layout:
         if self.count == _MAX_BODIES:
             return False
         rng = self.rng
+        conditions = self.conditions
         bend = self.terrain.bend
         speed = motion.speed_at(0) if isinstance(motion, Motion) else motion
         if curvature is None:
             curvature = bend * math.cos(heading)
-        if self.traffic_m_s and speed and shape.category not in _NO_VEHICLES and not isinstance(motion, Motion):
-            motion = rng.uniform(*self.traffic_m_s)
+        if conditions.traffic_m_s and speed and shape.category not in _NO_VEHICLES and not isinstance(motion, Motion):
+            motion = rng.uniform(*conditions.traffic_m_s)
             curvature = float(np.clip(curvature, -_CORNERING_M_S2 / motion**2, _CORNERING_M_S2 / motion**2))
             speed = motion
         for restyle in self.restyles:
             shape = restyle(shape, speed)
-        if self.boxy and shape.category not in _NO_VEHICLES and rng.random() < self.boxy:
+        if conditions.boxy and shape.category not in _NO_VEHICLES and rng.random() < conditions.boxy:
             shape = shapes.bare_box(rng, shape)
-        if self.rain and speed > 6 and shape.solids and shape.width > 1.5:
-            shape = shapes.with_spray(rng, shape, self.rain * min(speed / 20, 1))
+        if conditions.rain and speed > 6 and shape.solids and shape.width > 1.5:
+            shape = shapes.with_spray(rng, shape, conditions.rain * min(speed / 20, 1))
         phases = motion.phases() if isinstance(motion, Motion) else phases_of([(0, self._acceleration(shape, speed))])
         pose = (along, across + 0.5 * bend * along**2, heading + math.atan(bend * along))
-        height = max((solid.z + solid.half_z for solid in shape.solids), default=0.0)
         radius = max((_reach(solid) for solid in shape.solids), default=0.0)
-        extent = (shape.length, shape.width, height, radius, shape.altitude_m, shape.climb_m_s)
+        extent = (shape.length, shape.width, shape.height, radius, shape.altitude_m, shape.climb_m_s)
         span = (len(self.solids), len(self.solids) + len(shape.solids))
         self.bodies[self.count] = (*pose, speed, phases, curvature, *extent, shape.category, *span)
         candidate, others = self.bodies[self.count : self.count + 1], self.bodies[: self.count]
@@ -188,11 +175,11 @@ class Layout:
         """Draw how many of something there are; a longer drive meets more."""
         return range(round(self.rng.uniform(0.15, 1) * most * (1 + self.drive_m / _VIEW_M)))
 
-    def add_ego(self, given_m_s: float | None) -> None:
+    def add_ego(self) -> None:
         rng = self.rng
         lane = rng.choice([lane for lane in self.lanes if lane * self.keep_side > 0])
         speed = 0.0 if rng.random() < 0.12 else self.lane_speeds[lane]
-        speed = speed if given_m_s is None else given_m_s
+        speed = speed if self.conditions.speed_m_s is None else self.conditions.speed_m_s
         turns = self.duration_s < 1.5 and speed < 10 and rng.random() < 0.35
         size = {Place.SQUARE: (1.4, 1.2), Place.HALL: (1.0, 0.8)}.get(self.place, (4.6, 2.0))
         curvature = rng.uniform(-1, 1) * min(0.15, 4 / max(speed, 1) ** 2) if turns else None
@@ -205,12 +192,13 @@ class Layout:
         """Stand the ego on the verge, on the side that `keep_side` names."""
         self.add(Shape([], 1.0, 1.0), 0.0, self.keep_side * (self.edge_m + self.rng.uniform(0.3, 2)))
 
-    def add_interior(self, headroom_m: float) -> None:
+    def add_interior(self) -> None:
         """Walls and a ceiling around the ego, with shelves, clutter, people and slow machines between them."""
         rng = self.rng
-        u = self.rng.uniform
+        u = rng.uniform
         middle_m = float(self.bodies[0]["y"])
-        self.add(shapes.ceiling(rng, max(rng.choice((u(2.4, 3.5), u(3, 10))), headroom_m + 0.6)), 0.0, middle_m)
+        ceiling_m = max(rng.choice((u(2.4, 3.5), u(3, 10))), self.conditions.headroom_m + 0.6)
+        self.add(shapes.ceiling(rng, ceiling_m), 0.0, middle_m)
         back = -u(3, 35)
         front = self.drive_m + u(3, 35)
         right, left = (middle_m + side * rng.choice((u(1.2, 5), u(4, 25))) for side in (-1, 1))
@@ -236,7 +224,7 @@ class Layout:
     def add_roadside(self) -> None:
         """Line each side with barriers, buildings and parked cars."""
         rng = self.rng
-        u = self.rng.uniform
+        u = rng.uniform
         built_up = self.place in (Place.TOWN, Place.SQUARE)
         setback_m = u(8, 25) if self.place is Place.SQUARE else 0.0
         for side in (-1, 1):
@@ -262,7 +250,7 @@ class Layout:
             self.add(shapes.bridge(rng, 2 * self.edge_m + 8), self.somewhere(), 0.0, math.pi / 2)
 
     def _add_row(self, maker: ShapeMaker, side: int, offset_m: float, coverage: float) -> None:
-        """A row may repeat one piece all along, which leaves nothing to tell that it stands still."""
+        """A row may repeat one shape all along, which leaves nothing to tell that it stands still."""
         rng = self.rng
         uniform = maker is shapes.barrier and rng.random() < 0.6
         along = -_VIEW_M - 15
@@ -277,7 +265,7 @@ class Layout:
 
     def add_traffic(self) -> None:
         rng = self.rng
-        u = self.rng.uniform
+        u = rng.uniform
         trucks = u(0, 0.4) if self.place is Place.MOTORWAY else u(0, 0.2)
         for lane, lane_speed in self.lane_speeds.items():
             heading = 0.0 if lane * self.keep_side > 0 else math.pi
@@ -304,7 +292,7 @@ class Layout:
     def _add_party(self, along: float, across: float, heading: float) -> None:
         """One to three people who stand, stroll, walk or run together."""
         rng = self.rng
-        u = self.rng.uniform
+        u = rng.uniform
         speed = rng.choices((0.0, u(0.3, 1.0), u(0.9, 1.9), u(1.9, 5)), (0.25, 0.15, 0.53, 0.07))[0]
         for i in range(rng.choice((1, 1, 1, 2, 2, 3))):
             pace, aside = speed * u(0.95, 1.05), i * u(0.6, 0.9)
@@ -314,7 +302,7 @@ class Layout:
     def add_roamers(self) -> None:
         """Bodies on any heading: at junctions, in car parks, across the road."""
         rng = self.rng
-        u = self.rng.uniform
+        u = rng.uniform
         amount = {Place.SQUARE: 1.0, Place.TOWN: 0.45}.get(self.place, 0.15)
         for _ in self.several(30 * amount):
             self._add_party(self.somewhere(40), rng.triangular(-25, 25), u(-math.pi, math.pi))
@@ -328,7 +316,7 @@ class Layout:
 
     def add_scenery(self) -> None:
         rng = self.rng
-        u = self.rng.uniform
+        u = rng.uniform
         green = 1.0 if self.place in (Place.TOWN, Place.SQUARE) else 1.6
         kinds = ((shapes.tree, 40 * green), (shapes.bush, 70 * green), (shapes.post, 70), (shapes.machine, 25))
         for maker, most in kinds:

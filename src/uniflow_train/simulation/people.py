@@ -22,7 +22,7 @@ def jointed(rng: Random, shape: Shape, speed: float) -> Shape:
     if shape.category is not Category.PEDESTRIAN or shape.length > 1:
         return shape
     u = rng.uniform
-    tall = max(solid.z + solid.half_z for solid in shape.solids)
+    tall = shape.height
     girth = tall * u(0.85, 1.25)
     # Someone who stands still shifts their weight and moves their arms.
     stride = min(0.04 + 0.25 * speed, 0.6) * u(0.7, 1.25)
@@ -60,9 +60,8 @@ def _limb(upper: Solid) -> list[Solid]:
 
 def add_crowds(stage: Stage) -> None:
     """Groups near the sensor, people who keep to a wall, and perhaps someone who walks with a slow robot."""
-    layout = stage.layout
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
+    rng = stage.rng
+    u = rng.uniform
     for _ in stage.times(rng.randint(2, 4)):
         along = stage.ego.distance_at(stage.moment()) + u(-_NEAR_M, _NEAR_M)
         _add_group(stage, along, stage.lane_m + rng.triangular(-_NEAR_M, _NEAR_M), u(-math.pi, math.pi))
@@ -72,28 +71,27 @@ def add_crowds(stage: Stage) -> None:
         apart_m = u(0.9, 3)
         shape = shapes.walker(rng, stage.ego.speed_at(0))
         across = stage.lane_m + apart_m * math.sin(bearing)
-        layout.add(shape, apart_m * math.cos(bearing), across, 0.0, stage.ego.faster(u(-0.15, 0.15)))
+        stage.add(shape, apart_m * math.cos(bearing), across, 0.0, stage.ego.faster(u(-0.15, 0.15)))
 
 
 def _add_group(stage: Stage, along: float, across: float, heading: float) -> None:
     """Two to nine people in loose rows. Most go the group's way, and the others stand or come towards it."""
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
+    rng = stage.rng
+    u = rng.uniform
     pace = rng.choice((u(0.5, 1.1), u(0.9, 1.7)))
     abreast = rng.randint(2, 4)
     for rank in range(rng.choice((2, 3, rng.randint(2, 9)))):
         row, column = divmod(rank, abreast)
         place = complex(row * u(0.9, 1.6) + u(-0.3, 0.3), column * u(0.7, 1.0)) * np.exp(1j * heading)
-        speed, turn = rng.choices(((pace * u(0.93, 1.07), 0.0), (0.0, u(0, 6)), (u(0.6, 1.6), math.pi)), (7, 1.5, 1.5))[
-            0
-        ]
+        manners = (pace * u(0.93, 1.07), 0.0), (0.0, u(0, 6)), (u(0.6, 1.6), math.pi)
+        speed, turn = rng.choices(manners, (7, 1.5, 1.5))[0]
         shape = shapes.animal(rng, speed) if rng.random() < 0.05 else shapes.walker(rng, speed)
-        stage.layout.add(shape, along + place.real, across + place.imag, heading + turn, _pace(stage, speed), 0.0)
+        stage.add(shape, along + place.real, across + place.imag, heading + turn, _pace(stage, speed), 0.0)
 
 
 def _pace(stage: Stage, speed: float) -> Motion:
     """Most keep their speed. A few stop, or set off."""
-    rng = stage.layout.rng
+    rng = stage.rng
     if rng.random() < 0.85:
         return steady(speed)
     start_s = stage.moment() - 0.4
@@ -102,11 +100,9 @@ def _pace(stage: Stage, speed: float) -> Motion:
 
 def _add_along_walls(stage: Stage) -> None:
     """Put people within 0.3 m of the long still things nearest to the sensor, at the part that is nearest."""
-    layout = stage.layout
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
-    bodies = layout.bodies[1 : layout.count]
-    walls = bodies[(bodies["speed"] == 0) & ~bodies["phases"].any(axis=(1, 2)) & (bodies["length"] > 3)]
+    rng = stage.rng
+    u = rng.uniform
+    walls = stage.long_still_bodies()
     for _ in stage.times(rng.randint(3, 6)) if len(walls) else ():
         time_s = stage.moment()
         # Places in the plane are complex numbers here, and `seen_from` is in each wall's frame.
@@ -119,6 +115,4 @@ def _add_along_walls(stage: Stage) -> None:
         shape = shapes.walker(rng, speed)
         aside_m = math.copysign((walls["width"][k] + shape.width) / 2 + u(0.02, 0.3), seen_from[k].imag)
         start = centres[k] + axes[k] * complex(foot[k] - direction * speed * time_s, aside_m)
-        heading = walls["yaw"][k] + math.pi * (direction < 0) - math.atan(layout.terrain.bend * start.real)
-        across = start.imag - 0.5 * layout.terrain.bend * start.real**2
-        layout.add(shape, start.real, across, heading, steady(speed), 0.0)
+        stage.add_at(shape, start.real, start.imag, walls["yaw"][k] + math.pi * (direction < 0), speed)

@@ -1,4 +1,4 @@
-"""Put one drive's world together from its place's usual contents and its hazards."""
+"""Put one drive's world together from its place's ordinary contents and its hazards."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 
 from uniflow_train.simulation import air, faint_movers, frontage, interiors, people, shapes, traffic
 from uniflow_train.simulation.hazards import Hazard
-from uniflow_train.simulation.layout import Conditions, Layout
+from uniflow_train.simulation.layout import Conditions
 from uniflow_train.simulation.motion import Motion, creeping, hard_change, steady, stop_and_go
 from uniflow_train.simulation.places import Place
 from uniflow_train.simulation.stage import Stage
@@ -38,43 +38,44 @@ _OFF_LANE_M = 0.3
 
 def make_world(rng: Random, place: Place, conditions: Conditions, streams: Streams, companion: Motion | None) -> World:
     """Draw a world for one drive."""
-    layout = Layout(rng, place, conditions)
-    layout.restyles = [partial(restyle, streams[kind]) for kind, restyle in _RESTYLES.items() if kind in streams]
-    if conditions.is_fixed:
-        layout.add_mast()
-    else:
-        layout.add_ego(conditions.speed_m_s)
+    stage = Stage(rng, place, conditions)
+    stage.restyles = [partial(restyle, streams[kind]) for kind, restyle in _RESTYLES.items() if kind in streams]
     if place is Place.HALL:
-        layout.add_interior(conditions.headroom_m)
-        _add(Stage(layout, None), streams, {Hazard.CROWDS: people.add_crowds})
-        return layout.world()
-    stage = Stage(layout, None if conditions.is_fixed else _script_ego(layout, conditions.speed_m_s, streams))
+        stage.add_interior()
+        _add(stage, streams, {Hazard.CROWDS: people.add_crowds})
+        return stage.world()
+    if not conditions.is_fixed and (motion := _ego_motion(stage, streams)):
+        stage.script_ego(motion)
     if Hazard.LASTING_TRAFFIC in streams:
-        _keep_to_lanes(layout, conditions.bend is None)
+        _keep_to_lanes(stage)
     if companion:
         traffic.add_companion(stage, companion)
     _add(stage, streams, _BEFORE_THE_ROADSIDE)
-    layout.add_roadside()
+    stage.add_roadside()
     _add(stage, streams, {Hazard.CLOSE_WALKERS: faint_movers.add_close_walkers, Hazard.CROWDS: people.add_crowds})
-    layout.add_traffic()
-    layout.add_roamers()
-    layout.add_scenery()
+    stage.add_traffic()
+    stage.add_roamers()
+    stage.add_scenery()
     _add(stage, streams, {Hazard.FAR_MOVERS: faint_movers.add_far_movers})
-    _add(stage, streams, {Hazard.FLYERS: partial(air.add_flyers, conditions=conditions), Hazard.WIRES: air.add_wires})
-    return layout.world()
+    _add(stage, streams, {Hazard.FLYERS: air.add_flyers, Hazard.WIRES: air.add_wires})
+    return stage.world()
 
 
 def _add(stage: Stage, streams: Streams, builders: Mapping[Hazard, Callable[[Stage], None]]) -> None:
+    """Each hazard draws from its own stream, so that the rest of the scene stays as it is."""
+    own = stage.rng
     for kind, build in builders.items():
         if kind in streams:
-            with stage.layout.drawing_from(streams[kind]):
-                build(stage)
+            stage.rng = streams[kind]
+            build(stage)
+    stage.rng = own
 
 
-def _script_ego(layout: Layout, given_m_s: float | None, streams: Streams) -> Motion | None:
+def _ego_motion(stage: Stage, streams: Streams) -> Motion | None:
     """Return the motion that the hazards ask of the ego, if any. It starts at a given speed whatever they ask."""
-    duration_s = layout.duration_s
-    lane_m_s = layout.lane_speeds[float(layout.bodies[0]["y"])]
+    duration_s = stage.duration_s
+    given_m_s = stage.conditions.speed_m_s
+    lane_m_s = stage.lane_speeds[stage.lane_m]
     if rng := streams.get(Hazard.STOP_AND_GO):
         if given_m_s is None:
             return stop_and_go(rng, rng.uniform(3, min(max(lane_m_s, 4), 14)), duration_s)
@@ -91,12 +92,12 @@ def _script_ego(layout: Layout, given_m_s: float | None, streams: Streams) -> Mo
     return None
 
 
-def _keep_to_lanes(layout: Layout, may_straighten: bool) -> None:
+def _keep_to_lanes(stage: Stage) -> None:
     """Bodies follow circles and the road a parabola. After a distance d, the two are bend^3 * d^4 / 8 apart."""
-    travel_m = max(layout.drive_m, max(layout.lane_speeds.values()) * layout.duration_s) + 40
-    layout.stray = min(_OFF_LANE_M / (0.02 * travel_m), 1)
-    if may_straighten:
+    travel_m = max(stage.drive_m, max(stage.lane_speeds.values()) * stage.duration_s) + 40
+    stage.stray = min(_OFF_LANE_M / (0.02 * travel_m), 1)
+    if stage.conditions.bend is None:
         sharpest = (8 * _OFF_LANE_M / travel_m**4) ** (1 / 3)
-        bend = float(np.clip(layout.terrain.bend, -sharpest, sharpest))
-        layout.terrain = layout.terrain._replace(bend=bend)
-        layout.bodies[0]["curvature"] = bend
+        bend = float(np.clip(stage.terrain.bend, -sharpest, sharpest))
+        stage.terrain = stage.terrain._replace(bend=bend)
+        stage.bodies[0]["curvature"] = bend

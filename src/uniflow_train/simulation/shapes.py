@@ -19,6 +19,11 @@ class Shape(NamedTuple):
     altitude_m: float = 0.0
     climb_m_s: float = 0.0
 
+    @property
+    def height(self) -> float:
+        """The top of its highest solid."""
+        return max((solid.z + solid.half_z for solid in self.solids), default=0.0)
+
 
 ShapeMaker = Callable[[Random, float], Shape]
 """Draws a shape for a body that moves at the given speed in m/s."""
@@ -181,7 +186,7 @@ def machine(rng: Random, speed: float) -> Shape:
 
 def bare_box(rng: Random, shape: Shape) -> Shape:
     """A box of the same size, as trailers, shuttles and carts are. From the side, only its ends show that it moves."""
-    top = max(solid.z + solid.half_z for solid in shape.solids)
+    top = shape.height
     return shape._replace(solids=[block(0, 0, shape.length, shape.width, top * rng.uniform(0.03, 0.35), top)])
 
 
@@ -247,7 +252,7 @@ def post(rng: Random, speed: float) -> Shape:
 
 
 def barrier(rng: Random, length: float) -> Shape:
-    """A stretch of wall, hedge, fence or guard rail."""
+    """A length of wall, hedge, fence or guard rail."""
     u = rng.uniform
     kind = rng.choice(("wall", "wall", "hedge", "hedge", "fence", "railing", "guard rail"))
     width = {"wall": u(0.15, 0.6), "hedge": u(0.5, 2.0)}.get(kind, 0.08)
@@ -330,6 +335,6 @@ def with_spray(rng: Random, shape: Shape, wetness: float) -> Shape:
     """Add the plume that tyres throw up: at either end, as the default model trains on reversed time."""
     u = rng.uniform
     reach = wetness * u(3, 14)
-    top = min(u(0.8, 2.2), max(solid.z + solid.half_z for solid in shape.solids))
+    top = min(u(0.8, 2.2), shape.height)
     plume = block(rng.choice((-1, 1)) * (shape.length + reach - 2) / 2, 0, reach + 2, shape.width + u(0, 1.2), 0, top)
     return shape._replace(solids=[*shape.solids, plume._replace(roundness=0.5, mist=wetness * u(0.01, 0.12))])

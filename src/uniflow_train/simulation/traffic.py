@@ -26,28 +26,27 @@ def _slightly(rng: Random) -> float:
 
 def add_companion(stage: Stage, motion: Motion) -> None:
     """A car in the next lane that moves as the caller says, and is level with the ego halfway through the drive."""
-    shape = shapes.car(stage.layout.rng, 0)
+    shape = shapes.car(stage.rng, 0)
     if not stage.meet(shape, motion, stage.duration_s / 2, 0, stage.beside(shape, stage.open_sides()[0], 1.5)):
         raise ValueError("the companion would hit the ego: straighten the road or shorten the drive")
 
 
 def add_side_by_side(stage: Stage) -> None:
     """Vehicles close beside the ego and near its speed, and pairs that are as close to each other."""
-    layout = stage.layout
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
+    rng = stage.rng
+    u = rng.uniform
     for side in stage.open_sides():
         shape = _vehicle(rng)
         across = stage.beside(shape, side, u(0.3, 1.6))
         stage.meet(shape, stage.ego.faster(_slightly(rng)), stage.moment(), u(-5, 5), across)
     for _ in range(rng.randint(2, 4)):
-        lane = rng.choice(layout.lanes)
+        lane = rng.choice(stage.lanes)
         time_s = stage.moment()
         ahead_m = rng.choice((-1, 1)) * u(8, 35)
         direction = stage.direction(lane)
         first = _vehicle(rng)
         second = _vehicle(rng)
-        motion = stage.ego.faster(u(0, 2)) if direction > 0 else steady(layout.lane_speeds[lane])
+        motion = stage.ego.faster(u(0, 2)) if direction > 0 else steady(stage.lane_speeds[lane])
         inwards_m = -np.sign(lane) * ((first.width + second.width) / 2 + u(0.2, 1))
         if stage.meet(first, motion, time_s, ahead_m, lane, direction):
             stage.meet(second, motion.faster(_slightly(rng)), time_s, ahead_m + u(-3, 3), lane + inwards_m, direction)
@@ -55,8 +54,8 @@ def add_side_by_side(stage: Stage) -> None:
 
 def add_long_vehicles(stage: Stage) -> None:
     """An articulated truck or bus alongside, and at times one on either side."""
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
+    rng = stage.rng
+    u = rng.uniform
     for side in stage.open_sides()[: rng.choice((1, 1, 2))]:
         shape = long_vehicle(rng)
         motion = stage.ego.faster(rng.choice((_slightly(rng), u(-6, 8))))
@@ -65,29 +64,28 @@ def add_long_vehicles(stage: Stage) -> None:
 
 def add_buses_and_trailers(stage: Stage) -> None:
     """Long vehicles in plain view: in any lane, parked at the kerb, and turning across the road."""
-    layout = stage.layout
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
+    rng = stage.rng
+    u = rng.uniform
     for _ in stage.times(rng.randint(3, 6)):
         shape = rng.choice((long_vehicle, towing, tram_or_coach, tram_or_coach))(rng)
-        lane = rng.choice(layout.lanes)
+        lane = rng.choice(stage.lanes)
         time_s = stage.moment()
         manner = rng.random()
         if manner < 0.55:
-            motion = steady(layout.lane_speeds[lane] * u(0.7, 1.1))
+            motion = steady(stage.lane_speeds[lane] * u(0.7, 1.1))
             stage.meet(shape, motion, time_s, u(-35, 35), lane + u(-0.3, 0.3), stage.direction(lane))
         elif manner < 0.8:
-            stage.meet(shape, steady(0), time_s, u(-35, 35), math.copysign(layout.edge_m + u(0, 4), lane))
+            stage.meet(shape, steady(0), time_s, u(-35, 35), math.copysign(stage.edge_m + u(0, 4), lane))
         else:
             speed = u(1.5, 9)
             curvature = u(-1, 1) * min(0.09, 3 / speed**2)
-            layout.add(shape, layout.somewhere(35), u(-20, 20), u(-math.pi, math.pi), steady(speed), curvature)
+            stage.add(shape, stage.somewhere(35), u(-20, 20), u(-math.pi, math.pi), steady(speed), curvature)
 
 
 def add_close_passes(stage: Stage) -> None:
     """Cars that pass within arm's reach, either way."""
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
+    rng = stage.rng
+    u = rng.uniform
     for side in stage.open_sides():
         speed = u(3, 15)
         direction = rng.choice((-1, 1))
@@ -98,10 +96,9 @@ def add_close_passes(stage: Stage) -> None:
 
 
 def add_fast_traffic(stage: Stage) -> None:
-    layout = stage.layout
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
-    lanes = [lane for lane in layout.lanes if lane != stage.lane_m]
+    rng = stage.rng
+    u = rng.uniform
+    lanes = [lane for lane in stage.lanes if lane != stage.lane_m]
     for _ in stage.times(rng.randint(3, 6)):
         lane = rng.choice(lanes)
         speed = u(32, _FASTEST_M_S)
@@ -110,19 +107,18 @@ def add_fast_traffic(stage: Stage) -> None:
 
 
 def add_hard_braking(stage: Stage) -> None:
-    layout = stage.layout
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
+    rng = stage.rng
+    u = rng.uniform
     for _ in stage.times(rng.randint(3, 6)):
-        lane = rng.choice(layout.lanes)
-        motion = hard_change(rng, layout.lane_speeds[lane], stage.duration_s)
+        lane = rng.choice(stage.lanes)
+        motion = hard_change(rng, stage.lane_speeds[lane], stage.duration_s)
         stage.meet(_vehicle(rng), motion, stage.moment(), u(-30, 30), lane + u(-0.3, 0.3), stage.direction(lane))
 
 
 def add_queues(stage: Stage) -> None:
     """Creeping files beside the ego, and around it if it creeps too."""
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
+    rng = stage.rng
+    u = rng.uniform
     if max(stage.ego.speeds) <= 3:
         _add_egos_file(stage, rng.randint(2, 4), 2.5)
     for side in stage.open_sides()[: rng.choice((1, 2))]:
@@ -130,7 +126,7 @@ def add_queues(stage: Stage) -> None:
         motion = creeping(rng, stage.duration_s)
         across = stage.beside(shape, side, u(0.6, 1.8))
         along = stage.ego.distance_at(stage.moment()) + u(-4, 4)
-        stage.layout.add(shape, along, across, 0.0, motion)
+        stage.add(shape, along, across, 0.0, motion)
         wave_s = u(-1, 1)
         follow = rng.choice((_wave(motion, wave_s), lambda _: creeping(rng, stage.duration_s)))
         _add_file(stage, along, across, shape.length, motion, follow, rng.randint(2, 5), 2.5)
@@ -138,25 +134,24 @@ def add_queues(stage: Stage) -> None:
 
 def add_stop_and_go(stage: Stage) -> None:
     """The vehicles that stop and pull away with the ego, one after another."""
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
+    rng = stage.rng
+    u = rng.uniform
     _add_egos_file(stage, rng.randint(1, 3), 4)
     for side in stage.open_sides()[:1]:
         shape = _vehicle(rng)
         motion = stage.ego.delayed(u(-1, 1))
         along = u(-6, 6)
         across = stage.beside(shape, side, u(0.8, 1.8))
-        stage.layout.add(shape, along, across, 0.0, motion)
+        stage.add(shape, along, across, 0.0, motion)
         _add_file(stage, along, across, shape.length, motion, _wave(motion, u(-0.8, 0.8)), rng.randint(0, 2), 4)
 
 
 def add_lasting_traffic(stage: Stage) -> None:
     """Vehicles that stay ahead of and behind the ego, and others that it meets at any time of a long drive."""
-    layout = stage.layout
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
+    rng = stage.rng
+    u = rng.uniform
     _add_egos_file(stage, 1, 25)
-    for lane, speed in layout.lane_speeds.items():
+    for lane, speed in stage.lane_speeds.items():
         for _ in stage.times(2):
             motion = steady(speed * u(0.95, 1.05))
             stage.meet(_vehicle(rng), motion, stage.moment(), u(-40, 40), lane + u(-0.3, 0.3), stage.direction(lane))
@@ -168,7 +163,7 @@ def _wave(motion: Motion, step_s: float) -> Callable[[int], Motion]:
 
 
 def _add_egos_file(stage: Stage, count: int, widest_gap_m: float) -> None:
-    follow = _wave(stage.ego, stage.layout.rng.uniform(-0.8, 0.8))
+    follow = _wave(stage.ego, stage.rng.uniform(-0.8, 0.8))
     _add_file(stage, 0.0, stage.lane_m, stage.ego_length_m, stage.ego, follow, count, widest_gap_m)
 
 
@@ -183,8 +178,8 @@ def _add_file(
     widest_gap_m: float,
 ) -> None:
     """Line up `count` vehicles at each end of one that is there, each as close as its motion lets it stay."""
-    rng = stage.layout.rng
-    u = stage.layout.rng.uniform
+    rng = stage.rng
+    u = rng.uniform
     times_s = np.linspace(0, stage.duration_s + 0.1, 3 + round(2 * stage.duration_s))
     for end in (-1, 1):
         at = along
@@ -196,6 +191,6 @@ def _add_file(
             closing_m = max(end * (last.distance_at(time_s) - own.distance_at(time_s)) for time_s in times_s)
             gap_m = u(0.2, 1) * widest_gap_m + closing_m
             at += end * ((last_length + shape.length) / 2 + gap_m)
-            stage.layout.add(shape, at, across + u(-0.2, 0.2), 0.0, own)
+            stage.add(shape, at, across + u(-0.2, 0.2), 0.0, own)
             last_length = shape.length
             last = own
