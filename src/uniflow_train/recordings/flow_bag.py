@@ -125,10 +125,9 @@ class FlowBag:
         stamped = self._nearest(self._odometry, stamp_ns)
         if stamped is None:
             return None
-        is_child = stamped.child_frame_id == frame_id.lstrip("/")
         later = pose_of(stamped.odometry.twist * (stamp_ns - stamped.stamp_ns) / 1e9)
         odom_from_child = stamped.odometry.odom_from_child @ later
-        if is_child:
+        if stamped.child_frame_id == frame_id.lstrip("/"):
             return odom_from_child
         mount = self.transforms.find(stamped.child_frame_id, frame_id, stamp_ns)
         return None if mount is None else odom_from_child @ mount

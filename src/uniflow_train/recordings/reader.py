@@ -13,16 +13,8 @@ from uniflow_core.common.errors import UniflowError
 from uniflow_core.io.results import OBJECTS_TOPIC
 from uniflow_train.recordings.bag_files import MCAP_START, METADATA, ROS1_START, SQLITE_START, bag_files
 from uniflow_train.recordings.damage import parsing
-from uniflow_train.recordings.messages import (
-    CLOUD,
-    SCAN,
-    STATIC_TF_TOPIC,
-    TF,
-    TF_TOPIC,
-    TRUTH_TOPIC,
-    decode,
-)
-from uniflow_train.recordings.storage.base import Storage, Stored, temporary_copy
+from uniflow_train.recordings.messages import CLOUD, SCAN, STATIC_TF_TOPIC, TF, TF_TOPIC, TRUTH_TOPIC, decode
+from uniflow_train.recordings.storage.base import Channel, Storage, temporary_copy
 from uniflow_train.recordings.storage.mcap_file import McapFile
 from uniflow_train.recordings.storage.ros1_file import Ros1File
 from uniflow_train.recordings.storage.sqlite_file import SqliteFile
@@ -86,12 +78,13 @@ class Bag:
             warn(f"{cause}, and is left out: if it is a copy, copy it again")
         self.topics: dict[str, Topic] = {}
         for storage in self._files.values():
-            for (topic, kind), messages in storage.counts.items():
-                before = self.topics.get(_absolute(topic), Topic(_ALIASES.get(kind, kind), 0))
-                if before.kind == _ALIASES.get(kind, kind):
-                    self.topics[_absolute(topic)] = Topic(before.kind, before.messages + messages)
-                elif kind in (CLOUD, SCAN, TF) or not before.messages:  # One name can carry several types.
-                    self.topics[_absolute(topic)] = Topic(_ALIASES.get(kind, kind), messages)
+            for channel, messages in storage.counts.items():
+                topic, kind = _standard(channel)
+                before = self.topics.get(topic, Topic(kind, 0))
+                if before.kind == kind:
+                    self.topics[topic] = Topic(kind, before.messages + messages)
+                elif channel.kind in (CLOUD, SCAN, TF) or not before.messages:  # One name can carry several types.
+                    self.topics[topic] = Topic(kind, messages)
         filled = [storage for storage in self._files.values() if storage.counts.total()]
         start_ns = min((storage.start_ns for storage in filled), default=0)
         self.duration_s = (max((storage.end_ns for storage in filled), default=0) - start_ns) / 1e9
@@ -159,24 +152,18 @@ class Bag:
 
     def read(self, topics: Collection[str]) -> Iterator[Record]:
         """Yield the messages of some cloud and TF topics, in the order of recording."""
+        wanted = {(topic, self.topics[topic].kind) for topic in topics}
         for file, storage in self._files.items():
-            for (topic, _), time_ns, data in self._stored(file, topics):
-                yield Record(_absolute(topic), time_ns, self.topics[_absolute(topic)].kind, data, file, storage.is_ros1)
-
-    def _stored(self, file: Path, topics: Collection[str]) -> Iterator[Stored]:
-        storage = self._files[file]
-        kinds = {(topic, self.topics[topic].kind) for topic in topics}
-        channels = {
-            each for each in storage.counts if (_absolute(each.topic), _ALIASES.get(each.kind, each.kind)) in kinds
-        }
-        # These were counted when the file was opened, so a fault among them is not the recording's end.
-        missing = sum(storage.counts[each] for each in channels)
-        with parsing(file, "check the disk, and copy it again or repair it", "cannot be read to its end"):
-            for stored in storage.read(channels) if missing else ():
-                missing -= 1
-                yield stored
-            if missing > 0:
-                raise ValueError(f"{missing} of its messages are missing")
+            channels = {each for each in storage.counts if _standard(each) in wanted}
+            # These were counted when the file was opened, so a fault among them is not the recording's end.
+            missing = sum(storage.counts[each] for each in channels)
+            with parsing(file, "check the disk, and copy it again or repair it", "cannot be read to its end"):
+                for channel, time_ns, data in storage.read(channels) if missing else ():
+                    missing -= 1
+                    topic, kind = _standard(channel)
+                    yield Record(topic, time_ns, kind, data, file, storage.is_ros1)
+                if missing > 0:
+                    raise ValueError(f"{missing} of its messages are missing")
 
 
 @contextmanager
@@ -210,6 +197,11 @@ def _open(file: Path, stack: ExitStack) -> Storage | None:
         if start.startswith(magic) or magic.startswith(start):
             return storage(plain, stack)
     return None
+
+
+def _standard(channel: Channel) -> Channel:
+    """Spell a topic and its type as ROS 2 does."""
+    return Channel(_absolute(channel.topic), _ALIASES.get(channel.kind, channel.kind))
 
 
 def _absolute(topic: str) -> str:

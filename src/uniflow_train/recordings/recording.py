@@ -14,7 +14,7 @@ from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.recordings.bag_files import NoBagError
 from uniflow_train.recordings.folders import Folder, FolderOptions, scan_files
 from uniflow_train.recordings.messages import SCAN, STATIC_TF_TOPIC, TF, TF_TOPIC, transform_message
-from uniflow_train.recordings.reader import Bag, Record, open_bag
+from uniflow_train.recordings.reader import Record, open_bag
 from uniflow_train.recordings.writer import LIDAR_FRAME
 
 
@@ -80,22 +80,17 @@ def open_recording(path: Path, reading: Reading, warn: Callable[[str], None]) ->
         if options != FolderOptions():
             raise UniflowError(f"{path} is a bag, not a folder of scans: leave out --rate, --bin-floats and --poses")
         chosen = [bag.cloud_topic(name, or_scan=True) for name in topics] or [bag.cloud_topic(None, or_scan=True)]
-        if settings.ego_motion == "tf":
-            _require_transforms(bag, chosen[0])
+        if settings.ego_motion == "tf" and not bag.transform_topics(chosen[0]):
+            others = ", ".join(bag.topics_of(TF))
+            raise UniflowError(
+                f"{bag.path} has no /tf{f' for {chosen[0]}, only {others}' if others else ''}: "
+                "record odometry, or pass --ego-motion icp, or --ego-motion none for a fixed sensor"
+            )
         roles = {name: role for topic in chosen for name, role in bag.transform_topics(topic).items()}
         latched = bag.read([name for name in roles if roles[name] == STATIC_TF_TOPIC])
         static = [event for event in _decoded(latched, [], roles, lambda _: None) if isinstance(event, Transforms)]
         clouds = sum(bag.topics[name].messages for name in chosen)
         yield Recording(chosen, clouds, static, _decoded(bag.read({*chosen, *roles}), chosen, roles, warn), [])
-
-
-def _require_transforms(bag: Bag, topic: str) -> None:
-    if not bag.transform_topics(topic):
-        others = ", ".join(bag.topics_of(TF))
-        raise UniflowError(
-            f"{bag.path} has no /tf{f' for {topic}, only {others}' if others else ''}: "
-            "record odometry, or pass --ego-motion icp, or --ego-motion none for a fixed sensor"
-        )
 
 
 def _decoded(

@@ -77,8 +77,8 @@ def _peek(events: Iterator[Event], sensors: int) -> tuple[Iterator[Event], bool]
         seen.append(event)
         if isinstance(event, ReceivedCloud):
             clouds += 1
-            verdict = is_scan(event)
-            flat |= {} if verdict is None else {event.sensor: verdict}
+            if (is_planar := is_scan(event)) is not None:
+                flat[event.sensor] = is_planar
         if len(flat) == sensors or not all(flat.values()) or clouds > _MAX_PEEKED:
             break
     return chain(iter(seen), events), bool(flat) and all(flat.values())
@@ -108,7 +108,7 @@ def _steps(events: Iterable[Event], topics: list[str], stream: FlowStream, repor
                 report.note(Issue.LOST, f"{line}, last on {topics[event.sensor]}: {remedy}", lost)
             stream.put(event)
         elif isinstance(event, BadCloud):
-            report.skipped = report.skipped + 1
+            report.skipped += 1
             report.skip_reason = report.skip_reason or event.reason
             rates[event.sensor].stamp_ns = None  # Its gap is not the recorder's fault.
         else:

@@ -17,22 +17,7 @@ from uniflow_core.io.cloud import Cloud
 from uniflow_core.io.laser_scan import ScanCloud
 from uniflow_core.io.results import StampedOccupancy, StampedOdometry
 from uniflow_train.output import staged
-from uniflow_train.recordings.messages import (
-    CLOUD,
-    OCCUPANCY,
-    ODOMETRY,
-    SCAN,
-    STATIC_TF_TOPIC,
-    TF,
-    TF_TOPIC,
-    cloud_message,
-    encode,
-    occupancy_message,
-    odometry_message,
-    scan_message,
-    transform_message,
-    typestore,
-)
+from uniflow_train.recordings import messages
 
 LIDAR_FRAME = "lidar"
 BASE_FRAME = "base_link"
@@ -56,47 +41,42 @@ class BagWriter:
 
     def write_cloud(self, topic: str, time_ns: int, cloud: Cloud) -> None:
         """Record a cloud at a time."""
-        self._write(topic, CLOUD, time_ns, cloud_message(cloud))
+        self._write(topic, messages.CLOUD, time_ns, messages.cloud_message(cloud))
 
     def write_scan(self, topic: str, time_ns: int, cloud: ScanCloud) -> None:
         """Record a LaserScan at a time."""
-        self._write(topic, SCAN, time_ns, scan_message(cloud))
+        self._write(topic, messages.SCAN, time_ns, messages.scan_message(cloud))
 
     def write_transforms(self, topic: str, time_ns: int, message: Any) -> None:
         """Record a TFMessage, from ROS 1 or ROS 2, at a time."""
-        self._write(topic, TF, time_ns, message)
+        self._write(topic, messages.TF, time_ns, message)
 
     def write_odometry(self, topic: str, time_ns: int, odometry: StampedOdometry) -> None:
         """Record a motion at a time."""
-        self._write(topic, ODOMETRY, time_ns, odometry_message(odometry))
+        self._write(topic, messages.ODOMETRY, time_ns, messages.odometry_message(odometry))
 
     def write_occupancy(self, topic: str, time_ns: int, grid: StampedOccupancy) -> None:
         """Record a grid at a time."""
-        self._write(topic, OCCUPANCY, time_ns, occupancy_message(grid))
+        self._write(topic, messages.OCCUPANCY, time_ns, messages.occupancy_message(grid))
 
     def write_mount(self, time_ns: int, base_from_lidar: Float64) -> None:
         """Record where the frame `lidar` is on `base_link`."""
-        message = transform_message(BASE_FRAME, LIDAR_FRAME, time_ns, base_from_lidar)
-        self.write_transforms(STATIC_TF_TOPIC, time_ns, message)
+        message = messages.transform_message(BASE_FRAME, LIDAR_FRAME, time_ns, base_from_lidar)
+        self.write_transforms(messages.STATIC_TF_TOPIC, time_ns, message)
 
     def write_sweep(self, cloud: Cloud, odom_from_base: Float64) -> None:
         """Record a cloud on /points at its own stamp, after the odometry for that stamp."""
-        message = transform_message("odom", BASE_FRAME, cloud.stamp_ns, odom_from_base)
-        self.write_transforms(TF_TOPIC, cloud.stamp_ns, message)
+        message = messages.transform_message("odom", BASE_FRAME, cloud.stamp_ns, odom_from_base)
+        self.write_transforms(messages.TF_TOPIC, cloud.stamp_ns, message)
         self.write_cloud("/points", cloud.stamp_ns, cloud)
 
     def _write(self, topic: str, kind: str, time_ns: int, message: Any) -> None:
         if topic not in self._connections:
-            offered = [_LATCHED] if topic == STATIC_TF_TOPIC or kind == OCCUPANCY else []
+            offered = [_LATCHED] if topic == messages.STATIC_TF_TOPIC or kind == messages.OCCUPANCY else []
             self._connections[topic] = self._writer.add_connection(
-                topic, kind, typestore=typestore(), offered_qos_profiles=offered
+                topic, kind, typestore=messages.typestore(), offered_qos_profiles=offered
             )
-        self._writer.write(self._connections[topic], time_ns, encode(message, kind))
-
-
-def suits_sqlite(path: Path) -> bool:
-    """Say whether a path survives rosbags, which hands it to SQLite as a URI, unescaped."""
-    return not re.search(r"[?#]|%[0-9A-Fa-f]{2}", str(path))
+        self._writer.write(self._connections[topic], time_ns, messages.encode(message, kind))
 
 
 @contextmanager
@@ -122,7 +102,7 @@ def _create_mcap(path: Path) -> Iterator[BagWriter]:
 @contextmanager
 def create_bag(path: Path) -> Iterator[BagWriter]:
     """Write a new bag folder."""
-    if not suits_sqlite(path):
+    if re.search(r"[?#]|%[0-9A-Fa-f]{2}", str(path)):  # rosbags hands the path to SQLite as a URI, unescaped.
         raise UniflowError("a bag cannot be written under a path with ?, # or a %-escape in it: choose another output")
     try:
         with Writer(path, version=_METADATA_VERSION) as writer:

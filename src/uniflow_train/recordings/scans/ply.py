@@ -4,16 +4,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+import numpy as np
+
 from uniflow_core.common.arrays import Array
 from uniflow_core.common.errors import UniflowError, brief
 from uniflow_core.common.types import check_size
 from uniflow_train.recordings.scans.tables import Column, ascii_rows, binary_rows, header_lines, text_lines
 
 _ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
-_KINDS = {
-    **{"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"},
-    **{"float": "f4", "double": "f8", "float32": "f4", "float64": "f8"},
-    **{f"{name}{8 * size}": f"{name[0]}{size}" for name in ("int", "uint") for size in (1, 2, 4, 8)},
+PLY_TYPES = {
+    "char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2",
+    "int": "i4", "uint": "u4", "float": "f4", "double": "f8",
+}  # fmt: skip
+_KINDS = PLY_TYPES | {  # Many writers use NumPy's names instead.
+    np.dtype(kind).name: kind for kind in (*PLY_TYPES.values(), "i8", "u8")
 }
 _SCALAR_PREFIX = "scalar_"  # CloudCompare puts this before the name of each field that is not PLY's own.
 

@@ -12,14 +12,9 @@ from pypcd4 import Encoding, MetaData, PointCloud
 from uniflow_core.common.arrays import Array
 from uniflow_core.common.errors import UniflowError
 from uniflow_core.io.cloud import Cloud, Field
+from uniflow_train.recordings.scans.ply import PLY_TYPES
 
-_PLY_TYPES = dict(
-    zip(
-        ("i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8"),
-        ("char", "uchar", "short", "ushort", "int", "uint", "float", "double"),
-        strict=True,
-    )
-)
+_PLY_TYPES = {kind: name for name, kind in PLY_TYPES.items()}
 _MAX_ELEMENTS = 4096
 
 
@@ -34,17 +29,13 @@ def columns_of(cloud: Cloud) -> dict[str, Array]:
         offset = field.offset
         with suppress(UniflowError):  # Padding may have no type.
             for index in range(min(max(field.elements, 1), _MAX_ELEMENTS) if field.name.strip("_") else 0):
-                values = _column_at(cloud, offset, field.datatype)
+                values = replace(cloud, fields=(Field("only", offset, field.datatype),)).column("only").ravel()
                 label = f"{name}_{index}" if field.elements > 1 else name
                 while label in columns:
                     label += "_"
                 columns[label] = values
-                offset = offset + values.itemsize
+                offset += values.itemsize
     return columns
-
-
-def _column_at(cloud: Cloud, offset: int, datatype: int) -> Array:
-    return replace(cloud, fields=(Field("only", offset, datatype),)).column("only").ravel()
 
 
 def xyz_and_intensity(cloud: Cloud) -> Array:
