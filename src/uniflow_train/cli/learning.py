@@ -46,9 +46,8 @@ def label(
     _check_poses(bags, reading.folder.poses)
     from uniflow_train.labelling import label as module
 
-    done = module.label(
-        module.survey_all(bags, reading, warn), output, reading, module.Options(own, workers, force), warn
-    )
+    options = module.Options(shard=own, workers=workers, force=force)
+    done = module.label(module.survey_all(bags, reading, warn), output, reading, options, warn)
     already = f"; {done.finished} had been labelled before" if done.finished else ""
     if done.written or not done.failed:
         weights = module.label_attributes(reading)["labelled_by"]

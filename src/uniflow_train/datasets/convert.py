@@ -13,23 +13,14 @@ from uniflow_train.datasets.preparation import Recipe, prepare
 from uniflow_train.datasets.readers.common import describe_damage
 from uniflow_train.datasets.sources import Dataset, Paper, Request, SourceScene
 from uniflow_train.output import staged
-from uniflow_train.stores import index
-from uniflow_train.stores.filling import (
-    Attributes,
-    Filled,
-    Outcome,
-    UnusableSourceError,
-    current_scenes,
-    difference,
-    scenes_to_write,
-    write_scenes,
-)
+from uniflow_train.stores import filling, index
+from uniflow_train.stores.filling import Attributes, Filled, Outcome, UnusableSourceError
 from uniflow_train.stores.records import SourceSweep
 from uniflow_train.stores.writing import write_scene
 
 
 @dataclass(frozen=True)
-class Options:
+class Options(filling.Sharing):
     """The options of `uniflow_train convert`. docs/guides/datasets.md explains them."""
 
     split: str | None = None
@@ -39,9 +30,6 @@ class Options:
     ground: str | None = None
     profile: str = "default"
     rate_hz: float = 10
-    shard: tuple[int, int] = (0, 1)
-    workers: int | None = None
-    force: bool = False
 
 
 def convert(
@@ -68,15 +56,15 @@ def convert(
         "split": split.name,
     }
     chosen = _chosen(split.scenes, options.scenes)
-    current = current_scenes(
-        store, lambda _, found: difference(found, attributes), chosen.__contains__, options.force, "convert"
+    current = filling.current_scenes(
+        store, lambda _, found: filling.difference(found, attributes), chosen.__contains__, options.force, "convert"
     )
-    own = list(chosen)[options.shard[0] :: options.shard[1]]
-    missing = scenes_to_write(own, current, options.force)
     write = partial(_write, store, recipe, attributes)
-    failed = write_scenes(store, missing, write, [chosen[name] for name in missing], options.workers, warn)
+    filled = filling.write_missing(
+        store, chosen, current, write, lambda names: [chosen[name] for name in names], options, warn
+    )
     index.write_index(store)
-    return Filled(len(missing) - len(failed), len(own) - len(missing), failed)
+    return filled
 
 
 def _ground(dataset: Dataset, options: Options) -> str:

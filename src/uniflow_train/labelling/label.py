@@ -13,10 +13,10 @@ import numba
 from uniflow_core.common.settings import Settings
 from uniflow_core.models.loading import open_model
 from uniflow_train.labelling.segments import Job, Target, label_segments, scene_files
-from uniflow_train.labelling.survey import Segment, Survey, survey
+from uniflow_train.labelling.survey import Survey, survey
 from uniflow_train.recordings.recording import Reading
 from uniflow_train.stores import index
-from uniflow_train.stores.filling import Attributes, Filled, current_scenes, difference, scenes_to_write, write_scenes
+from uniflow_train.stores.filling import Attributes, Filled, Sharing, current_scenes, difference, write_missing
 from uniflow_train.stores.store import find_scenes
 
 SOURCE = "recordings"
@@ -25,13 +25,11 @@ _SAME_RESULT = {"model", "device", "backend", "min_confidence"}  # The weights a
 
 
 @dataclass(frozen=True)
-class Options:
-    """How the work is shared. docs/guides/adapting.md explains them."""
+class Options(Sharing):
+    """The options of `uniflow_train label`. docs/guides/adapting.md explains them."""
 
-    shard: tuple[int, int] = (0, 1)
-    workers: int | None = None
-    force: bool = False
     scene_sweeps: int | None = None
+    """The most in one scene, if segments are to be cut up."""
 
 
 def survey_all(recordings: Sequence[Path], reading: Reading, warn: Callable[[str], None]) -> list[Survey]:
@@ -54,20 +52,18 @@ def label(
     attributes = label_attributes(reading)
     differs = partial(_difference, surveys, attributes)
     current = current_scenes(store, differs, lambda name: bool(_origin(surveys, name)), options.force, "label")
-    segments = {segment.name: (each, segment) for each in surveys for segment in each.segments()}
-    own = sorted(segments)[options.shard[0] :: options.shard[1]]
-    whole = {name for name in current & set(own) if all(path.stem in current for path in scene_files(store, name))}
-    missing = scenes_to_write(own, whole, options.force)
+    names = {segment.name for each in surveys for segment in each.segments()}
+    whole = {name for name in current & names if all(path.stem in current for path in scene_files(store, name))}
 
     store.mkdir(parents=True, exist_ok=True)
-    jobs = _jobs([segments[name] for name in missing], options.workers or numba.config.NUMBA_NUM_THREADS)
+    jobs_for = partial(_jobs, surveys, options.workers or numba.config.NUMBA_NUM_THREADS)
     write = partial(label_segments, Target(store, reading, attributes, options.scene_sweeps))
-    failed = write_scenes(store, missing, write, jobs, options.workers, warn)
+    filled = write_missing(store, names, whole, write, jobs_for, options, warn)
     if options.force:
         # Other shards may have written the rest by now.
         _remove_superseded(store, surveys, current_scenes(store, differs, lambda _: True, True, "label"))
     index.write_index(store)
-    return Filled(len(missing) - len(failed), len(own) - len(missing), failed)
+    return filled
 
 
 def label_attributes(reading: Reading) -> dict[str, str]:
@@ -114,11 +110,10 @@ def _remove_superseded(store: Path, surveys: Sequence[Survey], current: set[str]
                     path.unlink(missing_ok=True)
 
 
-def _jobs(segments: Sequence[tuple[Survey, Segment]], workers: int) -> list[Job]:
-    size = min(math.ceil(len(segments) / workers), _SEGMENTS_PER_JOB)
+def _jobs(surveys: Sequence[Survey], workers: int, names: Sequence[str]) -> list[Job]:
+    size = min(math.ceil(len(names) / workers), _SEGMENTS_PER_JOB) or 1
     jobs = list[Job]()
-    for each, segment in segments:
-        if not jobs or jobs[-1].path != each.path or len(jobs[-1].segments) == size:
-            jobs.append(Job(each.path, [], each.fingerprint))
-        jobs[-1].segments.append(segment)
+    for each in sorted(surveys, key=lambda each: each.name):
+        own = [segment for segment in each.segments() if segment.name in names]
+        jobs += [Job(each.path, own[start : start + size], each.fingerprint) for start in range(0, len(own), size)]
     return jobs

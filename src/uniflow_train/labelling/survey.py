@@ -80,7 +80,7 @@ def survey(path: Path, reading: Reading, warn: Callable[[str], None]) -> Survey:
     rest = hashlib.sha256()
     is_planar: bool | None = None
     with open_recording(path, reading, warn) as recording:
-        for event in progress(recording.events, f"Reading {path.name}", None):
+        for event in progress(recording.events, f"Reading {path.name}"):
             if isinstance(event, Transforms):
                 rest.update(str(event.message).encode())
             elif isinstance(event, ReceivedCloud):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Float32, UInt8
+from uniflow_core.common.arrays import Array, Bool, Float32, UInt8
 from uniflow_core.common.types import PointClass
 from uniflow_core.ops.se3 import invert, make_pose, transform
 from uniflow_core.preprocess.downsample import GROUND
@@ -33,11 +33,11 @@ def scene_sweeps(steps: Iterable[Reviewed]) -> Iterator[SourceSweep]:
     """Take consecutive steps of one series. The scene's frame is level, on the ground under the primary LiDAR."""
     held: tuple[SourceSweep, Reviewed] | None = None
     height_m = None
-    beams = _Beams()
+    ranks: dict[int, Array] = {}
     for reviewed in steps:
         assert reviewed.sweep is not None
         height_m = reviewed.sweep.ground.origin_height_m() if height_m is None else height_m
-        sweep = _unlabelled(reviewed, reviewed.sweep, height_m, beams)
+        sweep = _unlabelled(reviewed.step, reviewed.sweep, height_m, ranks)
         if held:
             yield replace(held[0], labels=_labels(*held, sweep))
         held = sweep, reviewed
@@ -45,49 +45,39 @@ def scene_sweeps(steps: Iterable[Reviewed]) -> Iterator[SourceSweep]:
         yield held[0]
 
 
-def _unlabelled(reviewed: Reviewed, sweep: PreparedSweep, height_m: float, beams: "_Beams") -> SourceSweep:
+def _unlabelled(step: Step, sweep: PreparedSweep, height_m: float, ranks: dict[int, Array]) -> SourceSweep:
     frame_from_level = make_pose((0, 0, height_m), (0, 0, 0, 1))
     kept = is_return(sweep.cloud.xyz.astype(float))
     sizes, mounts = zip(*sweep.cloud.parts, strict=True)
-    intensity = field_of(reviewed.step, "intensity")
-    beam_id = beams.ids(sweep, reviewed.step)
-    xyz = sweep.cloud.xyz[kept]
-    sensor_id = np.repeat(np.arange(len(sizes), dtype=np.uint8), sizes)[kept]
+    intensity = field_of(step, "intensity")
     return SourceSweep(
         sweep.stamp_ns,
-        transform(frame_from_level, xyz),
+        transform(frame_from_level, sweep.cloud.xyz[kept]),
         sweep.odom_from_level @ invert(frame_from_level),
         intensity=None if intensity is None else intensity[kept],
-        beam_id=None if beam_id is None else beam_id[kept],
-        sensor_id=sensor_id,
+        beam_id=_beam_ids(sweep, step, kept, ranks),
+        sensor_id=np.repeat(np.arange(len(sizes), dtype=np.uint8), sizes)[kept],
         frame_from_sensor=frame_from_level @ np.array(mounts),
         ground=sweep.rows[kept] == GROUND,
     )
 
 
-class _Beams:
-    """Drivers number rings in any order, and a store by elevation. A sensor's first cloud decides for the scene."""
-
-    def __init__(self) -> None:
-        self._ranks: dict[int, Array] = {}
-
-    def ids(self, sweep: PreparedSweep, step: Step) -> Array | None:
-        ring = field_of(step, "ring")
-        kept = is_return(sweep.cloud.xyz.astype(float))
-        if ring is None or not ((ring[kept] >= 0) & (ring[kept] < _MAX_RINGS)).all():
-            return None
-        beam_id = np.where(kept, ring, 0).astype(np.int16)
-        start = 0
-        for posed, (size, level_from_lidar) in zip(step[0].parts, sweep.cloud.parts, strict=True):
-            rows = start + np.flatnonzero(kept[start : start + size])
-            sensor = posed.received.sensor
-            start += size
-            if len(rows):
-                if sensor not in self._ranks:
-                    rays_m = transform(invert(level_from_lidar), sweep.cloud.xyz[rows])
-                    self._ranks[sensor] = _ranks(beam_id[rows], rays_m)
-                beam_id[rows] = self._ranks[sensor][beam_id[rows]]
-        return beam_id
+def _beam_ids(sweep: PreparedSweep, step: Step, kept: Bool, ranks: dict[int, Array]) -> Array | None:
+    """Drivers number rings in any order, and a store by elevation. A sensor's first cloud puts its order in `ranks`."""
+    ring = field_of(step, "ring")
+    if ring is None or not ((ring[kept] >= 0) & (ring[kept] < _MAX_RINGS)).all():
+        return None
+    beam_id = np.where(kept, ring, 0).astype(np.int16)
+    start = 0
+    for posed, (size, level_from_lidar) in zip(step[0].parts, sweep.cloud.parts, strict=True):
+        rows = start + np.flatnonzero(kept[start : start + size])
+        sensor = posed.received.sensor
+        start += size
+        if len(rows):
+            if sensor not in ranks:
+                ranks[sensor] = _ranks(beam_id[rows], transform(invert(level_from_lidar), sweep.cloud.xyz[rows]))
+            beam_id[rows] = ranks[sensor][beam_id[rows]]
+    return beam_id[kept]
 
 
 def _ranks(ring: Array, ray_m: Float32) -> Array:

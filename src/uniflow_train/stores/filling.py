@@ -1,7 +1,9 @@
 """Filling a store scene by scene, so that a run can be shared, stopped and resumed. `convert` and `label` do so."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -13,6 +15,15 @@ from uniflow_train.stores.workers import in_workers
 
 Attributes = Mapping[str, str | float]
 Job = TypeVar("Job")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sharing:
+    """How the work is shared among machines and processes, and whether finished scenes are written again."""
+
+    shard: tuple[int, int] = (0, 1)
+    workers: int | None = None
+    force: bool = False
 
 
 class UnusableSourceError(Exception):
@@ -73,24 +84,25 @@ def current_scenes(
     return current
 
 
-def scenes_to_write(names: Sequence[str], current: set[str], force: bool) -> list[str]:
-    """A forced run resumes like any other. Only if nothing is left to do does it write everything again."""
-    return [name for name in names if name not in current] or list(names if force else ())
-
-
-def write_scenes(
+def write_missing(
     store: Path,
-    names: Sequence[str],
+    names: Iterable[str],
+    current: set[str],
     write: Callable[[Job], list[Outcome]],
-    jobs: Sequence[Job],
-    workers: int | None,
+    jobs_for: Callable[[list[str]], Sequence[Job]],
+    options: Sharing,
     warn: Callable[[str], None],
-) -> list[Outcome]:
-    """Have workers write the named scenes, and return those that were skipped."""
+) -> Filled:
+    """Have workers write those of this shard's scenes that are not current.
+
+    A forced run resumes like any other. Only if nothing is left to do does it write everything again.
+    """
+    own = sorted(names)[options.shard[0] :: options.shard[1]]
+    missing = [name for name in own if name not in current] or (own if options.force else [])
     failed = []
     try:
-        with closing(in_workers(write, jobs, workers)) as results:
-            for outcome in progress((each for job in results for each in job), "Writing scenes", len(names)):
+        with closing(in_workers(write, jobs_for(missing), options.workers)) as results:
+            for outcome in progress(chain.from_iterable(results), "Writing scenes", len(missing)):
                 for line in outcome.warnings:
                     warn(f"in {outcome.name}, {line}")
                 if outcome.failure:
@@ -98,5 +110,5 @@ def write_scenes(
                     warn(f"skipped the scene {outcome.name}, because {outcome.failure}{kept}")
                     failed.append(outcome)
     finally:
-        discard_drafts(store, (f"{name}.h5" for name in names))  # Workers that are stopped cannot remove their own.
-    return sorted(failed)
+        discard_drafts(store, (f"{name}.h5" for name in missing))  # Workers that are stopped cannot remove their own.
+    return Filled(len(missing) - len(failed), len(own) - len(missing), sorted(failed))

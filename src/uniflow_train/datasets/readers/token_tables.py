@@ -216,4 +216,4 @@ def _rows(folder: Path, table: str) -> Iterator[Any]:
     """Stream a table: nuScenes' largest has 1.3 GB."""
     path = folder / f"{table}.json"
     with common.reading(path), path.open("rb") as file:
-        yield from progress(ijson.items(file, "item", use_float=True), f"Reading {path.name}", None)
+        yield from progress(ijson.items(file, "item", use_float=True), f"Reading {path.name}")
