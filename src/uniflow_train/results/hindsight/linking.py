@@ -91,13 +91,18 @@ def _fit(end: _End, start: _End) -> float:
     return float(max(meets.any(0).mean(), meets.any(1).mean()))
 
 
+def grouped(rows: Array, keys: Array) -> dict[int, Array]:
+    """Return the rows that have each key, in the order of the keys."""
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return dict(zip(distinct.tolist(), np.split(rows[order], starts)[1:], strict=True))
+
+
 def _tracks(ids: list[Array]) -> dict[int, Sightings]:
     tracks: defaultdict[int, Sightings] = defaultdict(dict)
     for sweep, own in enumerate(ids):
         rows = np.flatnonzero(own)
-        rows = rows[np.argsort(own[rows], kind="stable")]
-        numbers, starts = np.unique(own[rows], return_index=True)
-        for number, part in zip(numbers.tolist(), np.split(rows, starts)[1:], strict=True):
+        for number, part in grouped(rows, own[rows]).items():
             tracks[number][sweep] = part
     return tracks
 

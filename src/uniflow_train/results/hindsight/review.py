@@ -9,7 +9,7 @@ from uniflow_core.common.arrays import Array, Bool
 from uniflow_train.results.hindsight import free_space
 from uniflow_train.results.hindsight.chunk import Chunk, as_complex
 from uniflow_train.results.hindsight.free_space import Views, Votes
-from uniflow_train.results.hindsight.linking import Sightings, link
+from uniflow_train.results.hindsight.linking import Sightings, grouped, link
 from uniflow_train.results.hindsight.shape import BASELINES_S, Shape, centroid_shifts
 from uniflow_train.results.hindsight.track import Track
 
@@ -117,30 +117,22 @@ def _stays(votes: Votes, enough: int) -> Array:
 
 
 def _without(track: Track, is_dropped: Array) -> Sightings:
-    sweep = track.points.sweep[~is_dropped] + track.first
-    rows = track.points.rows[~is_dropped]
-    numbers, starts = np.unique(sweep, return_index=True)
-    return dict(zip(numbers.tolist(), np.split(rows, starts)[1:], strict=True))
+    return grouped(track.points.rows[~is_dropped], track.points.sweep[~is_dropped] + track.first)
 
 
 def _complete(chunk: Chunk, track: Track, views: list[Views], is_free: list[Array]) -> None:
     """Give a track the points that were missed, but lie on its shape and not on anything that stayed behind."""
     reach_m = abs(track.points.place_m - track.centre_m[track.points.sweep]).max() + _NEAR_M
-    near = {
-        number: np.flatnonzero(is_free[number] & (np.abs(chunk.places_m[number] - complex(centre_m)) < reach_m))
-        for number, centre_m in zip(track.life, track.centre_m, strict=True)
-    }
     shape = Shape(track)
-    fitting = Sightings()
-    for number, rows in near.items():
-        sweep = np.full(len(rows), number - track.first)
-        if len(rows) and len(
-            rows := rows[shape.holds(sweep, chunk.places_m[number][rows], chunk.heights_m[number][rows], _ON_SHAPE_M)]
-        ):
-            fitting[number] = rows
     sightings = dict(track.sightings)
     typical = np.median(track.counts[track.counts > 0])
-    for number, rows in fitting.items():
+    for number, centre_m in zip(track.life, track.centre_m, strict=True):
+        places_m = chunk.places_m[number]
+        rows = np.flatnonzero(is_free[number] & (np.abs(places_m - complex(centre_m)) < reach_m))
+        sweep = np.full(len(rows), number - track.first)
+        rows = rows[shape.holds(sweep, places_m[rows], chunk.heights_m[number][rows], _ON_SHAPE_M)]
+        if not len(rows):
+            continue
         own = sightings.get(number, rows[:0])
         free, occupied, *_ = (
             each[len(own) :] for each in free_space.vote(chunk, track, views, {number: np.append(own, rows)})

@@ -85,10 +85,7 @@ class Series:
         for index, track in enumerate(movers):
             for number, given in enumerate(self._given):
                 if number in track.sightings:
-                    numbers, counts = np.unique(given[track.sightings[number]], return_counts=True)
-                    shared.update(
-                        {(index, int(each)): int(count) for each, count in zip(numbers, counts, strict=True) if each}
-                    )
+                    shared.update((index, each) for each in np.sort(given[track.sightings[number]]).tolist() if each)
         ids: dict[int, int] = {}
         for (index, each), _ in shared.most_common():
             if index not in ids and each not in ids.values():

@@ -95,7 +95,7 @@ class _Reviewer:
             self._is_member.popleft()
             yield self._unreviewed()
         self._series = Series(self._model, self._settings, self._ids)
-        self._number = self._number + 1
+        self._number += 1
         self._last = None
 
     def _admit(self, found: Intermediates) -> list[SweepResult]:
@@ -118,25 +118,20 @@ class _Reviewer:
             result = self._tracks.finish(sweep, result)
             flow = point_flow(sweep, result.tracked, self._model, self._settings.moving_speed_m_s)
             flow = doubted(flow) if step[0].quality and step[0].quality.faults else flow
-            yield Reviewed(
-                [_annotated(*each) for each in zip(step, self._shares(flow, step), strict=True)],
-                sweep,
-                result,
-                self._number,
-            )
+            yield Reviewed(list(self._annotated_anew(step, flow)), sweep, result, self._number)
 
-    def _shares(self, flow: Flow, step: Step) -> Iterator[Flow]:
+    def _annotated_anew(self, step: Step, flow: Flow) -> Iterator[Annotated]:
         """Divide a step's flow among its clouds, as the stream does."""
         start = 0
         published = iter(step)
         for posed in step[0].parts:
             rows = slice(start, start + len(posed.received.cloud))
-            start = start + len(posed.received.cloud)
+            start += len(posed.received.cloud)
             *_, part = self._stitcher.whole(posed, step[0].xyz, part_of(flow, rows, posed.received.cloud.stamp_ns))
             if not (posed.is_published or posed.goes_on):
-                live = next(published).flow
-                objects = None if live.objects is None else flow.objects
-                yield replace(part, objects=objects, odom_from_lidar=live.odom_from_lidar)
+                live = next(published)
+                objects = None if live.flow.objects is None else flow.objects
+                yield _annotated(live, replace(part, objects=objects, odom_from_lidar=live.flow.odom_from_lidar))
 
     def _unreviewed(self) -> Reviewed:
         return Reviewed([_annotated(each, each.flow) for each in self._steps.take()])

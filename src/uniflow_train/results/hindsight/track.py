@@ -144,9 +144,7 @@ class Track:
         """A running median, which no bad match moves."""
         start, end, shift_m, _ = self.measured
         is_told = shift_m.any(1) | (np.minimum(self.directions[start], self.directions[end]) == 0)
-        start = start[is_told]
-        end = end[is_told]
-        shift_m = shift_m[is_told]
+        start, end, shift_m, _ = (column[is_told] for column in self.measured)
         if not len(start):
             return np.zeros(len(self.life), complex)
         velocity = shift_m / (self.times_s[end] - self.times_s[start])[:, None]
