@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,14 +17,6 @@ from uniflow_train.results.plan import draw_scene, plan_axes
 _STRAY_SHARE = 0.002  # Of the points, at each end of each axis, which need not be in the picture.
 
 
-class Points(NamedTuple):
-    """A file's contents."""
-
-    fields: list[str]
-    xyz: Float64
-    """Without the missing returns."""
-
-
 def is_point_file(path: Path) -> bool:
     """Say whether a path names a PCD or PLY file."""
     return path.suffix.lower() in (".pcd", ".ply") and not path.is_dir()
@@ -36,8 +27,8 @@ def is_grid_file(path: Path) -> bool:
     return path.suffix.lower() in occupancy_grid.SUFFIXES and path.name != METADATA and not path.is_dir()
 
 
-def read_points(path: Path, warn: Callable[[str], None]) -> Points:
-    """Read a PCD or PLY file."""
+def read_points(path: Path, warn: Callable[[str], None]) -> tuple[list[str], Float64]:
+    """Return the names of a PCD or PLY file's fields, and its points without the missing returns."""
     if not path.exists():
         raise UniflowError(f"{path} does not exist: check the path")
     try:
@@ -45,7 +36,7 @@ def read_points(path: Path, warn: Callable[[str], None]) -> Points:
     except UniflowError as error:
         raise UniflowError(f"in {path} {error}") from None
     xyz = xyz_of(columns)
-    return Points(list(columns), xyz[is_return(xyz)])
+    return list(columns), xyz[is_return(xyz)]
 
 
 def describe_map(path: Path, warn: Callable[[str], None]) -> list[tuple[str, object]]:
@@ -71,7 +62,7 @@ def draw_map(path: Path, range_m: float | None, warn: Callable[[str], None]) -> 
         extent = (left, right, bottom, top)
         axes.imshow(grid.greys.T, "gray", vmin=0, vmax=255, origin="lower", extent=extent, aspect="auto")
         return axes
-    xyz = read_points(path, warn).xyz
+    _, xyz = read_points(path, warn)
     if not len(xyz):
         raise UniflowError(f"{path} has no points to draw: give another file")
     bounds_m = np.quantile(xyz[:, :2], (_STRAY_SHARE, 1 - _STRAY_SHARE), axis=0)

@@ -98,7 +98,7 @@ def _check_is_one_cloud(source: Path, selection: Selection) -> None:
 
 def _map_shot(source: Path, selection: Selection) -> Shot:
     """The points count from their middle, which float32 can hold."""
-    xyz = read_points(source, selection.warn).xyz
+    _, xyz = read_points(source, selection.warn)
     xyz = (xyz - xyz.sum(0) / max(len(xyz), 1)).astype(np.float32)
     return Shot(source.name, xyz, Flow(0, np.zeros_like(xyz), np.full(len(xyz), State.STATIC, np.uint8)))
 
@@ -113,9 +113,8 @@ def _chosen(source: Path, count: int, sweep: int | None, default: int, limit: in
 def _bag_shots(source: Path, selection: Selection, limit: int) -> Iterator[Shot]:
     with open_bag(source, selection.warn) as opened:
         bag = FlowBag(opened, selection.topic)
-        sweep = selection.sweep
         # The first sweep has no estimate, and the fourth is the first with a full history.
-        chosen = _chosen(source, bag.sweeps, sweep, 1 if limit > 1 else 3, limit)
+        chosen = _chosen(source, bag.sweeps, selection.sweep, 1 if limit > 1 else 3, limit)
         sweeps = islice(bag.read(chosen.start), len(chosen))
         if (first := next(sweeps, None)) is None:
             raise UniflowError(
@@ -134,7 +133,7 @@ def _scene_shots(source: Path, sweep: int | None, limit: int) -> Iterator[Shot]:
         if not labelled:
             raise UniflowError(f"{source} has no labelled sweep: give a scene with labels")
         chosen = _chosen(source, len(labelled), sweep, 0, limit)
-        for number in progress(chosen, "Drawing", len(chosen)):
+        for number in progress(chosen, "Drawing"):
             index = labelled[number]
             xyz = scene.xyz(index)
             flow = replace(scene.true_flow(index, xyz), odom_from_lidar=scene.pose(index))

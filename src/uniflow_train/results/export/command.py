@@ -24,15 +24,20 @@ def export(
         draft = stack.enter_context(staged(output, force, (*sweep_files.CONTENTS, *tables.CONTENTS)))
         draft.mkdir()
         lines = tables.Tables(draft, stack)
-        with open_track_log(draft) as log:
-            for sweep in progress(bag.read(), "Exporting", bag.sweeps):
-                sweep_files.write_sweep(draft, sweep, file_format)
-                if file_format is Format.CVAT and sweep.flow.objects is not None:
-                    log.add(lines.sweeps, sweep.cloud.stamp_ns, sweep.flow.objects)
-                lines.add(sweep)
-            _check_has_content(lines, source, file_format)
-            if file_format is Format.CVAT:
-                pre_labels.write_cvat_tracks(draft, log)
+        log = stack.enter_context(open_track_log(draft))
+        for sweep in progress(bag.read(), "Exporting", bag.sweeps):
+            sweep_files.write_sweep(draft, sweep, file_format)
+            if file_format is Format.CVAT and sweep.flow.objects is not None:
+                log.add(lines.sweeps, sweep.cloud.stamp_ns, sweep.flow.objects)
+            lines.add(sweep)
+        _check_has_content(lines, source, file_format)
+        if file_format is Format.CVAT:
+            pre_labels.write_cvat_tracks(draft, log)
+        if lines.without_pose == lines.sweeps:
+            (draft / tables.KITTI_POSES).unlink()
+            (draft / tables.TUM_POSES).unlink()
+        if lines.without_objects == lines.sweeps:
+            (draft / tables.OBJECTS).unlink()
     _warn_of_gaps(lines, source, warn)
     return lines.sweeps
 

@@ -1,6 +1,5 @@
 """One sweep in each of `export`'s formats."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +21,20 @@ _MAX_INSTANCE = 2**16 - 1
 
 def write_sweep(folder: Path, sweep: FlowSweep, file_format: Format) -> None:
     """Write a sweep under its number."""
-    _WRITERS[file_format](folder, f"{sweep.number:06}", sweep)
-
-
-def _pcd(folder: Path, stem: str, sweep: FlowSweep) -> None:
-    write_pcd(folder / f"{stem}.pcd", columns_of(sweep.cloud), sweep.cloud.height)
-
-
-def _ply(folder: Path, stem: str, sweep: FlowSweep) -> None:
-    write_ply(folder / f"{stem}.ply", columns_of(sweep.cloud))
+    stem = f"{sweep.number:06}"
+    match file_format:
+        case Format.PCD:
+            write_pcd(folder / f"{stem}.pcd", columns_of(sweep.cloud), sweep.cloud.height)
+        case Format.PLY:
+            write_ply(folder / f"{stem}.ply", columns_of(sweep.cloud))
+        case Format.NPZ:
+            _npz(folder, stem, sweep)
+        case Format.SEMANTIC_KITTI:
+            _semantic_kitti(folder, stem, sweep)
+        case Format.SUSTECHPOINTS:
+            pre_labels.write_sustechpoints(folder, stem, sweep)
+        case Format.CVAT:
+            pre_labels.write_cvat_cloud(folder, stem, sweep)
 
 
 def _npz(folder: Path, stem: str, sweep: FlowSweep) -> None:
@@ -50,9 +54,8 @@ def _semantic_kitti(folder: Path, stem: str, sweep: FlowSweep) -> None:
     _, cloud, flow = sweep
     if not (folder / CALIBRATION).exists():  # The poses are the LiDAR's own, not a camera's.
         (folder / CALIBRATION).write_text("Tr: 1 0 0 0 0 1 0 0 0 0 1 0\n")
-        (folder / SCANS).mkdir()
-        (folder / LABELS).mkdir()
-        (folder / PREDICTIONS).mkdir()
+        for name in (SCANS, LABELS, PREDICTIONS):
+            (folder / name).mkdir()
     scan = xyz_and_intensity(cloud)
     scan[~is_return(scan[:, :3])] = 0
     labels = np.zeros(len(cloud), "<u4")
@@ -63,13 +66,3 @@ def _semantic_kitti(folder: Path, stem: str, sweep: FlowSweep) -> None:
     (folder / SCANS / f"{stem}.bin").write_bytes(scan.data)
     for name in (LABELS, PREDICTIONS):  # Training code reads the first, and SemanticKITTI's evaluation the second.
         (folder / name / f"{stem}.label").write_bytes(labels.data)
-
-
-_WRITERS: dict[Format, Callable[[Path, str, FlowSweep], None]] = {
-    Format.PLY: _ply,
-    Format.PCD: _pcd,
-    Format.NPZ: _npz,
-    Format.SEMANTIC_KITTI: _semantic_kitti,
-    Format.SUSTECHPOINTS: pre_labels.write_sustechpoints,
-    Format.CVAT: pre_labels.write_cvat_cloud,
-}

@@ -3,9 +3,7 @@
 import csv
 from collections.abc import Iterable
 from contextlib import ExitStack
-from functools import cached_property
 from pathlib import Path
-from typing import Any, TextIO
 
 import numpy as np
 
@@ -23,49 +21,31 @@ _HEADER = ["sweep", "stamp_ns", "frame_id", *_FIELDS, *(f"odom_{name}" for name 
 
 
 class Tables:
-    """Writes each sweep's lines as it comes. A file that would say nothing is not made."""
+    """Writes each sweep's lines as it comes."""
 
     def __init__(self, folder: Path, stack: ExitStack) -> None:
-        self._folder = folder
-        self._stack = stack
-        self._files: dict[str, TextIO] = {}
+        self._files = {
+            name: stack.enter_context((folder / name).open("w", encoding="utf-8", newline="")) for name in CONTENTS
+        }
+        self._objects = csv.writer(self._files[OBJECTS])
+        self._objects.writerow(_HEADER)
         self.sweeps = self.without_pose = self.without_objects = 0
 
     def add(self, sweep: FlowSweep) -> None:
         """Take the next sweep."""
+        self.sweeps += 1
         seconds = "{}.{:09}".format(*divmod(sweep.cloud.stamp_ns, 10**9))
-        print(seconds, file=self._file(TIMES))
-        self._add_pose(seconds, sweep)
+        print(seconds, file=self._files[TIMES])
+        if (pose := sweep.flow.odom_from_lidar) is None:
+            self.without_pose += 1
+            print(*["nan"] * 12, file=self._files[KITTI_POSES])  # KITTI's format has a line for every scan.
+        else:
+            print(*pose[:3].ravel().tolist(), file=self._files[KITTI_POSES])
+            print(seconds, *pose[:3, 3].tolist(), *quaternion_of(pose).tolist(), file=self._files[TUM_POSES])
         if sweep.flow.objects is None:
             self.without_objects += 1
         else:
             self._objects.writerows(_object_rows(sweep, sweep.flow.objects))
-        self.sweeps += 1
-
-    def _add_pose(self, seconds: str, sweep: FlowSweep) -> None:
-        """KITTI's format has a line for every scan, so an unknown pose needs one too."""
-        pose = sweep.flow.odom_from_lidar
-        unknown = " ".join(["nan"] * 12) + "\n"
-        if pose is None:
-            self.without_pose += 1
-            if KITTI_POSES in self._files:
-                self._file(KITTI_POSES).write(unknown)
-            return
-        if KITTI_POSES not in self._files:
-            self._file(KITTI_POSES).write(unknown * self.without_pose)
-        print(*pose[:3].ravel().tolist(), file=self._file(KITTI_POSES))
-        print(seconds, *pose[:3, 3].tolist(), *quaternion_of(pose).tolist(), file=self._file(TUM_POSES))
-
-    @cached_property
-    def _objects(self) -> Any:
-        writer = csv.writer(self._file(OBJECTS))
-        writer.writerow(_HEADER)
-        return writer
-
-    def _file(self, name: str) -> TextIO:
-        if name not in self._files:
-            self._files[name] = self._stack.enter_context((self._folder / name).open("w", encoding="utf-8", newline=""))
-        return self._files[name]
 
 
 def _object_rows(sweep: FlowSweep, objects: Array) -> Iterable[list[object]]:

@@ -36,11 +36,6 @@ class Outcome(NamedTuple):
     grid: occupancy_grid.Grid | None = None
 
 
-class _Scene(NamedTuple):
-    points: MapPoints
-    grid: occupancy_grid.Grid | None
-
-
 def make_map(
     source: Path, output: Path, reading: Reading, voxel_m: float | None = None, force: bool = False
 ) -> Outcome:
@@ -57,7 +52,7 @@ def make_map(
     with ExitStack() as stack:
         recording = stack.enter_context(open_recording(source, reading, report.omit))
         draft = stack.enter_context(staged(output, force))
-        image = stack.enter_context(staged(occupancy_grid.image_of(output), force)) if is_grid else None
+        image = stack.enter_context(staged(output.with_suffix(".pgm"), force)) if is_grid else None
         points, grid = _accumulate(recording, reading.settings, voxel_m, is_grid, report)
         if not len(points.xyz):
             raise UniflowError(
@@ -79,7 +74,9 @@ def _write_points(path: Path, suffix: str, points: MapPoints, report: Report) ->
     (write_pcd if suffix == ".pcd" else write_ply)(path, columns)
 
 
-def _accumulate(recording: Recording, settings: Settings, voxel_m: float, is_grid: bool, report: Report) -> _Scene:
+def _accumulate(
+    recording: Recording, settings: Settings, voxel_m: float, is_grid: bool, report: Report
+) -> tuple[MapPoints, occupancy_grid.Grid | None]:
     model, steps = run(recording, settings, report)
     static_map = StaticMap(voxel_m)
     is_planar = False
@@ -93,4 +90,4 @@ def _accumulate(recording: Recording, settings: Settings, voxel_m: float, is_gri
                 space.add(sweep)
     points = static_map.finish()
     has_grid = is_grid and len(points.xyz)
-    return _Scene(points, occupancy_grid.make_grid(space, points.xyz, is_planar) if has_grid else None)
+    return points, occupancy_grid.make_grid(space, points.xyz, is_planar) if has_grid else None

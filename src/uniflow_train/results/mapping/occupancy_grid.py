@@ -49,11 +49,6 @@ def make_grid(space: FreeSpace, obstacles_m: Float64, is_planar: bool) -> Grid:
     return Grid(greys[along_x[0] : along_x[-1] + 1, along_y[0] : along_y[-1] + 1], corner_m, space.cell_m)
 
 
-def image_of(path: Path) -> Path:
-    """Return where the image of a YAML file goes."""
-    return path.with_suffix(".pgm")
-
-
 def write_grid(path: Path, image: Path, grid: Grid) -> None:
     """Write the two files, which are meant for one folder. The image's top row has the greatest y."""
     Image.fromarray(grid.greys.T[::-1]).save(image, "PPM")

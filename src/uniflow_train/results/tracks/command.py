@@ -27,7 +27,7 @@ from uniflow_train.results.one_frame import in_one_frame
 from uniflow_train.results.track_log import TrackLog, open_track_log
 from uniflow_train.results.tracks.lines import Line
 from uniflow_train.results.tracks.picture import Backdrop, draw_paths
-from uniflow_train.results.tracks.tables import CROSSINGS, PATHS, TRACKS, Crossing, Tables
+from uniflow_train.results.tracks.tables import CROSSINGS, PATHS, TRACKS, Crossing, write_tables
 
 PICTURE = "paths.png"
 
@@ -72,12 +72,9 @@ def make_tracks(
                 f"no sweep of {source} has both objects and a pose: "
                 "record the node's flow/odometry and /tf_static too, or give the LiDAR's own recording"
             )
-        tables = Tables(draft, stack, lines, start_ns)
-        for track in log.tracks():
-            tables.add(track)
-        tables.finish()
-        draw_paths(draft / PICTURE, backdrop, log.tracks(), tables.classes, lines)
-    return Outcome(tables.classes, tables.crossings, report)
+        classes, crossings = write_tables(draft, log.tracks(), lines, start_ns)
+        draw_paths(draft / PICTURE, backdrop, log.tracks(), classes, lines)
+    return Outcome(classes, crossings, report)
 
 
 def _is_recorded(source: Path, reading: Reading) -> bool:

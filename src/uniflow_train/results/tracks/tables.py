@@ -2,8 +2,8 @@
 
 import csv
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,56 +39,50 @@ class Crossing(NamedTuple):
     speed_m_s: float
 
 
-class Tables:
-    """Takes one whole track at a time."""
+def write_tables(
+    folder: Path, tracks: Iterable[Array], lines: Sequence[Line], start_ns: int
+) -> tuple[Counter[str], list[Crossing]]:
+    """Take each track's records of `SIGHTING`, whose velocities are in the odometry's axes.
 
-    def __init__(self, folder: Path, stack: ExitStack, lines: Sequence[Line], start_ns: int) -> None:
-        self._lines = lines
-        self._start_ns = start_ns
-        self._tracks = _table(folder / TRACKS, _TRACK_COLUMNS, stack)
-        self._paths = _table(folder / PATHS, _PATH_COLUMNS, stack)
-        self._crossings = _table(folder / CROSSINGS, "line direction id class time_s speed_m_s", stack)
-        self.crossings: list[Crossing] = []
-        self.classes = Counter[str]()
-        """How many tracks each has."""
+    Return how many tracks each class has, and the crossings.
+    """
+    classes = Counter[str]()
+    crossed = []
+    with _table(folder / TRACKS, _TRACK_COLUMNS) as track_rows, _table(folder / PATHS, _PATH_COLUMNS) as path_rows:
+        for track in tracks:
+            objects = track["object"]
+            number = int(objects["id"][0])
+            kind = CLASS_NAMES[class_of(objects)]
+            size_m = size_of(objects)
+            times_s = (track["stamp_ns"] - start_ns) / 1e9
+            places_m = track["odom_m"]
+            velocities = vectors(objects, VELOCITY)
+            speeds = np.linalg.norm(velocities, axis=1)
+            classes[kind] += 1
 
-    def add(self, track: Array) -> None:
-        """Take records of `SIGHTING`, whose velocities are in the odometry's axes."""
-        objects = track["object"]
-        number = int(objects["id"][0])
-        kind = CLASS_NAMES[class_of(objects)]
-        size_m = size_of(objects)
-        times_s = (track["stamp_ns"] - self._start_ns) / 1e9
-        places_m = track["odom_m"]
-        velocities = vectors(objects, VELOCITY)
-        speeds = np.linalg.norm(velocities, axis=1)
-        self.classes[kind] += 1
+            distance_m = trapezoid(speeds, times_s)  # The places' differences would add up the box's jitter too.
+            top_speed = median_filter(speeds, _TOP_SPEED_SIGHTINGS, mode="mirror").max()
+            figures = [*size_m, times_s[0], times_s[-1], *places_m[0, :2], *places_m[-1, :2], distance_m]
+            track_rows.writerow([number, kind, *_rounded([*figures, np.median(speeds), top_speed]), len(track)])
+            for each, row in zip(track, np.column_stack([times_s, places_m, velocities[:, :2], speeds]), strict=True):
+                path_rows.writerow([number, kind, each["stamp_ns"], *_rounded(row), each["object"]["points"]])
 
-        distance_m = trapezoid(speeds, times_s)  # The places' differences would add up the box's jitter too.
-        top_speed = median_filter(speeds, _TOP_SPEED_SIGHTINGS, mode="mirror").max()
-        figures = [*size_m, times_s[0], times_s[-1], *places_m[0, :2], *places_m[-1, :2], distance_m]
-        self._tracks.writerow([number, kind, *_rounded([*figures, np.median(speeds), top_speed]), len(track)])
-
-        for each, values in zip(track, np.column_stack([times_s, places_m, velocities[:, :2], speeds]), strict=True):
-            row = [number, kind, each["stamp_ns"], *_rounded(values), each["object"]["points"]]
-            self._paths.writerow(row)
-
-        for line in self._lines:
-            for index, direction in crossings(line, places_m[:, :2] @ (1, 1j), size_m[:2].max() / 2):
-                time_s, speed = (float(np.interp(index, np.arange(len(track)), each)) for each in (times_s, speeds))
-                self.crossings.append(Crossing(line.name, direction, number, kind, time_s, speed))
-
-    def finish(self) -> None:
-        """Write the crossings, in the order of time."""
-        for each in sorted(self.crossings, key=lambda each: each.time_s):
-            figures = _rounded([each.time_s, each.speed_m_s])
-            self._crossings.writerow([as_text(each.line), each.direction, each.id, each.kind, *figures])
+            for line in lines:
+                for index, direction in crossings(line, places_m[:, :2] @ (1, 1j), size_m[:2].max() / 2):
+                    time_s, speed = (float(np.interp(index, np.arange(len(track)), each)) for each in (times_s, speeds))
+                    crossed.append(Crossing(line.name, direction, number, kind, time_s, speed))
+    with _table(folder / CROSSINGS, "line direction id class time_s speed_m_s") as crossing_rows:
+        for name, direction, number, kind, time_s, speed in sorted(crossed, key=lambda each: each.time_s):
+            crossing_rows.writerow([as_text(name), direction, number, kind, *_rounded([time_s, speed])])
+    return classes, crossed
 
 
-def _table(path: Path, columns: str, stack: ExitStack) -> Any:
-    writer = csv.writer(stack.enter_context(path.open("w", encoding="utf-8", newline="")))
-    writer.writerow(columns.split())
-    return writer
+@contextmanager
+def _table(path: Path, columns: str) -> Iterator[Any]:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(columns.split())
+        yield writer
 
 
 def _rounded(values: Array | Sequence[float]) -> list[str]:
