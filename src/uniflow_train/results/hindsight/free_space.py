@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from uniflow_core.common.arrays import Array, Bool, Float32
-from uniflow_core.ops.se3 import invert, transform
-from uniflow_core.ops.voxel_hash import number_voxels
+from uniflow_core.common.arrays import Array, Bool, Float32, Float64, Int32, UInt8
+from uniflow_core.common.jit import serial
+from uniflow_core.ops.se3 import invert
+from uniflow_core.ops.voxel_hash import find_key, new_slots, number_key, voxel_key_at
 from uniflow_core.preprocess.visibility import Visibility, look, make_visibility
 from uniflow_train.results.hindsight.chunk import Chunk
 from uniflow_train.results.hindsight.linking import Sightings
@@ -15,6 +16,7 @@ from uniflow_train.results.hindsight.track import Track
 _SPANS_S = (0.1, 0.3, 0.7, 1.5, 3.0)
 _VOXEL_M = 0.25
 _CLEAR_M = 0.3
+_EMPTY, _MOVING, _STILL = range(3)
 
 
 class Views(NamedTuple):
@@ -44,11 +46,10 @@ class Votes(NamedTuple):
 def view_all(chunk: Chunk) -> list[Views]:
     """Ask, for each sweep, those around it."""
     steps = np.array(chunk.steps(_SPANS_S))
-    xyz = np.concatenate([transform(pose, sweep.xyz) for pose, sweep in zip(chunk.poses, chunk.sweeps, strict=True)])
-    voxels = np.split(number_voxels(xyz, _VOXEL_M)[1], np.cumsum([len(sweep.xyz) for sweep in chunk.sweeps])[:-1])
-    still_voxels = [
-        own[~(ahead.is_moving & back.is_moving)]
-        for own, ahead, back in zip(voxels, chunk.forward, chunk.backward, strict=True)
+    keys = [_keys(pose, sweep.xyz) for pose, sweep in zip(chunk.poses, chunk.sweeps, strict=True)]
+    tables = [
+        _table(own, ~(ahead.is_moving & back.is_moving))
+        for own, ahead, back in zip(keys, chunk.forward, chunk.backward, strict=True)
     ]
     views = []
     for number, sweep in enumerate(chunk.sweeps):
@@ -56,11 +57,9 @@ def view_all(chunk: Chunk) -> list[Views]:
         poses = list(invert(chunk.poses[number]) @ chunk.poses[others])
         visibility = make_visibility([chunk.sweeps[other].images for other in others], poses, sweep.ground)
         is_free, is_hidden = _look_all(visibility, sweep.xyz)
-        is_occupied, is_filled = (
-            np.column_stack([np.isin(voxels[number], taken[other], kind="table") for other in others])
-            for taken in (still_voxels, voxels)
-        )
-        views.append(Views(others, is_free & ~is_occupied, is_occupied, is_hidden & ~is_occupied, is_filled))
+        found = np.column_stack([_contents(keys[number], *tables[other]) for other in others])
+        is_occupied = found == _STILL
+        views.append(Views(others, is_free & ~is_occupied, is_occupied, is_hidden & ~is_occupied, found != _EMPTY))
     return views
 
 
@@ -87,6 +86,42 @@ def _path_at(track: Track, times_s: Array) -> Array:
     before_s, after_s = np.minimum(times_s - track.times_s[0], 0), np.maximum(times_s - track.times_s[-1], 0)
     within_m = np.interp(times_s, track.times_s, track.path_m)
     return np.asarray(within_m + before_s * track.velocity[0] + after_s * track.velocity[-1])
+
+
+@serial
+def _keys(pose: Float64, xyz: Float32) -> Array:
+    keys = np.empty(len(xyz), np.int64)
+    for i in range(len(xyz)):
+        x, y, z = xyz[i, 0], xyz[i, 1], xyz[i, 2]
+        u = pose[0, 0] * x + pose[0, 1] * y + pose[0, 2] * z + pose[0, 3]
+        v = pose[1, 0] * x + pose[1, 1] * y + pose[1, 2] * z + pose[1, 3]
+        w = pose[2, 0] * x + pose[2, 1] * y + pose[2, 2] * z + pose[2, 3]
+        keys[i] = voxel_key_at(u, v, w, _VOXEL_M)
+    return keys
+
+
+@serial
+def _table(keys: Array, is_still: Bool) -> tuple[Int32, Array, UInt8]:
+    """Return a hash table of a sweep's voxels, and what each holds."""
+    slots = new_slots(len(keys))
+    distinct = np.empty(len(keys), np.int64)
+    count = 0
+    contents = np.full(len(keys), _MOVING, np.uint8)
+    for i in range(len(keys)):
+        voxel = number_key(slots, distinct, count, keys[i])
+        count += voxel == count
+        if is_still[i]:
+            contents[voxel] = _STILL
+    return slots, distinct, contents
+
+
+@serial
+def _contents(keys: Array, slots: Int32, distinct: Array, contents: UInt8) -> UInt8:
+    found = np.empty(len(keys), np.uint8)
+    for i in range(len(keys)):
+        voxel = find_key(slots, distinct, keys[i])
+        found[i] = contents[voxel] if voxel >= 0 else _EMPTY
+    return found
 
 
 def _look_all(visibility: Visibility, xyz: Float32) -> tuple[Bool, Bool]:

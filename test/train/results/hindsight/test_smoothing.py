@@ -50,7 +50,8 @@ def test_a_measurement_across_a_wall_says_nothing_along_it():
     assert (found_m[-1] - found_m[0]) / TIMES_S[-1] == pytest.approx((2, 1), abs=0.03)
 
 
-def test_a_spool_is_a_queue_that_leaves_no_file(tmp_path):
+def test_a_spool_is_a_queue_that_leaves_no_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("uniflow_train.results.hindsight.spool._FILE_BYTES", 1000)  # A few items to a file.
     spool, taken = Spool(tmp_path), []
     for number in range(100):
         spool.put(np.full(3, number))
