@@ -128,7 +128,7 @@ def _rigid(name: str, value: Array) -> Float64:
         distortion = abs(rotation @ rotation.T - _UNTURNED).max()
         is_mirrored = a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g) < 0
         if distortion < 1e-2 and not is_mirrored and math.dist(last, (0, 0, 0, 1)) < 1e-5:
-            for _ in range(3 * int(distortion > 1e-14)):  # KISS-ICP ends the process if a rotation is not exact.
+            for _ in range(3):  # KISS-ICP ends the process if a rotation is not exact.
                 rotation[:] = 1.5 * rotation - 0.5 * rotation @ rotation.T @ rotation
             pose[3] = (0, 0, 0, 1)
             return pose
