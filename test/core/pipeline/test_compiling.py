@@ -34,14 +34,14 @@ import gc, numba
 from uniflow_core import FlowEstimator
 from uniflow_core.pipeline.rehearsal import rehearse
 
-def registrations():
+def signatures():
     kernels = filter(numba.extending.is_jitted, gc.get_objects())
-    return [types for each in kernels if each.__name__ == "_measure" for types in each.signatures]
+    return {(each.__module__, each.__name__, types) for each in kernels for types in each.signatures}
 
 FlowEstimator(device="cpu")
-needed = registrations()
+needed = signatures()
 rehearse()
-assert len(needed) == 1 and registrations() == needed, registrations()
+assert len(needed) > 50 and signatures() == needed, signatures() - needed
 """
 
 
@@ -102,7 +102,7 @@ def test_no_helper_is_left_behind(start, ending):
     assert not is_running(helper)
 
 
-def test_the_helper_compiles_the_very_kernel_that_the_model_calls(estimator):
+def test_the_helper_compiles_the_very_kernels_that_the_model_calls(estimator):
     subprocess.run([sys.executable, "-c", REHEARSAL], check=True)
     with subprocess.Popen(compiling._HELPER, stdin=subprocess.PIPE) as helper:
         assert helper.wait() == 0
