@@ -12,7 +12,7 @@ TEST_PERIOD_S = 1.0
 _POINTS = 10_000  # Enough to show a room's furniture.
 _ROOM_M = 25.0  # Indoors, three quarters of the plan in view are nearer.
 _CELL_M = 0.4  # Of the plan: a chair, or a person.
-_BEARINGS = 180
+_BEARINGS = 180  # In each, the furthest return is taken for the wall.
 _PLANE_M = 0.2  # What is nearer to the floor or the ceiling is part of it.
 _PERSON_M2 = 1.5  # One walker measures a little more, and a door's lintel less.
 _BEAM_M = 1.1  # People and shelves are taller than this, and beams and lamps hang less far.
@@ -77,7 +77,10 @@ def find_furniture(xyz: Float32) -> Furniture:
     area_m2 = _CELL_M * (high_m - low_m)
 
     def side(is_own: Bool, plane_m: float, reach_m: Float32) -> Side:
-        is_wide = len(_square_metres(xyz[abs(z_m - plane_m) < _PLANE_M])) > _WIDE * len(_square_metres(xyz))
+        # Walls and crowns that end there cover much of the plan too, but they go on towards the room's middle.
+        off_m = abs(z_m - plane_m)
+        on_plane, beside = (_square_metres(xyz[abs(off_m - each) < _PLANE_M]) for each in (0, 2 * _PLANE_M))
+        is_wide = len(np.setdiff1d(on_plane, beside)) > _WIDE * len(_square_metres(xyz))
         return Side(float(area_m2[is_own].sum()), float(area_m2[is_own & (reach_m > _BEAM_M)].sum()), is_wide)
 
     return Furniture(

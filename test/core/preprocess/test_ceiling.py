@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from box_world import DOME, PERSON, Box, drive, pose, posed, room
+from box_world import BEAMS_16, DOME, PERSON, Box, drive, pose, posed, room, scan
 from robots import packed_sweeps
 from uniflow_core import State, Sweep
+from uniflow_core.ops.se3 import invert, transform
 from uniflow_core.preprocess.gravity import find_up
 
 ROOM, WALKER = room(18, 11, 3.2), Box(3, -2, PERSON, -1.1)
@@ -70,3 +71,37 @@ def test_a_real_room_whose_floor_is_out_of_view_is_named_once(data, estimator, h
         warnings += estimator.warnings
     assert not (flow.states[sweep.xyz[:, 2] > 2] == State.GROUND).any()
     assert ["no ground is in view" in line for line in warnings] == [True]
+
+
+def test_a_right_mount_is_not_doubted_under_a_banner(estimator):
+    banner = Box(4, 0, (0.1, 2.5, 1.4), bottom=1.8)
+    for each in scans([*ROOM, banner], pose(z=1), 2):
+        estimator.step(posed(each, pose(z=1), pose(z=1)).sweep)
+        assert not estimator.warnings
+
+
+@pytest.mark.parametrize("beams", [BEAMS_16, DOME], ids=["16 beams", "a dome"])
+def test_crowns_over_a_courtyard_are_no_ceiling(beams):
+    walls = room(24, 24, 4)[:4]
+    crowns = [Box(x, y, (3, 3, 3), bottom=2.5) for x in (-6, 0, 6) for y in (-6, 6)]
+    assert find_up(scan([*walls, *crowns], lambda _: pose(z=1.2), 0, beams).sweep.xyz)[2] > 0.99
+
+
+def test_a_sensor_in_a_wide_garage_is_taken_to_be_upright():
+    pillars = [Box(x, y, (0.5, 0.5, 2.8)) for x in range(-20, 21, 8) for y in (-12, -4, 4, 12)]
+    assert find_up(scans([*room(100, 90), *pillars], pose(z=0.6))[0].sweep.xyz)[2] > 0.99
+
+
+def test_a_bank_that_is_wider_than_the_road_is_not_the_ground():
+    rng = np.random.default_rng(0)
+    road, wall = rng.uniform((-30, -4, 0), (30, 4, 0), (8000, 3)), rng.uniform((-30, -4, 0), (30, -4, 4), (8000, 3))
+    bank = rng.uniform((-30, 4, 0), (30, 18, 0), (12_000, 3))
+    bank[:, 2] = (bank[:, 1] - 4) / 2
+    mount = pose(z=1.8, roll=-15)
+    assert find_up(transform(invert(mount), np.vstack([road, wall, bank]))) @ mount[2, :3] > 0.99
+
+
+def test_a_tilt_that_the_mount_omits_is_named_indoors(estimator):
+    for each in drive([*ROOM, *DESKS, *CUPBOARDS], lambda _: pose(z=1, roll=25), 2, None):
+        estimator.step(posed(each, pose(z=1), pose(z=1)).sweep)
+    assert "tilted by 25 degrees" in estimator.warnings[0]
