@@ -5,8 +5,11 @@ import pytest
 
 from planar_world import DRIVERS, Cart, Scanner, Walker, World, box, driving
 from uniflow_core import FlowEstimator, State, Sweep, UniflowError
-from uniflow_core.common.settings import Settings
+from uniflow_core.common.settings import EstimatorSettings, Settings
+from uniflow_core.common.types import SweepSource
 from uniflow_core.io.laser_scan import ScanCloud
+from uniflow_core.pipeline.pipeline import Pipeline
+from uniflow_core.preprocess.scan_image import BIN_RAD, BINS, bin_of
 from uniflow_core.stream.layers import LayerFilter
 from uniflow_core.stream.records import ReceivedCloud
 from uniflow_train.labelling.survey import survey
@@ -188,3 +191,39 @@ def test_the_walls_are_static_after_half_a_second(planar):
     planar.reset()
     flows = [planar.step(World([], driving).sweep(Scanner(), number)) for number in range(8)]
     assert (flows[-1].states == State.STATIC).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("carts", "walls"),
+    [([Cart(2 + 0j, 1 + 0j, 1, 1.6)], []), ([Cart(2 + 0j, 1 + 0j, 1, 4)], box(-3, 0.2, 3))],
+    ids=["a cart in the open", "a wide load and a short wall"],
+)
+def test_odometry_is_not_overruled_by_what_keeps_pace(planar, carts, walls):
+    world = World(carts, lambda time_s: (time_s + 0j, 0 * time_s), walls, poles=[])
+    planar.reset()
+    for number in range(15):
+        planar.step(world.sweep(Scanner(), number))
+        assert not planar.warnings
+
+
+def test_a_scanner_without_tf_follows_a_sudden_turn(planar):
+    world = World(MOVERS, lambda time_s: (-2 + 0.5 * time_s + 0j, 0.3 * (time_s > 0.95)))
+    planar.reset()
+    for number in range(11):
+        flow = planar.step(world.sweep(Scanner(is_snapshot=True, is_timed=False), number, has_tf=False))
+    assert np.arcsin(flow.odom_from_lidar[1, 0]) == pytest.approx(0.3, abs=0.01)
+
+
+@pytest.mark.parametrize("driver", ["rplidar", "rplidar-untimed", "urg", "sick"])
+def test_rays_that_run_backwards_in_time_are_found_out(driver):
+    pipeline, scanner = Pipeline(EstimatorSettings(model="planar")), DRIVERS[driver]
+    world = World(MOVERS, lambda time_s: driving(np.maximum(time_s - 8, 0)))  # It stands at first, which tells nothing.
+    for number in range(round(10.5 * scanner.rate_hz)):
+        pipeline.add([SweepSource(world.sweep(scanner, number))])
+    assert any("from the last ray on" in choice for choice in pipeline.choices()) == scanner.is_reversed
+
+
+def test_a_bearing_falls_in_the_bin_of_its_exact_angle():
+    for off in (-0.49, 0.49):  # Of a bin, from its middle.
+        found = [bin_of(7 * np.exp(1j * ((number + off) * BIN_RAD - np.pi))) for number in range(BINS)]
+        assert found == list(range(BINS))

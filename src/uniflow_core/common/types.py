@@ -123,11 +123,10 @@ def check_size(points: int) -> None:
 def _rigid(name: str, value: Array) -> Float64:
     pose = np.array(value, np.float64)
     if pose.shape == (4, 4) and np.isfinite(pose).all():
-        (a, b, c, _), (d, e, f, _), (g, h, i, _), last = pose.tolist()
         rotation = pose[:3, :3]
         distortion = abs(rotation @ rotation.T - _UNTURNED).max()
-        is_mirrored = a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g) < 0
-        if distortion < 1e-2 and not is_mirrored and math.dist(last, (0, 0, 0, 1)) < 1e-5:
+        is_mirrored = np.linalg.det(rotation) < 0
+        if distortion < 1e-2 and not is_mirrored and math.dist(pose[3], (0, 0, 0, 1)) < 1e-5:
             for _ in range(3):  # KISS-ICP ends the process if a rotation is not exact.
                 rotation[:] = 1.5 * rotation - 0.5 * rotation @ rotation.T @ rotation
             pose[3] = (0, 0, 0, 1)

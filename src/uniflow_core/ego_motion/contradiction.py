@@ -11,7 +11,7 @@ from uniflow_core.ego_motion.scan_matching import distance_m
 _HARMLESS_M = 0.07  # At the lever's end, in 0.1 s. Wheel odometry is often this far off.
 _NOISE_M = 0.03  # Odometry that says that nothing moves is wrong by whatever exceeds this.
 _FROZEN = 0.005  # No entry of a frozen odometry's step is further from the identity's.
-_SIDEWAYS = math.radians(10)
+_SIDEWAYS = math.radians(10)  # A robot that drifts in a bend is less far off its odometry's direction.
 
 
 def jump(apart_m: float, apart_rad: float) -> RestartCause:

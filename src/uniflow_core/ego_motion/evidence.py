@@ -16,7 +16,6 @@ from uniflow_core.preprocess.prepared import PreparedSweep
 
 _PLACES_ACROSS_VIEW = 8  # A place's radius is the view's over this: a vehicle outdoors, and a door in a corridor.
 _QUORUM = 0.5  # Probes. A place that has this many for a pose, and none against it, casts half a vote.
-_TALL_M = 5.0  # Nothing that drives is taller, so further height proves no more.
 _COLUMN_STEP = 0.007  # Radians. A lone column of points lies where the rays do, so its bearing is no surer than this.
 _NO_VOTE = -1
 _VIEW_POINTS = 10_000  # A sample that shows the view's radius.
@@ -61,7 +60,7 @@ class Ballot:
     ) -> None:
         self._radius_m = _view_radius_m(sweep.cloud.xyz) / _PLACES_ACROSS_VIEW
         self._probes = probes
-        self._masses = np.minimum(heights_m, np.float32(_TALL_M)) ** 2
+        self._masses = heights_m**2
         self._place = np.where(is_upright, _places(probes, self._radius_m), _NO_VOTE)
         self._slack = is_column * np.float32(_COLUMN_STEP)
 

@@ -22,7 +22,7 @@ from uniflow_core.ego_motion.scan_matching import (
     planar,
     probes_of,
 )
-from uniflow_core.ego_motion.source import EgoMotion, Prediction, extremes, is_reference
+from uniflow_core.ego_motion.source import EgoMotion, Prediction, extremes, is_lost, is_reference
 from uniflow_core.ops.elimination import eliminate
 from uniflow_core.ops.pillars import Pillars
 from uniflow_core.ops.se3 import invert, pose_of, transform, twist_of
@@ -31,10 +31,10 @@ from uniflow_core.preprocess.deskew import ScanMotion
 from uniflow_core.preprocess.downsample import GROUND
 from uniflow_core.preprocess.prepared import PreparedSweep
 
-_MAP_VOXEL_M, _MAP_REACH_M, _POINTS_PER_VOXEL, _MAX_SOURCE = 1.0, 100.0, 12, 500
+_MAP_VOXEL_M, _MAP_REACH_M, _POINTS_PER_VOXEL = 1.0, 100.0, 12  # KISS-ICP's map is coarse, as it only gives a start.
+_MAX_SOURCE = 500  # Points that are registered on it, which bounds the time.
 _SEARCH_EVERY = 10  # Sweeps. Traffic that keeps pace can capture the estimate, and nothing nearby would free it.
-_MIN_SUPPORT = 1.0
-_GROUND_STRIDE, _MIN_GROUND_POINTS = 7, 50
+_GROUND_STRIDE = 7  # A sample of the points is enough. A prime stride meets every beam.
 # The prediction is start enough if this many square metres of ground fix the tilt, the correction moves a point at the
 # lever's end by less than this, and this share of the last sweep's support remains in every direction.
 _WIDE_GROUND, _STEADY_M, _STEADY_SUPPORT = 150, 0.2, 0.6
@@ -88,9 +88,7 @@ class IcpSource:
         self._was_standing = distance_m(invert(pose) @ stood, np.eye(4)) < _STANDING_M
         self._twist = twist_of(invert(self._odom_from_lidar) @ (pose @ sweep.level_from_lidar)) / interval_s
         self._remember(replace(sweep, odom_from_level=pose), probes.pillars)
-        weakest, strongest = extremes(fit.support)
-        is_lost = weakest < max(NOISE_SHARE * strongest, _MIN_SUPPORT)
-        return EgoMotion(pose, self._motion, fit.support, bool(is_lost))
+        return EgoMotion(pose, self._motion, fit.support, is_lost(fit.support, NOISE_SHARE))
 
     def amend(self, sweep: PreparedSweep) -> None:
         self._sweeps[0] = sweep
@@ -176,8 +174,6 @@ def _ground_points(sweep: PreparedSweep) -> Float32:
 
 def on_ground(sweep: PreparedSweep, ground: Float32, previous: PreparedSweep) -> PreparedSweep:
     """Raise, roll and pitch a sweep so that its ground's surface meets the previous one's, at some of its points."""
-    if len(ground) < _MIN_GROUND_POINTS:
-        return sweep
     moved = transform(invert(previous.odom_from_level) @ sweep.odom_from_level, ground)
     above_m = previous.ground.height_above(moved) - sweep.ground.height_above(ground)
     twist = np.array([0, 0, *_rise_roll_pitch(ground, above_m), 0])

@@ -10,6 +10,9 @@ from uniflow_core.common.types import OBJECT
 from uniflow_core.ops.se3 import invert, transform
 from uniflow_core.preprocess.prepared import PreparedSweep
 
+MOVER_WEIGHT = 0.02
+"""Of a probe on one. Not 0: should a wrong pose set the whole world moving, that must still be able to correct it."""
+
 _MARGIN_M = 0.4  # Around a box, for the errors of its size and of its predicted place.
 
 

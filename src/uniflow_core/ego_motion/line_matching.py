@@ -8,7 +8,7 @@ import numpy as np
 
 from uniflow_core.common.arrays import Array, Float64, Int32
 from uniflow_core.common.jit import inline, serial
-from uniflow_core.ego_motion.known_movers import KnownMovers
+from uniflow_core.ego_motion.known_movers import MOVER_WEIGHT, KnownMovers
 from uniflow_core.ops.elimination import eliminate
 from uniflow_core.preprocess.planar import Views, outline_of
 from uniflow_core.preprocess.prepared import PreparedSweep
@@ -25,7 +25,6 @@ _FAR = np.array([12.0, 8.0, 6.0, 4.0, 2.0, 1.0, 1.0])  # and the same from a poo
 _REACH = 2.5  # A match is sought within so many times the noise.
 _MAX_BINS = 48  # To each side, which bounds the time for near probes.
 _CORNER_WEIGHT = 0.3  # Of a probe off the lines. It may be a leg, and its match is a ray's width off.
-_MOVER_WEIGHT = 0.02  # Not 0: should a wrong pose set the whole world moving, that must still be able to correct it.
 _MIN_SEGMENT = 3  # Returns. Fewer are strays, or lie on a wall that the rays graze and travel with the scanner.
 # To refute a pose, another must fit so many probes more, as many times as it loses any, and spread as widely.
 _CLEAR_PROBES, _CLEAR_RATIO, _CLEAR_RADIUS_M = 6.0, 3.0, 1.0
@@ -55,7 +54,7 @@ class LineMatcher:
         rows, self._weights = _probes(outline.places_m, outline.segments, outline.normals)
         self._places_m, self._normals = outline.places_m[rows], outline.normals[rows]
         if len(movers.objects):
-            self._weights[movers.contain(sweep, sweep.xyz.take(rows, 0))] *= _MOVER_WEIGHT
+            self._weights[movers.contain(sweep, sweep.xyz.take(rows, 0))] *= MOVER_WEIGHT
         self._views = Views.of(sweep, earlier)
         self._hits_m = np.array([image.hits_m for each in earlier for image in outline_of(each).images])
 

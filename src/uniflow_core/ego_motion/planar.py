@@ -10,21 +10,21 @@ from uniflow_core.common.arrays import Float64
 from uniflow_core.ego_motion.known_movers import KnownMovers
 from uniflow_core.ego_motion.line_matching import FREE, NO_SLIDE, LineFit, LineMatcher
 from uniflow_core.ego_motion.scan_matching import NOISE_SHARE, Fit, slide_of
-from uniflow_core.ego_motion.source import EgoMotion, Prediction, extremes, is_reference
+from uniflow_core.ego_motion.source import EgoMotion, Prediction, is_lost, is_reference
 from uniflow_core.ops.se3 import invert, pose_of, twist_of
 from uniflow_core.preprocess.deskew import ScanMotion
 from uniflow_core.preprocess.planar import turn_and_shift
 from uniflow_core.preprocess.prepared import PreparedSweep
 
-_KEYS = 2
+_KEYS = 2  # Each costs as much time as the last scan does.
 _KEY_M, _KEY_RAD, _KEY_S = 0.4, 0.25, 2.0  # A new key scan is taken after so much motion or time.
 _LEVER_M = 3.0  # The range at which a turn is measured as a distance: a room's.
-_STANDING_M, _STANDING_M_S = 0.015, 0.02  # At the lever's end: less is scan matching's noise, and odometry's.
+_STANDING_M = 0.015  # At the lever's end. Less is scan matching's noise.
 _ODOMETRY_SHARE, _ODOMETRY_M = 0.2, 0.002  # Odometry errs in a step by this share of it, plus this.
 _STEADY_M_S = 0.5  # By how much a robot's speed may differ from the one that was last measured.
 _GOOD_SHARE, _POOR_SHARE = 0.75, 0.5  # Of the probes. If fewer fit, a free fit is tried, and then other starts.
+# In metres and radians: where a knock may have put the robot, in steps that a fit can bridge.
 _OTHER_STARTS = np.array([[0, 0, 0.15], [0, 0, -0.15], [0, 0, 0.3], [0, 0, -0.3], [0.4, 0, 0], [-0.4, 0, 0]])
-_MIN_SUPPORT = 1.0
 _NO_HOLDS = np.empty((0, 3), np.float32)
 
 
@@ -61,10 +61,11 @@ class KeyScans:
         """
         matcher = self.matcher(sweep, last, movers)
         step_m = _distance_m(*turn_and_shift(last, sweep))
-        stands = step_m < _STANDING_M_S * (sweep.stamp_ns - last.stamp_ns) / 1e9
         sigmas = (_ODOMETRY_SHARE * step_m + _ODOMETRY_M) / np.array([1, 1, _LEVER_M])
-        fit = matcher.judge(NO_SLIDE) if stands else matcher.fit(NO_SLIDE, sigmas, is_near=True)
-        if stands or is_doubted or matcher.share(fit) < _GOOD_SHARE:
+        fit = matcher.fit(NO_SLIDE, sigmas, is_near=True)
+        if (abs(fit.slide) > 3 * sigmas).any():  # A few probes on something that keeps pace outweigh the prior.
+            fit = matcher.judge(NO_SLIDE)
+        if is_doubted or matcher.share(fit) < _GOOD_SHARE:
             free = _best(matcher, [NO_SLIDE, *map(_vector, steady)], FREE)
             if matcher.refutes(free, fit) or (is_doubted and free.score > fit.score + 1):
                 fit = free
@@ -109,9 +110,7 @@ class PlanarIcpSource:
             fit = fixed
         self._last = placed = replace(sweep, odom_from_level=sweep.odom_from_level @ slide_of(*fit.slide))
         self._motion = ScanMotion(twist_of(invert(_lidar_pose(last)) @ _lidar_pose(placed)) / interval_s, np.zeros(6))
-        weakest, strongest = extremes(fit.support)
-        is_lost = weakest < max(NOISE_SHARE / 4 * strongest, _MIN_SUPPORT)
-        return EgoMotion(placed.odom_from_level, self._motion, fit.support, bool(is_lost))
+        return EgoMotion(placed.odom_from_level, self._motion, fit.support, is_lost(fit.support, NOISE_SHARE / 4))
 
     def amend(self, sweep: PreparedSweep) -> None:
         self._last = sweep

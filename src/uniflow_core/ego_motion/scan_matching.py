@@ -16,7 +16,7 @@ from uniflow_core.common.arrays import Array, Bool, Float32, Float64, Int32
 from uniflow_core.common.jit import inline, plain, prange, serial, single, threaded, unsigned
 from uniflow_core.common.side_by_side import side_by_side
 from uniflow_core.ego_motion.evidence import Ballot, Evidence
-from uniflow_core.ego_motion.known_movers import NO_MOVERS, KnownMovers
+from uniflow_core.ego_motion.known_movers import MOVER_WEIGHT, NO_MOVERS, KnownMovers
 from uniflow_core.ego_motion.scan_pattern import read_pattern
 from uniflow_core.ops.elimination import eliminate
 from uniflow_core.ops.neighbours import (
@@ -50,7 +50,6 @@ _MATCHES = 1200  # In one step, over all the earlier sweeps. A rough step, and a
 _PULL = np.array([300.0, 300.0, 30_000.0])  # Towards the given pose, in x, y and yaw: about one probe's worth.
 _TOLERANCES_M = (0.2, 0.1, 0.05, 0.03, 0.03, 0.03, 0.03)  # For each step of a fit, down to a LiDAR's noise.
 _SETTLED_M = 0.003  # A smaller step ends a fit.
-_MOVER_WEIGHT = 0.02  # Not 0: should a wrong pose set the whole world moving, that must still be able to correct it.
 _COLUMN_M = 0.15  # A neighbourhood with less spread along the ground is a pole, or one column of the scan.
 _SEARCH_SPEED_M_S, _SEARCH_REACH_M, _SEARCH_STEP_M = 45.0, 10.0, 0.25  # A fit converges from one step away.
 _SEARCH_TURNS = np.radians(np.arange(-12, 13, 1.5))  # One step is as much at the lever's end.
@@ -134,7 +133,7 @@ class ScanMatcher:
         self._flat = probes.flat
         self._is_upright = probes.is_upright
         self._own = _surroundings(probes.xyz, probes.flat, probes.pillars)
-        self._weights = np.where(movers.contain(newest, self._probes), np.float32(_MOVER_WEIGHT), np.float32(1))
+        self._weights = np.where(movers.contain(newest, self._probes), np.float32(MOVER_WEIGHT), np.float32(1))
         self._is_column = self._own[:, XX] + self._own[:, YY] < _COLUMN_M**2
         self._weights[self._is_column & probes.is_grazed] = 0
         self._found: dict[tuple[int, bytes, int], Float32] = {}

@@ -26,12 +26,10 @@ _FIRST_WAIT_S, _LONGEST_WAIT_S = 4.0, 30.0
 _WORSE = 0.75  # unless the sweeps' fit falls to this share.
 _CHANCE_SIGMAS = 1.0  # By how many standard deviations of a count two fits of equal merit differ.
 _CLEAR_SIGMAS = 2.0  # What another way must lead by beyond that, summed over the tests.
-_PROBES = 600
+_PROBES = 600  # Half as many as for ICP, as each test fits several times.
 
 SCAN_PAIR_S = 0.4
 """Long enough for a robot's turn rate to change, and short enough for it to see the same room."""
-_SCAN_TELLING_RAD = 0.025  # Turned during a scan. At a room's range, less is hidden by the noise.
-_SCAN_CHANCE_SIGMAS = 0.2  # The same probes are counted each time, so the counts differ by little.
 _SCAN_HASTE = 8  # A scan's test is cheap, so the waits are this much shorter.
 
 
@@ -66,8 +64,6 @@ class Timing(Enum):
 
 class Skew:
     """Follows one series of sweeps."""
-
-    _chance_sigmas = _CHANCE_SIGMAS
 
     def __init__(self) -> None:
         self.timing = Timing.AS_GIVEN
@@ -115,7 +111,7 @@ class Skew:
         best = max(fits, key=fits.__getitem__)
         own = self._fit(pair)
         lead_sigmas = (fits[best] - own) / math.sqrt(fits[best] + own + 1)
-        self._doubt = max(self._doubt + lead_sigmas - self._chance_sigmas, 0)
+        self._doubt = max(self._doubt + lead_sigmas - _CHANCE_SIGMAS, 0)
         if self._doubt < _CLEAR_SIGMAS:
             return False
         self.timing = best
@@ -139,19 +135,14 @@ class Skew:
 class ScanSkew(Skew):
     """Follows one series of planar scans. Each has few points, so it is tested against one `SCAN_PAIR_S` earlier."""
 
-    _chance_sigmas = _SCAN_CHANCE_SIGMAS
-
     def rivals(self, group: SweepGroup) -> list[Timing]:
         other = Timing.DESKEWED if group.has_times else Timing.IN_ORDER
         return [timing for timing in (Timing.AS_GIVEN, Timing.REVERSED, other) if timing is not self.timing]
 
     def is_due(self, group: SweepGroup, ego: EgoMotion, previous: ScanMotion | None, period_s: float) -> bool:
-        """Only turning bends a scan enough. Even a steady turn tells, as it carries the scan's ends round the room."""
-        if ego.motion is None or previous is None:
-            return False
-        turn_rad_s = max(math.hypot(*motion.twist[3:]) for motion in (ego.motion, previous))
+        """Even a steady turn tells, as it carries the scan's ends round the room."""
         stamp_ns = group.primary.stamp_ns
-        if turn_rad_s * period_s < _SCAN_TELLING_RAD or not (self._doubt or stamp_ns >= self._next_test_ns):
+        if ego.motion is None or previous is None or not (self._doubt or stamp_ns >= self._next_test_ns):
             return False
         self._back_off(stamp_ns, 1 / _SCAN_HASTE)
         return True

@@ -16,12 +16,20 @@ WEAK_SUPPORT = 15.0
 SEARCH_PERIOD_S = 0.25
 """A search takes as long as the rest of the front end, so none follows another sooner."""
 
+_MIN_SUPPORT = 1.0  # Probes.
+
 
 def extremes(support: Float64) -> tuple[float, float]:
     """Return a 2 x 2 support in its weakest direction, and in its strongest: its eigenvalues."""
     (xx, xy), (_, yy) = support.tolist()
     spread = math.hypot((xx - yy) / 2, xy)
     return (xx + yy) / 2 - spread, (xx + yy) / 2 + spread
+
+
+def is_lost(support: Float64, noise_share: float) -> bool:
+    """Say whether nothing holds a pose in some direction. Noise lends that a share of the strongest one's support."""
+    weakest, strongest = extremes(support)
+    return weakest < max(noise_share * strongest, _MIN_SUPPORT)
 
 
 class Prediction(NamedTuple):

@@ -13,7 +13,7 @@ from uniflow_core.models.loading import Comparison, Runtime, open_model
 from uniflow_core.models.registry import find_method
 from uniflow_core.preprocess.prepared import Window
 
-TOLERANCE_M_S = 0.05
+TOLERANCE_M_S = 0.05  # A tenth of the speed that counts as motion.
 
 _CONFIDENCE_TOLERANCE = 0.02
 _MIN_AGREEMENT = 0.99  # Rounding alone can tip a small object's result, or a point's.

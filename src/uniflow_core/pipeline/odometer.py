@@ -1,13 +1,11 @@
 """The sensor's pose and twist as other programs want them: at the stamp, in an upright frame, with covariances."""
 
-import math
-
 import numpy as np
 
 from uniflow_core.common.arrays import Float64
 from uniflow_core.common.types import Sweep
 from uniflow_core.ego_motion.scan_matching import NOISE_SHARE
-from uniflow_core.ego_motion.source import MIN_INTERVAL_S, extremes
+from uniflow_core.ego_motion.source import MIN_INTERVAL_S
 from uniflow_core.io.results import Odometry
 from uniflow_core.ops.se3 import adjoint, invert, pose_of, twist_of
 from uniflow_core.pipeline.frontend import Prepared
@@ -15,7 +13,7 @@ from uniflow_core.pipeline.frontend import Prepared
 # Standard deviations of one step's motion. They are nominal: only their growth where little holds the pose is measured.
 _PROBE_M, _HEIGHT_M, _TURN_RAD = 0.1, 0.01, 0.001
 _GIVEN_M = 0.02  # The odometry's own, which the default model was trained to bear.
-_UNKNOWN_M, _UNKNOWN_TWIST = 1.0, 30.0
+_UNKNOWN_M, _UNKNOWN_TWIST = 1.0, 30.0  # Where nothing was measured: so wide that a filter ignores the value.
 _ROTATION = (1, 1, 1, 0)  # Times a pose.
 
 
@@ -82,17 +80,9 @@ def _step_covariance(prepared: Prepared, source: str) -> Float64:
     if prepared.restart_cause or not len(prepared.sweep.xyz):
         covariance[:2, :2] = np.eye(2) * most_m**2
     if prepared.ego.support is not None:
-        (xx, xy), (_, yy) = prepared.ego.support.tolist()
-        weakest, strongest = extremes(prepared.ego.support)
-        along, across = (
-            _PROBE_M**2 / max(probes - NOISE_SHARE * strongest, (_PROBE_M / most_m) ** 2)
-            for probes in (strongest, weakest)
-        )
-        angle = math.atan2(2 * xy, xx - yy) / 2  # Of the strongest support.
-        cosine, sine = math.cos(angle), math.sin(angle)
-        covariance[0, 0] = along * cosine**2 + across * sine**2
-        covariance[1, 1] = along * sine**2 + across * cosine**2
-        covariance[0, 1] = covariance[1, 0] = (along - across) * cosine * sine
+        probes, axes = np.linalg.eigh(prepared.ego.support)
+        variances_m2 = _PROBE_M**2 / np.maximum(probes - NOISE_SHARE * probes.max(), (_PROBE_M / most_m) ** 2)
+        covariance[:2, :2] = axes * variances_m2 @ axes.T
     return covariance
 
 

@@ -44,12 +44,12 @@ def run_rare_stages(sweep: PreparedSweep, model: FlowModel) -> None:
 
 
 def run_tracker(sweep: PreparedSweep) -> Tracked:
-    """Track the board, and lose it."""
+    """Track the points that lie short of the wall as one object, and lose it."""
     tracker = Tracker()
     ahead = replace(_at(sweep, 10), odom_from_level=make_pose((1, 0, 0), (0, 0, 0, 1)))
-    is_board = sweep.xyz[:, 1] < 4
+    is_object = sweep.xyz[:, 1] < 4
     results = []
-    for number, owner in enumerate((is_board, NO_OBJECT)):
+    for number, owner in enumerate((is_object, NO_OBJECT)):
         motion = Motion(np.full_like(sweep.xyz, 0.4), objects=np.full(len(sweep.xyz), owner, np.int32))
         movers = find_movers(sweep, motion, 1.0)
         Body().find(sweep, ahead, movers)

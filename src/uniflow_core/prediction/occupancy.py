@@ -12,7 +12,7 @@ from uniflow_core.io.results import StampedObjects, StampedOccupancy
 from uniflow_core.tracking.objects import CENTRE, ORIENTATION, VELOCITY, vectors
 
 MAX_VALUE = 98  # Nav2 takes 100 for a wall, and newer releases take 99 for a certain collision.
-_CELL_M = 0.1
+_CELL_M = 0.1  # The costs are smooth on this scale.
 _CELLS = 240  # On each side.
 _SLACK_M = 4.0  # How far the robot may be from the centre. Nav2 logs a line whenever the grid moves.
 _OVERHEAD_M = 2.5  # What is wholly this far above the robot's base, such as a drone, is not in its way.

@@ -11,7 +11,7 @@ from uniflow_core.ops.se3 import invert, pose_of
 from uniflow_core.preprocess.prepared import LevelCloud, LidarPart
 from uniflow_core.preprocess.sweep_group import Lidar, PointTimes, SweepGroup
 
-_MAX_RANGE_M = 1e4
+_MAX_RANGE_M = 1e4  # No LiDAR sees so far, so such a point marks a missing return.
 _KNOTS = 9  # Evenly spaced poses describe the sensor's path during a scan.
 _SCAN_KNOTS = 3  # A planar scan's path bends little, and its near returns forgive more.
 _JUMP_M, _JUMP_RAD = 0.5, 0.3  # A path this far from a steady one holds a jump of the odometry.

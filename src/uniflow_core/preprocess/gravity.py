@@ -11,7 +11,6 @@ from uniflow_core.ops.se3 import rotation_to_z, transform
 from uniflow_core.ops.voxel_hash import first_in_voxels
 from uniflow_core.preprocess.ceiling import TEST_PERIOD_S, find_furniture, is_indoors
 from uniflow_core.preprocess.deskew import deskew
-from uniflow_core.preprocess.downsample import GROUND
 from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.preprocess.sweep_group import SweepGroup
 
@@ -27,7 +26,6 @@ _ON_PLANE_M = 0.1  # A road's roughness.
 _BEHIND_M = 0.5  # A point this far under a plane speaks against its being the ground.
 _MIN_SUPPORT = 30  # Points. Any slice through a scene may hold as many by chance.
 _USUAL_ODDS = 4.0  # Of a level mount against a tilted one, and of an upright mount against one that is upside down.
-_MIN_GROUND_POINTS = 350  # A ground with fewer is too unsure to lean towards.
 
 
 class Gravity:
@@ -73,7 +71,7 @@ class Gravity:
         if self._up is None:
             return
         normal = sweep.ground.normal()
-        if normal[2] < _LEVEL_ENOUGH and np.count_nonzero(sweep.rows == GROUND) > _MIN_GROUND_POINTS:
+        if normal[2] < _LEVEL_ENOUGH:
             self._up = self._up + normal @ sweep.level_from_lidar[:3, :3]
             self._up /= np.linalg.norm(self._up)
 

@@ -7,7 +7,7 @@ from uniflow_core.common.arrays import Array, Bool, Float64
 MIN_SAMPLE = 50
 """Fewer points than this say nothing of a cloud."""
 
-_SAMPLE = 700
+_SAMPLE = 700  # Points: about ten for every five degrees of a whole turn.
 
 
 @np.errstate(invalid="ignore")  # Any bytes may come, signalling NaNs too.

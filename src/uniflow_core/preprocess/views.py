@@ -18,7 +18,6 @@ WHOLE = 0.8
 FRAYED = 4
 """By so many bins, half of them at each edge, two clouds of one view may differ."""
 
-_MIN_COUNT = 2  # In a bin, for the cloud to have looked that way.
 _ELSEWHERE = 0.4  # The share of one sector's bins that the next may have too.
 _TRIMMED = 0.01  # The share of points at each end of an arc that may be strays.
 _REMEMBERED = 20  # Clouds: two seconds of whole sweeps.
@@ -69,8 +68,7 @@ def binned(angles: Array | None) -> Array | None:
     """Return the view of some angles."""
     if angles is None:
         return None
-    counts = np.bincount((angles * BINS).astype(int) % BINS, minlength=BINS)
-    return np.asarray(counts >= min(_MIN_COUNT, counts.max()))
+    return np.bincount((angles * BINS).astype(int) % BINS, minlength=BINS) > 0
 
 
 def shared(view: Array, other: Array) -> float:

@@ -11,7 +11,6 @@ _ROBOT_M = 10.0  # Nearer to the base than this, it makes no difference.
 _NEARER = 1.25  # How much nearer to the base than to the origin a world frame's points lie, at the least.
 # A LiDAR high up may look down on the base, and its points then lie nearer to that too, but not by as much as this.
 _MAST_M, _NEARER_THAN_MAST = 3.0, 4.0
-_AXIS_WEIGHTS = (1, 1, 0.2)  # The ground under a mast is nearer to the mast's foot too, so height counts for little.
 
 
 def is_far_from_base(base_from_lidar: Float64 | None) -> bool:
@@ -27,7 +26,6 @@ def viewpoint_m(sweep: Sweep) -> Float64:
     xyz = sample_returns(sweep.xyz)
     if not len(xyz):
         return np.zeros(3)
-    levelled = sweep.base_from_lidar[:3, :3].T * _AXIS_WEIGHTS
-    from_origin, from_base = (np.log1p(np.linalg.norm(arms @ levelled, axis=1)).mean() for arms in (xyz, xyz - base_m))
+    from_origin, from_base = (np.log1p(np.linalg.norm(arms, axis=1)).mean() for arms in (xyz, xyz - base_m))
     least = _NEARER_THAN_MAST if sweep.base_from_lidar[2, 3] > _MAST_M else _NEARER
     return base_m if from_origin - from_base > np.log(least) else np.zeros(3)

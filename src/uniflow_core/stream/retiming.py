@@ -21,8 +21,7 @@ from uniflow_core.stream.records import CAPACITY
 
 _SAME_M = 0.6  # A mover that is this near to where the last turn's was expected is the same one.
 _CELL_M = 5.0  # A car's length. From a model that gives no objects, each such cell counts as one.
-_LEAST_POINTS = 10  # Of an object whose speed serves as evidence.
-_NOISE_M_S, _NOISE_SHARE = 0.25, 0.06  # Of a mover's change of speed from one turn to the next.
+_NOISE_M_S = 0.25  # Of a mover's change of speed from one turn to the next.
 _MOST_EVIDENCE = 20.0  # Log odds. They are bounded, so that a wrong choice can be undone.
 _MOST_TICK_SHARE = 0.9  # Of a period. A mover whose looks are further off has crossed the seam.
 
@@ -151,13 +150,12 @@ class Retimer:
         is_known = distances_m < _SAME_M
         # A model that reads three sweeps meets the change about half way, from where the movers were placed.
         followed = (self._snapshot_chance + np.array([0, 1])) / 2
-        for group in np.flatnonzero(np.bincount(groups[is_known]) >= _LEAST_POINTS):
+        for group in np.unique(groups[is_known]):
             members = is_known & (groups == group)
             speed = np.median(own.raw_m_s[members])
             before = np.median(last.raw_m_s[rows[members]])
             expected = before * (own.ticks[members].mean() / last.ticks[rows[members]].mean()) ** followed
-            variance = _NOISE_M_S**2 + (_NOISE_SHARE * speed) ** 2
-            steady, ticking = 2.5 * np.log1p((speed - expected) ** 2 / (4 * variance))  # Student's t, for outliers.
+            steady, ticking = 2.5 * np.log1p(((speed - expected) / (2 * _NOISE_M_S)) ** 2)  # Student's t.
             self._evidence += float(steady - ticking)
         self._evidence = float(np.clip(self._evidence, -_MOST_EVIDENCE, _MOST_EVIDENCE))
 

@@ -55,7 +55,7 @@ def associate(tracks: Tracks, movers: Movers, interval_s: float, is_planar: bool
     # Only the pairs that overlap are looked at, so the work grows with the points and not with the pairs.
     outline = boxes.whole_outlines(tracks, _margins_m(tracks, interval_s))
     pairs = _judge(tracks, found, boxes.overlaps(outline, movers.place_m, order, starts), interval_s, is_planar)
-    track_of, host, is_swallowed = _pair(tracks, found, pairs, np.argsort(-pairs["score"], kind="stable"), is_planar)
+    track_of, host, is_swallowed = _pair(tracks, found, pairs, np.argsort(-pairs["score"], kind="stable"))
     owner = track_of[movers.detection]
 
     # A merge: a track whose points went to another's detection takes back those that are nearer to its box.
@@ -100,7 +100,6 @@ def _judge(tracks: Tracks, found: Detections, overlaps: Array, interval_s: float
         is_in_lane = abs(((xy_of(found.centroid_m[d]) - centre_m) * to_box).imag) < size_m.imag / 2 + _MARGIN_M
         has_id = track["id"] > 0
         is_in_vehicle = has_id and is_vehicle(track) and is_in_lane and abs((measured * to_box).imag) < slack_m_s
-        coincides |= is_in_vehicle and abs(measured - expected) < abs(expected) / 2  # One bad match may have slowed it.
         if apart < 1 or coincides:
             pair["score"] = (of_detection + 2 * of_track) / (1 + apart**2) * (1 + has_id) / (1 + track["unseen_s"])
 
@@ -116,7 +115,7 @@ def _judge(tracks: Tracks, found: Detections, overlaps: Array, interval_s: float
 
 
 @serial
-def _pair(tracks: Tracks, found: Detections, pairs: Array, best: Array, is_planar: bool) -> tuple[Array, Array, Bool]:
+def _pair(tracks: Tracks, found: Detections, pairs: Array, best: Array) -> tuple[Array, Array, Bool]:
     """Return each detection's track, each track's host, and the pairs whose track has lost its points to another."""
     paired, detection_of = np.full(len(found.points), NO_TRACK), np.full(len(tracks), NO_TRACK)
     for p in best:
@@ -131,7 +130,7 @@ def _pair(tracks: Tracks, found: Detections, pairs: Array, best: Array, is_plana
         first, guest = detection_of[k], paired[d]
         if first in (NO_TRACK, d) or pair["of_detection"] < max(_MOSTLY, most[d]):
             continue
-        if guest == NO_TRACK and _is_part(tracks, found, pair, first, is_planar):
+        if guest == NO_TRACK and _is_part(tracks, found, pair, first):
             track_of[d], most[d] = k, pair["of_detection"]
         elif guest != NO_TRACK and pair["is_in_vehicle"] and tracks[guest]["size_m"][0] < tracks[k]["size_m"][0]:
             host[guest] = k
@@ -144,13 +143,12 @@ def _pair(tracks: Tracks, found: Detections, pairs: Array, best: Array, is_plana
 
 
 @serial
-def _is_part(tracks: Tracks, found: Detections, pair: Any, first: int, is_planar: bool) -> bool:
-    """Say whether a further detection in a track's box moves as the track's first one does, or is less sure."""
+def _is_part(tracks: Tracks, found: Detections, pair: Any, first: int) -> bool:
+    """Say whether a further detection in a track's box is near its first one, moves as that does, or is less sure."""
     d = pair["detection"]
     is_near = abs(xy_of(found.centroid_m[d]) - xy_of(found.centroid_m[first])) <= _LIMBS_M
-    if tracks[pair["track"]]["class"] == PointClass.PEDESTRIAN.value and not is_near:
-        return False
+    if is_near or tracks[pair["track"]]["class"] == PointClass.PEDESTRIAN.value:
+        return bool(is_near)  # Whatever their velocities, as one leg rests while the other swings.
     is_alike = abs(xy_of(found.velocity[d]) - xy_of(found.velocity[first])) < pair["slack_m_s"]
     is_doubtful = pair["is_in_lane"] and found.confidence[d] < found.confidence[first] - 0.2
-    is_leg = is_near and is_planar  # One rests while the other swings.
-    return bool(is_alike or is_doubtful or is_leg or pair["is_in_vehicle"])
+    return bool(is_alike or is_doubtful or pair["is_in_vehicle"])

@@ -9,13 +9,13 @@ from uniflow_core.preprocess.prepared import PreparedSweep
 from uniflow_core.tracking.detections import Movers
 from uniflow_core.tracking.tracks import lengths
 
-_VOXEL_M, REACH_M = 0.12, 3.0
+_VOXEL_M, REACH_M = 0.12, 3.0  # Of a grid that is fixed to the sensor, and reaches a car's bumpers from its roof.
 _SIDE = 2 * round(REACH_M / _VOXEL_M) + 2  # With a margin of one voxel.
-_DRIVING_M_S, PROOF_S, _PROOF_M = 0.2, 0.35, 0.3
-_MEMORY_S = 20.0  # Of driving.
-_FIXED, _STILL_FIXED = 0.7, 0.4  # The share of the drive for which a place is occupied, to become body and to stay so.
-_NEARLY_ALL = 0.8
-_PACE_M_S, _PACE_SHARE = 0.3, 0.25
+_DRIVING_M_S, PROOF_S = 0.2, 0.35  # The robot must have been so fast for so long, before its body can be told.
+_MEMORY_S = 20.0  # Of driving, so that a part can be added or taken off.
+_FIXED = 0.7  # The share of the drive for which a place of the body is occupied. The rest is for dropouts.
+_NEARLY_ALL = 0.8  # Of a detection's points, which must be fixed and keep pace.
+_PACE_M_S, _PACE_SHARE = 0.3, 0.25  # The error of the body's measured velocity: this, and this share of the speed.
 _FOOT_M = 0.6  # What comes this near the ground stands on it: legs and wheels are easily missed.
 _DECK_M = 0.8  # Within this range, something low and flat is a small robot's own deck.
 _CLEARANCE_M = 0.15  # A ray must pass this far under or over a thing to show that it ends there.
@@ -30,7 +30,7 @@ class Body:
     def __init__(self) -> None:
         self._occupied_s = np.zeros(_SIDE**3, np.float32)
         self._is_body = np.zeros(_SIDE**3, np.bool_)
-        self._driven_s = self._driven_m = 0.0
+        self._driven_s = 0.0
         self._stamp_ns: int | None = None
 
     def known(self, sweep: PreparedSweep) -> Array:
@@ -49,8 +49,8 @@ class Body:
         elapsed_s = abs(interval_s) if self._stamp_ns is None else (sweep.stamp_ns - self._stamp_ns) / 1e9
         self._stamp_ns = sweep.stamp_ns
         if speed >= _DRIVING_M_S:
-            self._watch(voxels, elapsed_s, speed * elapsed_s)
-            if not self._is_body[voxels].all() and self._driven_s >= PROOF_S and self._driven_m >= _PROOF_M:
+            self._watch(voxels, elapsed_s)
+            if not self._is_body[voxels].all() and self._driven_s >= PROOF_S:
                 pace = pose_flow(this_from_other, sweep.xyz[movers.rows]) / interval_s
                 self._learn(sweep, movers, pace, near, voxels)
         own = near[self._is_body[voxels]]
@@ -63,15 +63,14 @@ class Body:
         is_own[movers.rows[is_mostly_own[movers.detection]]] = True
         return np.asarray(near[is_own[near]])
 
-    def _watch(self, voxels: Array, elapsed_s: float, moved_m: float) -> None:
+    def _watch(self, voxels: Array, elapsed_s: float) -> None:
         self._occupied_s[_around(voxels)] += elapsed_s
-        self._driven_s = self._driven_s + elapsed_s
-        self._driven_m = self._driven_m + moved_m
+        self._driven_s += elapsed_s
         if self._driven_s > _MEMORY_S:
             self._occupied_s /= 2
             self._driven_s /= 2
         body = np.flatnonzero(self._is_body)
-        self._is_body[body] = self._occupied_s[body] >= _STILL_FIXED * self._driven_s
+        self._is_body[body] = self._occupied_s[body] >= _FIXED * self._driven_s
 
     def _learn(self, sweep: PreparedSweep, movers: Movers, pace: Float64, near: Array, voxels: Array) -> None:
         """A wall beside a straight path is fixed to the sensor too, but is not seen to keep pace."""

@@ -10,10 +10,10 @@ from uniflow_core.ops.voxel_hash import find_key, new_slots, number_key, voxel_k
 from uniflow_core.preprocess.downsample import GROUND
 from uniflow_core.preprocess.ground import surface_z
 from uniflow_core.preprocess.prepared import PreparedSweep
+from uniflow_core.tracking.classes import AIRBORNE_M
 
 _CELL_M = 0.12  # A point is a mover's if one of that mover's low points is in its cell, or in one next to it.
 _BLOCKS = 128  # Of 1 m, along each side of a grid that wraps round.
-_LOW_M = 0.7  # A wheel's height. Higher points may overhang the road, and say nothing of what is under them.
 _CLEAR_M = 0.07  # Above the surface. The road itself strays by less.
 
 
@@ -22,7 +22,7 @@ def with_wheels(sweep: PreparedSweep, moving: Array) -> Int32:
     if sweep.is_planar:  # It has no ground.
         return sweep.rows
     rows = sweep.rows.copy()
-    low = moving[sweep.ground.height_above(sweep.xyz[moving]) < _LOW_M]
+    low = moving[sweep.ground.height_above(sweep.xyz[moving]) < AIRBORNE_M]  # What flies has no wheels.
     if len(low):
         _adopt(sweep.cloud.xyz, sweep.ground.nodes_m, sweep.xyz, low, rows)
     return rows

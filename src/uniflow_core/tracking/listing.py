@@ -16,7 +16,7 @@ HIDDEN_S = 3.5  # A track that has an id outlasts a walk behind a kiosk or a bus
 CANDIDATE_S = 0.25  # and any other a sweep or two in which the model misses it.
 
 _KEPT = 2 / 3  # A track stays listed down to this share of the odds that listed it, so that it does not flicker.
-_NEAR_M, _SOON_S = 25.0, 1.0  # Something small that is further off, now and so soon, can wait for better odds.
+_NEAR_M = 25.0  # Something small that is further off can wait for better odds.
 _WALKS_M_S = 1.0  # So can what is slower than this, or a vehicle that is slower than a runner,
 _PROVING_M = 2.5  # until it has travelled this far.
 _FAR_M = 8.0  # Going on lowers the bar further, to a probability of 0.65 after this way.
@@ -76,12 +76,11 @@ def is_listed(track: Track, rules: Rules) -> bool:
 @serial
 def _is_worth_listing(track: Track, odds: float) -> bool:
     """Compare a track's odds with those that a near, brisk newcomer needs."""
-    centre_m, velocity = xy_of(track["centre_m"]), xy_of(track["state"][VELOCITY])
+    speed_m_s = abs(xy_of(track["state"][VELOCITY]))
     if classes.is_vehicle(track):
-        threat = min(abs(velocity) / classes.RUNS_M_S, 1)
+        threat = min(speed_m_s / classes.RUNS_M_S, 1)
     else:
-        range_m = min(abs(centre_m), abs(centre_m + _SOON_S * velocity))
-        threat = min(abs(velocity) / _WALKS_M_S, 1) * _NEAR_M / max(range_m, _NEAR_M)
+        threat = min(speed_m_s / _WALKS_M_S, 1) * _NEAR_M / max(abs(xy_of(track["centre_m"])), _NEAR_M)
     way_m = min(track["travel_m"], track["claimed_m"])  # A centroid also shifts when the view changes.
     urgency = max(threat**2, min(way_m, _FAR_M) / _PROVING_M)
     return bool(track["existence"] * urgency >= (1 - track["existence"]) * odds)

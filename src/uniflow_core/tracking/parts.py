@@ -22,7 +22,7 @@ _COUPLING_M = 1.0  # Rays may pass through a gap this short, as between a cab an
 _MAX_GAP_M = 4.5  # A hidden stretch that could hold a car may as well lie between two vehicles.
 _ALIKE_M_S, _ALIKE_SHARE = 0.4, 0.15  # By how much the parts' velocities differ: this, and this share of the speed.
 _SURE = 0.1  # The model has less doubt than this of a part whose front or back it sees.
-_GAP_SAMPLES = np.linspace(0.2, 0.8, 5)[:, None]
+_GAP_SAMPLES = np.linspace(0.2, 0.8, 5)[:, None]  # Shares of the way across a gap, clear of both its ends.
 
 _FEW_PEOPLE_POINTS = 1000  # A few people have no more.
 _PERSON_POINTS, _PERSON_M, _PERSON_TALL_M = 8, 0.9, 0.7  # At least so many, at most so wide, and at least so tall.
@@ -184,11 +184,11 @@ def _is_more_than_a_person(found: Detections) -> Bool:
 
 @serial
 def _people(place_m: Float32) -> tuple[Array, int]:
-    """Return each point's person, and how many there are: none, unless nearly all the points are people's."""
+    """Return each point's person, and how many there are: none, unless each large piece has a person's size."""
     piece, person = _pieces(place_m), np.zeros(len(place_m), np.int64)
     sizes = np.bincount(piece)
     people = np.flatnonzero(sizes >= _PERSON_POINTS)
-    centre_m, kept = np.zeros((len(people), 2)), 0
+    centre_m = np.zeros((len(people), 2))
     for k, own in enumerate(people):
         low_m, high_m, height_m = np.full(3, np.inf), np.full(3, -np.inf), 0.0
         for i in range(len(place_m)):
@@ -201,9 +201,6 @@ def _people(place_m: Float32) -> tuple[Array, int]:
         is_tall = min(high_m[2] - low_m[2], height_m) > _PERSON_TALL_M
         if not is_tall or abs(xy_of(high_m) - xy_of(low_m)) >= _PERSON_M * math.sqrt(2):
             return person, 0
-        kept += sizes[own]
-    if kept < 0.8 * len(place_m):
-        return person, 0
     for i in range(len(place_m)):
         for k in range(1, len(people)):
             if abs(xy_of(place_m[i]) - xy_of(centre_m[k])) < abs(xy_of(place_m[i]) - xy_of(centre_m[person[i]])):

@@ -88,6 +88,6 @@ def _claim(tracks: Tracks, found: Detections, rules: Rules, interval_s: float, e
                 kalman.update(track, found, k, _NOISE_M_S, interval_s)
                 track["seen_s"] += elapsed_s
                 track["unseen_s"] = 0
-        elif track["existence"] >= listing.SURE and track["sightings"] > 2:
+        elif track["existence"] >= listing.SURE:
             claims[k] = (unseen_s == 0 and classes.is_vehicle(track)) or (is_missed and unseen_s <= _CARRIED_S)
     return claims

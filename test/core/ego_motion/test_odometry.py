@@ -6,6 +6,7 @@ import pytest
 from box_world import (
     BEAMS_16,
     CAR,
+    DOME,
     PERSON,
     POLE,
     TRUCK,
@@ -20,7 +21,12 @@ from box_world import (
     travelled_m,
 )
 from uniflow_core import State
+from uniflow_core.common.settings import EstimatorSettings
+from uniflow_core.common.types import SweepSource
 from uniflow_core.ego_motion.scan_pattern import read_pattern
+from uniflow_core.ops.se3 import invert
+from uniflow_core.preprocess.deskew import ScanMotion, deskew
+from uniflow_core.preprocess.sweep_group import SweepGroup
 
 POLES = [Box(x, y, POLE) for x, y in ((-22, 14), (-3, -19), (9, 21), (27, -12), (-17, -23))]
 TUNNEL = [Box(0, y, (400, 0.2, 5)) for y in (-4.5, 4.5)]
@@ -99,9 +105,10 @@ def test_a_sensor_without_odometry_does_not_stand_when_nothing_stands_with_it(es
     assert (flows[-1].states[scans[-1].box == 0] == State.MOVING).mean() < 0.02
 
 
-def test_a_jump_between_two_sweeps_at_100_hz_publishes_no_motion(estimator):
+@pytest.mark.parametrize("jumped", [pose(2, z=1.2), pose(z=1.2, yaw=20)], ids=["a shift", "a turn"])
+def test_a_jump_between_two_sweeps_at_100_hz_publishes_no_motion(estimator, jumped):
     for number in range(12):
-        told = pose(2 * (number >= 9), z=1.2)
+        told = jumped if number >= 9 else pose(z=1.2)
         flow = estimator.step(posed(scan(town(), straight(0), number / 100), told, pose(z=1.2)).sweep)
         assert (flow.states == State.MOVING).mean() < 0.01
         assert number != 9 or "jumped" in estimator.restart_cause
@@ -116,3 +123,29 @@ def test_rings_and_grazed_walls_are_told_from_poles():
     assert is_grazed[is_far_wall].mean() > 0.9
     assert is_upright[box == 5].all()
     assert not is_upright[(box == 4) & (abs(xyz[:, 1]) < 0.7) & (xyz[:, 0] < 0)].any()
+
+
+def test_a_sensor_without_odometry_frees_itself_from_a_truck_that_was_all_it_saw(estimator):
+    truck = Box(0, 4, TRUCK, 12)
+    scans = drive([truck], straight(12, 1.8), 5, None) + drive([truck, *town()], straight(12, 1.8), 25, None)[5:]
+    assert outcome(estimator, scans, 20).false_moving < 0.02
+
+
+def test_a_slow_tilt_is_followed_where_no_ground_is_in_view(estimator):
+    boxes = [*room(18, 11, 3.2), Box(3, -2, PERSON, -1.1), Box(-4, 3, (1, 2, 2))]
+    scans = drive(boxes, lambda time: pose(0.5 * time, z=1, roll=5 * time), 21, None, beams=DOME[4:])
+    flows = outcome(estimator, scans).flows
+    turn = invert(flows[0].odom_from_lidar) @ flows[-1].odom_from_lidar
+    assert np.degrees(np.arcsin(turn[2, 1])) == pytest.approx(10, abs=2)  # It lags: see the guide to robots.
+
+
+@pytest.mark.parametrize("jump", [pose(2), pose(yaw=30)], ids=["a shift", "a turn"])
+def test_a_jump_of_the_odometry_during_a_scan_does_not_bend_it(jump):
+    class Jumping(SweepSource):
+        def odom_from_lidar_after(self, seconds):
+            return jump if seconds > 0.05 else np.eye(4)
+
+    sweep = posed(scan(town(), straight(0), 0, period_s=0.1), np.eye(4), np.eye(4)).sweep
+    group = SweepGroup.of([Jumping(sweep)]).with_own_times()
+    cloud = deskew(group, ScanMotion(np.zeros(6), np.zeros(6)), np.eye(4), EstimatorSettings())
+    np.testing.assert_allclose(cloud.xyz, sweep.xyz, atol=1e-4)

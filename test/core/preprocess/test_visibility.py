@@ -93,3 +93,10 @@ def test_a_whole_sweeps_surprise_is_what_each_look_gives():
     assert min(through.mean(), hidden.mean(), (through + hidden == 0).mean()) > 0.005
     assert np.isclose(surprise(earlier.images, pose, xyz, 0.0), through, atol=0.03).mean() > 0.995
     assert (surprise(earlier.images, pose, xyz, 0.1)[hidden == 1] == np.float32(0.1)).mean() > 0.995
+
+
+def test_a_low_sensor_is_not_taken_for_a_vehicles_origin():
+    origin = np.array([0, 0, 0.4])
+    xyz = (scan(rings(), origin) - origin).astype(np.float32)
+    (image,) = prepare_sweep(LevelCloud.of(xyz, 0), np.eye(4), SPEC).images
+    assert not image.viewpoint_m.any()

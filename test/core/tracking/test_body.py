@@ -9,6 +9,9 @@ from box_world import BEAMS_16, Box, drive, outcome, pose, town
 from robots import packed_sweeps
 from uniflow_core import FlowEstimator, State, Sweep
 from uniflow_core.ops.se3 import make_pose
+from uniflow_core.preprocess.prepared import LevelCloud, PreparedSweep
+from uniflow_core.tracking.body import Body
+from uniflow_core.tracking.detections import Movers
 from uniflow_train.simulation.drive import Drive, DriveOptions
 from uniflow_train.simulation.layout import Place
 
@@ -107,3 +110,43 @@ def test_real_roof_gear_is_never_an_object(data, estimator):
         assert not ((abs(flow.objects["x"]) < 2.2) & (abs(flow.objects["y"]) < 1)).any()
         is_moving_on_car = (flow.states == State.MOVING) & (abs(sweep.xyz[:, :2]) < (2.2, 1)).all(1)
         assert number != 1 or is_moving_on_car.sum() > 1000  # Before the body is known, it seems to move.
+
+
+@pytest.fixture(scope="module")
+def low_cart():
+    return drive([Box(-2, 0, (1, 0.7, 0.5), 1), *town()], lambda time: pose(time, z=0.8), 12, beams=BEAMS_16)
+
+
+def test_a_low_cart_that_follows_is_never_the_robot(estimator, low_cart):
+    flow, is_cart = outcome(estimator, low_cart).flows[-1], low_cart[-1].box == 0
+    assert flow.states[is_cart].all()
+    assert np.median(flow.object_ids[is_cart]) > 0
+
+
+@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the error is 0.29: the model leaves a third of it still")
+def test_a_low_cart_that_follows_is_measured_whole(estimator, low_cart):
+    assert outcome(estimator, low_cart, 8).moving_error < 0.2
+
+
+def learnt_after(seconds_without, seconds_with, speed_m_s=1.0, measured_m_s=None):
+    """Say whether a mast is taken for the robot's own, if it is put up in the middle of a drive."""
+    body, mast = Body(), np.float32([(-1, 0, z) for z in np.arange(0, 1, 0.05)])
+    sweeps = []
+    for number in range(10 * (seconds_without + seconds_with)):
+        xyz = mast[: len(mast) * (number >= 10 * seconds_without)]
+        rows = np.arange(len(xyz), dtype=np.int32)
+        place = pose(speed_m_s * number / 10)
+        sweeps = [PreparedSweep(LevelCloud.of(xyz, number * 10**8), None, xyz, rows, place), *sweeps[:1]]
+        velocity = np.zeros_like(xyz) + np.float32([measured_m_s or speed_m_s, 0, 0])
+        if number:
+            own = body.find(*sweeps, Movers(rows, xyz, velocity, np.ones(len(xyz), np.float32), 0 * rows))
+    return len(own) == len(mast)
+
+
+def test_a_part_that_is_added_after_a_long_drive_is_learnt_within_half_a_minute():
+    assert learnt_after(120, 30)
+
+
+def test_the_body_is_learnt_on_a_motorway_where_speeds_are_less_exact():
+    assert learnt_after(0, 1, 30.0, measured_m_s=28.5)
+    assert not learnt_after(0, 1, 30.0, measured_m_s=15.0)

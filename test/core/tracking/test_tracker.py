@@ -8,15 +8,17 @@ from scipy.spatial.transform import Rotation
 
 from uniflow_core.models.flow_model import NO_OBJECT, Motion
 from uniflow_core.ops.se3 import invert, make_pose
+from uniflow_core.preprocess.downsample import GROUND
 from uniflow_core.preprocess.ground import GroundSurface, fit_ground
 from uniflow_core.preprocess.prepared import LevelCloud, PreparedSweep
 from uniflow_core.tracking import existence
+from uniflow_core.tracking.contact import with_wheels
 from uniflow_core.tracking.detections import find_movers
 from uniflow_core.tracking.objects import CENTRE, ORIENTATION, VELOCITY, moved, vectors
 from uniflow_core.tracking.tracker import MAX_TRACKS, Tracker
 
 FLAT = GroundSurface(np.zeros_like(fit_ground(np.zeros((0, 3), np.float32)).nodes_m))
-CAR, WALKER = (4.4, 1.8, 1.5), (0.4, 0.4, 1.7)
+CAR, VAN, WALKER = (4.4, 1.8, 1.5), (5.5, 2, 2.7), (0.4, 0.4, 1.7)
 
 
 class Thing(NamedTuple):
@@ -284,3 +286,59 @@ def test_points_and_objects_agree_while_a_track_loses_its_evidence():
         assert set(tracked.ids) - {0} == set(tracked.objects["id"])
         assert i or len(tracked.objects)
     assert not len(tracked.objects)
+
+
+def test_a_hidden_car_sets_nothing_moving_once_its_place_is_a_guess():
+    run = Run()
+    for i in range(40):
+        parked = Thing((26, 4), (0, 0), label=NO_OBJECT)
+        tracked, _ = run.step(parked, *[Thing((i, 4), (10, 0))] * (i < 16))
+        assert not tracked.motion.velocity[: parked.points].any()
+
+
+def test_the_points_of_a_car_that_waits_stand_exactly_still():
+    run, x = Run(), 0.0
+    for speed in [*np.arange(6, 0, -0.3), *[0] * 20]:
+        x += 0.1 * speed
+        tracked, _ = run.step(Thing((x, 4), (speed, 0), label=0 if speed > 0.35 else NO_OBJECT))
+    assert np.median(tracked.ids) == 1
+    assert not tracked.motion.velocity.any()
+
+
+@pytest.mark.parametrize(
+    ("size", "gap_m", "speed"),
+    [(CAR, 3, 10), (VAN, 5.5, 10), (VAN, 2, 7)],
+    ids=["a car close behind", "a van a car's length behind", "a slower van"],
+)
+def test_what_follows_a_van_is_no_part_of_it_though_the_gap_is_hidden(size, gap_m, speed):
+    run, start_m = Run(), 20 - gap_m - (VAN[0] + size[0]) / 2
+    for i in range(5):
+        follower = Thing((start_m + 0.1 * speed * i, 4), (speed, 0), size, 1)
+        assert run.ids(Thing((20 + i, 4), (10, 0), VAN, points=400), follower) == [1, 2]
+
+
+def test_a_walker_who_gets_on_a_bicycle_becomes_a_rider_within_seconds():
+    run, x = Run(), 0.0
+    for speed, size in [(1.4, WALKER)] * 200 + [(each, (1.8, 0.6, 1.7)) for each in np.linspace(1.4, 5, 60)]:
+        x += 0.1 * speed
+        (found,) = run.step(Thing((x - 15, 4), (speed, 0), size))[0].objects
+    assert (found["id"], found["class"]) == (1, 4)
+
+
+def test_the_grass_under_a_drone_is_not_its_wheels():
+    xyz = np.float32([(5, 0, 1.2), (9, 0, 8), (5, 0, 0.15), (9, 0, 0.15)])
+    sweep = PreparedSweep(LevelCloud.of(xyz, 0), FLAT, xyz[:2], np.int32([0, 1, GROUND, GROUND]), np.eye(4))
+    assert with_wheels(sweep, np.arange(2)).tolist() == [0, 1, 0, GROUND]
+
+
+def test_the_part_of_a_car_that_the_model_leaves_still_goes_with_it():
+    run = Run()
+    for i in range(10):
+        roof = Thing((10 + i, 4), (10, 0), (1.5, 1, 1.4), 0 if i < 8 else NO_OBJECT, points=30)
+        tracked, (_, rows) = run.step(Thing((10 + i, 4), (10, 0)), roof)
+        np.testing.assert_allclose(tracked.motion.velocity[rows, 0], 10, atol=0.1)
+
+
+def test_a_fast_cars_parts_are_joined_though_their_speeds_differ_by_a_tenth():
+    front, back = (Thing((20 + x, 4), (speed, 0), (2, 1.8, 1.5), k) for k, (x, speed) in enumerate(((1, 30), (-1, 27))))
+    assert Run().ids(front, back) == [1, 1]

@@ -269,3 +269,9 @@ def test_python_callers_are_told_to_join_sectors(estimator):
     for i, sweep in enumerate(town_sweeps()[0]):
         estimator.step(replace(sweep, xyz=sweep.xyz[(sweep.xyz[:, 1] > 0) == i % 2]))
         assert ["one step" in line for line in estimator.warnings] == [True] * (i > 0)
+
+
+def test_two_turns_are_not_joined_when_the_sectors_between_them_are_lost():
+    steps = [(i * 25 * 10**6, np.arange(90 * i, 90 * (i + 1), 0.1)) for i in range(24) if i not in (15, 16)]
+    numbers = [{posed.received.cloud.stamp_ns // 10**8 for posed in turn} for turn in turns_of(steps)[0]]
+    assert numbers[-3:] == [{3}, {4}, {5}]

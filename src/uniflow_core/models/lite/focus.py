@@ -28,11 +28,11 @@ _FEW_POINTS = 2000  # The sector holds about this many at least, so a small clou
 # A tile has changed if its surprise exceeds the first, plus the second times its baseline.
 _CHANGE, _OVER_BASELINE = 3.0, 2.0
 _HABIT = 0.5  # How far the baseline follows each time. At 1, a mover that the model misses once would join it.
-_SPARSE_M, _MAX_WEIGHT = 12.0, 8.0  # Beyond this range a thing has few points, so each counts for more.
+_SPARSE_M = 12.0  # Beyond this range a thing has few points, so each counts for more.
 _UNCOVERED = 0.1  # The surprise of a point whose place was hidden, beside one whose place was seen to be free.
 _CONTEXT_M = 1.0  # Around a tracked object, so that its speed hardly depends on what else happens to be shown.
-_SURELY_STILL = 0.85
-_UNSEEN_CONFIDENCE = 0.99
+_SURELY_STILL = 0.85  # A still point with less confidence is in doubt.
+_UNSEEN_CONFIDENCE = 0.99  # Of a point that the model is not shown, as nothing has changed there.
 
 
 class _Visit(NamedTuple):
@@ -153,7 +153,7 @@ def _by_tile(
         if points[tile] + change[tile] > 0:
             x_m, y_m = offsets_m[0, tile // _SIDE], offsets_m[1, tile % _SIDE]
             tiles[count], bearings[count], points[count] = tile, math.atan2(y_m, x_m), np.sqrt(points[tile])
-            change[count] = change[tile] * min(max(math.sqrt(x_m**2 + y_m**2) / _SPARSE_M, 1), _MAX_WEIGHT)
+            change[count] = change[tile] * max(math.sqrt(x_m**2 + y_m**2) / _SPARSE_M, 1)
             count += 1
     return tiles[:count], bearings[:count], points[:count], change[:count]
 

@@ -14,7 +14,7 @@ from uniflow_core.preprocess.scan_image import BIN_RAD, BINS, bin_of, length, wr
 _SAME_M, _SAME_SHARE = 0.05, 0.012  # A return this near is of the same thing.
 _BEYOND_M, _BEYOND_SHARE = 0.08, 0.02  # A ray that ends this much further has passed through.
 _BESIDE_M, _BESIDE_SHARE = 0.03, 0.01  # Every ray that comes this near must have, and one to each side.
-_MAX_BINS = 30
+_MAX_BINS = 30  # To each side, which bounds the time for near places.
 _MISS = 0.35  # What a ray without a return counts for. The space may be free, or the thing there dark.
 _NEARER_M = 0.25  # A dark thing shows only from near by, so a miss from further off than this says nothing.
 _SURELY_STILL = 2  # Old scans that find a place taken, with none finding it free.

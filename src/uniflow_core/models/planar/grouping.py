@@ -18,7 +18,6 @@ _WALKING_M_S = 0.4  # Slower, that way is not known.
 _OWN_M = 0.3  # Around a forecast's box, within which returns are taken for that object's.
 _APART_M = 0.4  # Two forecasts that are nearer than this are one person's legs.
 _TOUCH_M = 0.12  # Parts as near as this are two scanners' views of one thing, or lie either side of a lost ray.
-_LONGEST_M = 6.0  # Of a van. A longer side cannot be told from a wall.
 _GRAZED_M = 0.8  # The returns on a side that the rays graze lie up to this far apart.
 _ASKEW = 0.2  # Radians between a side and a first measurement of the velocity.
 _PARKED_S = 2.3  # What has stood for nearly the whole history is taken for furniture.
@@ -98,7 +97,7 @@ def _is_side(velocity: complex, front_m: complex, arms_m: Array, stood_s: Float6
         is_askew = abs(dot(arm_m, 1j * way)) > _OWN_M + _ASKEW * abs(dot(arm_m, way))
         if is_askew or stood_s[i] > _PARKED_S or dot(arm_m, way) + length(velocity) * stood_s[i] > ahead_m:
             return False
-    return extent_m < _LONGEST_M
+    return True
 
 
 @inline

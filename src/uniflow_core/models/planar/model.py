@@ -19,21 +19,21 @@ from uniflow_core.preprocess.prepared import InputSpec, PreparedSweep, Window
 PLANAR = "planar"
 """Its name, for the `model` setting."""
 
-_RANGE_M = 40.0
+_RANGE_M = 40.0  # Further off, a walker falls between most scanners' rays.
 _MIN_INTERVAL_NS = 60_000_000  # So that the history spans 2.4 s at least, at any rate.
-_HISTORY = 40
+_HISTORY = 40  # Scans.
 _LOOKS_S = (0.08, 0.18, 0.28, 0.4, 0.52, 0.8, 1.1, 1.5, 2.0, 2.6)  # The ages of the scans that are looked into.
 _PATH_S = 1.2  # A walker's stride, over which each object is followed back.
 _STEP_S = 0.56  # Half of it. A velocity says little about the travel before that.
 _OLD_S = 0.75  # A place that was taken as long ago as this is no resting foot's.
 _SLOWEST_M_S = 0.15  # A slower thing stands.
-_MIN_POINTS = 2
+_MIN_POINTS = 2  # A single return may be a stray.
 _OWN_M = 0.6  # A forecast whose centre is as near as this, or within the box, gives an object's first guess.
 _PROOF_POINTS = 3.0  # Returns in free space that make it 63% sure that something has moved.
 _PROOF_SHARE = 0.1  # A long wall needs more: as many again, for each of its returns.
 _JITTER_M = 0.04  # By how much the centroid of a thing that stands wanders.
 _BEND_SHARE = 0.25  # Of the change in the turn per scan: how far deskewing with the last turn rate misplaces a return.
-_LEAST_CONFIDENCE = 0.3
+_LEAST_CONFIDENCE = 0.3  # What is less likely to move is not given to the tracker.
 
 
 def is_planar(settings: EstimatorSettings) -> bool:

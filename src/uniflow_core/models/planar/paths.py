@@ -13,7 +13,7 @@ from uniflow_core.preprocess.scan_image import dot, length
 
 _FASTEST_M_S = 4.0  # Of a small thing without a forecast. A longer thing overlaps itself, and may be faster.
 _GATE_M = 0.3  # Around an object's predicted outline, for a leg that is hidden now.
-_PASSES = 2
+_PASSES = 2  # Of giving earlier returns to objects. The second starts from the centroids of the first.
 
 _FACED_M = 0.5  # The radius from which an object with straight faces is measured by those.
 _LEG_M = 0.2  # An outline no wider than this may be one leg, which is rigid too but swings.
