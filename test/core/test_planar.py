@@ -217,8 +217,8 @@ def test_a_scanner_without_tf_follows_a_sudden_turn(planar):
 @pytest.mark.parametrize("driver", ["rplidar", "rplidar-untimed", "urg", "sick"])
 def test_rays_that_run_backwards_in_time_are_found_out(driver):
     pipeline, scanner = Pipeline(EstimatorSettings(model="planar")), DRIVERS[driver]
-    world = World(MOVERS, lambda time_s: driving(np.maximum(time_s - 8, 0)))  # It stands at first, which tells nothing.
-    for number in range(round(10.5 * scanner.rate_hz)):
+    world = World(MOVERS, lambda time_s: driving(np.maximum(time_s - 1, 0)))  # It stands at first, which tells nothing.
+    for number in range(round(3.5 * scanner.rate_hz)):
         pipeline.add([SweepSource(world.sweep(scanner, number))])
     assert any("from the last ray on" in choice for choice in pipeline.choices()) == scanner.is_reversed
 

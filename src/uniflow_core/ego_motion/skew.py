@@ -30,6 +30,7 @@ _PROBES = 600  # Half as many as for ICP, as each test fits several times.
 
 SCAN_PAIR_S = 0.4
 """Long enough for a robot's turn rate to change, and short enough for it to see the same room."""
+_SCAN_TELLING_RAD = 0.025  # Turned during a scan. At a room's range, less is hidden by the noise.
 _SCAN_HASTE = 8  # A scan's test is cheap, so the waits are this much shorter.
 
 
@@ -140,9 +141,12 @@ class ScanSkew(Skew):
         return [timing for timing in (Timing.AS_GIVEN, Timing.REVERSED, other) if timing is not self.timing]
 
     def is_due(self, group: SweepGroup, ego: EgoMotion, previous: ScanMotion | None, period_s: float) -> bool:
-        """Even a steady turn tells, as it carries the scan's ends round the room."""
+        """Only turning bends a scan enough. Even a steady turn tells, as it carries the scan's ends round the room."""
+        if ego.motion is None or previous is None:
+            return False
+        turn_rad_s = max(math.hypot(*motion.twist[3:]) for motion in (ego.motion, previous))
         stamp_ns = group.primary.stamp_ns
-        if ego.motion is None or previous is None or not (self._doubt or stamp_ns >= self._next_test_ns):
+        if turn_rad_s * period_s < _SCAN_TELLING_RAD or not (self._doubt or stamp_ns >= self._next_test_ns):
             return False
         self._back_off(stamp_ns, 1 / _SCAN_HASTE)
         return True
