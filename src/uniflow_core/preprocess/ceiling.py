@@ -75,12 +75,13 @@ def find_furniture(xyz: Float32) -> Furniture:
     at_bottom = low_m < bottom_m + _TABLE_M
     at_top = high_m > top_m - _TABLE_M
     area_m2 = _CELL_M * (high_m - low_m)
+    plan_m2 = len(_square_metres(xyz))
 
     def side(is_own: Bool, plane_m: float, reach_m: Float32) -> Side:
         # Walls and crowns that end there cover much of the plan too, but they go on towards the room's middle.
         off_m = abs(z_m - plane_m)
         on_plane, beside = (_square_metres(xyz[abs(off_m - each) < _PLANE_M]) for each in (0, 2 * _PLANE_M))
-        is_wide = len(np.setdiff1d(on_plane, beside)) > _WIDE * len(_square_metres(xyz))
+        is_wide = len(np.setdiff1d(on_plane, beside)) > _WIDE * plan_m2
         return Side(float(area_m2[is_own].sum()), float(area_m2[is_own & (reach_m > _BEAM_M)].sum()), is_wide)
 
     return Furniture(

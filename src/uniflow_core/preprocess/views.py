@@ -66,8 +66,10 @@ def return_angles(points: Array) -> Float64 | None:
 
 def binned(angles: Array | None) -> Array | None:
     """Return the view of some angles."""
-    if angles is None:
-        return None
+    return None if angles is None else _view_of(angles)
+
+
+def _view_of(angles: Array) -> Array:
     return np.bincount((angles * BINS).astype(int) % BINS, minlength=BINS) > 0
 
 
@@ -113,7 +115,7 @@ def are_wide_sectors(angles: Array | None, previous: Array | None) -> bool:
     """Say whether a cloud of over half a turn goes on where the last one ended, and so overlaps it."""
     if angles is None or previous is None:
         return False
-    gap, last_gap = (np.bincount((each * BINS).astype(int) % BINS, minlength=BINS) == 0 for each in (angles, previous))
+    gap, last_gap = ~_view_of(angles), ~_view_of(previous)
     if min(gap.sum(), last_gap.sum()) < FRAYED or (gap & last_gap).sum() > FRAYED / 2:
         return False
     small, large = sorted(1 - Arc.of(each).length for each in (angles, previous))
