@@ -118,7 +118,9 @@ def low_cart():
 
 
 def test_a_low_cart_that_follows_is_never_the_robot(estimator, low_cart):
-    flow, is_cart = outcome(estimator, low_cart).flows[-1], low_cart[-1].box == 0
+    result = outcome(estimator, low_cart, 8)
+    assert result.moving_error < 0.3  # The known miss below must not grow.
+    flow, is_cart = result.flows[-1], low_cart[-1].box == 0
     assert flow.states[is_cart].all()
     assert np.median(flow.object_ids[is_cart]) > 0
 
